@@ -7,8 +7,9 @@ TEST_THREADS ?= 6
 
 .PHONY: bench beside build chaos demo fuzz lab lint release soak test
 
+# With the tests' cargo features, so that every debug target shares one build of the AWS SDK.
 build:
-	cargo build --locked
+	cargo build --locked --all-targets
 
 release:
 	cargo build --locked --release
@@ -32,6 +33,5 @@ lint:
 	deploy/check
 	infra/check
 
-test: lint
-	cargo build --locked --all-targets
+test: lint build
 	scripts/lab-env cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
