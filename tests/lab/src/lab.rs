@@ -37,7 +37,11 @@ impl Lab {
     }
 
     pub async fn on(plane: Arc<ControlPlane>) -> Self {
-        let (aws, namespace) = (Simulator::start().await, format!("lab-{:08x}", fastrand::u32(..)));
+        Self::named(plane, format!("lab-{:08x}", fastrand::u32(..))).await
+    }
+
+    pub(crate) async fn named(plane: Arc<ControlPlane>, namespace: String) -> Self {
+        let aws = Simulator::start().await;
         let kube = plane.admin().await.within(&namespace);
         kube.apply(json!({"kind": "Namespace", "metadata": {"name": namespace}})).await;
         aws.change(|world| {

@@ -12,6 +12,7 @@ mod lab;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
+pub mod released;
 mod rollouts;
 pub mod standalone;
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::server::Fault;
@@ -13,7 +14,7 @@ pub const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 
 pub type Tags = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub account: String,
     pub region: String,
@@ -35,7 +36,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hook {
     pub transition: String,
     pub timeout_seconds: i64,
@@ -56,7 +57,7 @@ impl Hook {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Group {
     pub place: Place,
     pub name: String,
@@ -77,7 +78,7 @@ pub struct Group {
     pub deleting: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Refresh {
     pub id: String,
     pub status: String,
@@ -90,7 +91,7 @@ pub struct Refresh {
 }
 
 /// A lifecycle action that holds an instance.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Action {
     pub hook: String,
     pub token: String,
@@ -98,7 +99,7 @@ pub struct Action {
     pub capped_at: i64,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Instance {
     pub id: String,
     pub place: Place,
@@ -138,7 +139,7 @@ impl Instance {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Template {
     pub place: Place,
     pub id: String,
@@ -148,7 +149,7 @@ pub struct Template {
     pub last_number: usize,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TemplateVersion {
     pub data: Value,
     pub description: Option<String>,

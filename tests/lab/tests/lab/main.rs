@@ -21,4 +21,5 @@ mod retirement;
 mod shared_rollouts;
 mod shipping;
 mod standalone;
+mod upgrade;
 mod webhooks;

@@ -6,7 +6,7 @@ use std::process::Command;
 use lab::chart::{DEPLOY_TOOLS, tools};
 use lab::kube::{documents, items};
 use lab::process::{Process, free_port};
-use lab::{Lab, read_json, source, until};
+use lab::{Lab, read_json, released, source, until};
 use serde_json::{Value, json};
 
 fn read(path: &str) -> String {
@@ -52,27 +52,15 @@ fn the_chart_has_the_binarys_crds() {
 }
 
 #[tokio::test]
-async fn every_metric_is_documented_and_every_one_that_is_used_exists() {
+async fn every_metric_is_documented_and_every_one_that_is_used_or_released_exists() {
     let lab = Lab::start().await;
-    let receiver = lab::receiver::Receiver::start().await;
-    let hosts = lab.pool("web", 2, json!({})).await;
-    lab.policy(json!({})).await;
-    let agent = lab.agent_with(&["--webhook-url", &receiver.url]).await;
-    lab.settled(&hosts).await;
-    lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.aws.change(|world| {
-        world.faults.push(lab::aws::Fault {
-            times: Some(3),
-            ..lab::aws::Fault::new("CompleteLifecycleAction", lab::aws::Effect::InternalError)
-        })
-    });
-    lab.scale("web", 0).await;
-    lab.blocked(&hosts[0]).await;
-    lab.phase(&hosts[1], "Completed").await;
-    lab.pod("other", &hosts[0], json!({})).await;
-    until("a webhook is counted", async || agent.metric("webhooks_total", &[]).await > 0.0).await;
-
-    let (_, text) = agent.get("/metrics").await;
+    let (text, hosts) = lab.scrape_every_metric().await;
+    for release in released::all() {
+        released::names::assert_kept(
+            &released::names::read(&release.join("metrics.txt")),
+            &released::names::metrics(&text),
+        );
+    }
     let names = |text: &str| -> BTreeSet<String> {
         let words = text
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')

@@ -4,6 +4,7 @@ mod bench;
 mod beside;
 mod chaos;
 mod demo;
+mod record;
 mod soak;
 mod up;
 
@@ -32,6 +33,8 @@ enum Command {
     },
     /// Measure speed and cost
     Bench(bench::Options),
+    /// Record what a release offers and stores, into a new folder of tests/released
+    Record { folder: std::path::PathBuf },
 }
 
 #[tokio::main(worker_threads = 2)]
@@ -47,6 +50,7 @@ async fn main() -> ExitCode {
             Command::Chaos { retirements } => chaos::run(retirements).await,
             Command::Soak { cycles } => soak::run(cycles).await,
             Command::Bench(options) => bench::run(options).await,
+            Command::Record { folder } => record::run(&folder).await,
         }
     };
     // Dropping the work stops its processes and removes its folders.
