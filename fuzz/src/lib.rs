@@ -7,5 +7,8 @@ pub mod template;
 
 /// An error goes into a log line.
 pub fn check_error(error: &str) {
-    assert!(error.len() < 2000 && !error.contains(char::is_control), "{error:?}");
+    assert!(
+        error.len() < 2000 && !error.contains(char::is_control),
+        "{error:?}"
+    );
 }

@@ -62,7 +62,13 @@ pub struct StatusArgs {
     #[arg(long, short)]
     pub watch: bool,
     /// With json, each report is one line
-    #[arg(long, short, default_value = "text", value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        long,
+        short,
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     pub output: logs::Format,
 }
 
@@ -89,13 +95,28 @@ pub struct RetireArgs {
 #[command(next_help_heading = "Webhook")]
 pub struct WebhookArgs {
     /// POST here when a drain ends or is stuck past its timeout
-    #[arg(long, env = "POOLWARDEN_WEBHOOK_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "POOLWARDEN_WEBHOOK_URL",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     pub webhook_url: Option<String>,
     /// Headers, as a JSON object of strings
-    #[arg(long, env = "POOLWARDEN_WEBHOOK_HEADERS", value_name = "JSON", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "POOLWARDEN_WEBHOOK_HEADERS",
+        value_name = "JSON",
+        hide_env_values = true
+    )]
     pub webhook_headers: Option<String>,
     /// Send through this proxy
-    #[arg(long, env = "POOLWARDEN_WEBHOOK_PROXY", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "POOLWARDEN_WEBHOOK_PROXY",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     pub webhook_proxy: Option<String>,
     /// The body, as a Go template such as {"text": "{{ .NodeName }}: {{ .Outcome }}"}
     #[arg(long, env = "POOLWARDEN_WEBHOOK_TEMPLATE", value_name = "TEMPLATE")]
@@ -118,7 +139,12 @@ pub struct ReleaseArgs {
 #[derive(Clone, Debug, Args)]
 pub struct Reach {
     /// SQS queue to read; repeat it, or separate with commas, for several
-    #[arg(long = "queue-url", env = "POOLWARDEN_QUEUE_URL", value_name = "URL", value_delimiter = ',')]
+    #[arg(
+        long = "queue-url",
+        env = "POOLWARDEN_QUEUE_URL",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
     pub queues: Vec<QueueAddress>,
     /// Look after this namespace only; in standalone mode, where Retirements are kept, in place of the pod's
     #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
@@ -174,10 +200,21 @@ pub struct RunArgs {
     #[arg(long, env = "POOLWARDEN_CONSUME_QUEUE")]
     pub consume_queue: bool,
     /// One of error, warn, info, debug
-    #[arg(long, env = "POOLWARDEN_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    #[arg(
+        long,
+        env = "POOLWARDEN_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
     pub log_level: tracing::Level,
     /// How logs are written to standard error
-    #[arg(long, env = "POOLWARDEN_LOG_FORMAT", default_value = "text", value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        long,
+        env = "POOLWARDEN_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     pub log_format: logs::Format,
     #[command(flatten)]
     pub webhook: WebhookArgs,
@@ -185,25 +222,39 @@ pub struct RunArgs {
 
 fn period(text: &str) -> Result<Duration, String> {
     let span: Span = text.trim().parse()?;
-    (secs(1)..=hours(24)).contains(&span).then(|| span.to_std()).ok_or_else(|| "must be from 1s to 24h".to_owned())
+    (secs(1)..=hours(24))
+        .contains(&span)
+        .then(|| span.to_std())
+        .ok_or_else(|| "must be from 1s to 24h".to_owned())
 }
 
 /// Also takes Go's `:8080`, for every interface.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim().replacen("localhost:", "127.0.0.1:", 1);
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text };
-    full.parse().map_err(|_| "expected an address such as 127.0.0.1:8080, [::]:8080 or :8080".to_owned())
+    let full = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text
+    };
+    full.parse()
+        .map_err(|_| "expected an address such as 127.0.0.1:8080, [::]:8080 or :8080".to_owned())
 }
 
 fn name(text: &str) -> Result<String, String> {
     let text = text.trim();
-    let valid =
-        (1..=63).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    valid.then(|| text.to_owned()).ok_or_else(|| "expected 1 to 63 letters, digits, '-', '_' or '.'".to_owned())
+    let valid = (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    valid
+        .then(|| text.to_owned())
+        .ok_or_else(|| "expected 1 to 63 letters, digits, '-', '_' or '.'".to_owned())
 }
 
 fn trimmed(text: &str) -> Result<String, String> {
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "must not be empty".to_owned())
+    Some(text.trim().to_owned())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| "must not be empty".to_owned())
 }
 
 /// A rule's name has 64 characters at most, and the longest ending is `-autoscaling`.

@@ -31,9 +31,15 @@ pub struct Connection {
 
 pub async fn kubernetes(nth: &Nth, dry_run: bool) -> Fallible<Connection> {
     let http = Http::from_environment(nth.api_server.as_ref()).await?;
-    let own_namespace =
-        nth.pod_namespace.clone().or(variable("POD_NAMESPACE")).unwrap_or_else(|| http.default_namespace().to_owned());
-    Ok(Connection { api: Api::management(Arc::new(http), Arc::new(Fence::new(dry_run)), Clock::System), own_namespace })
+    let own_namespace = nth
+        .pod_namespace
+        .clone()
+        .or(variable("POD_NAMESPACE"))
+        .unwrap_or_else(|| http.default_namespace().to_owned());
+    Ok(Connection {
+        api: Api::management(Arc::new(http), Arc::new(Fence::new(dry_run)), Clock::System),
+        own_namespace,
+    })
 }
 
 pub fn variable(name: &str) -> Option<String> {
@@ -44,15 +50,34 @@ impl Connection {
     /// Its writes pass the same fence as those to Kubernetes.
     pub async fn aws(&self, reach: &Reach) -> Fallible<Arc<Sdk>> {
         let (api, namespace) = (self.api.clone(), reach.capa_namespace.clone());
-        let read_keys: KeyReader = Arc::new(move |name| static_keys(api.clone(), Key::new(&namespace, name)).boxed());
-        let of_queue = || reach.queues.first()?.region.clone().filter(|_| reach.standalone);
-        let config =
-            sdk::load_config(reach.nth.region.clone().or_else(of_queue), reach.nth.endpoint.as_deref()).await?;
-        Ok(Arc::new(Sdk::new(config, self.api.fence.clone(), reach.aws_rate, read_keys)))
+        let read_keys: KeyReader =
+            Arc::new(move |name| static_keys(api.clone(), Key::new(&namespace, name)).boxed());
+        let of_queue = || {
+            reach
+                .queues
+                .first()?
+                .region
+                .clone()
+                .filter(|_| reach.standalone)
+        };
+        let config = sdk::load_config(
+            reach.nth.region.clone().or_else(of_queue),
+            reach.nth.endpoint.as_deref(),
+        )
+        .await?;
+        Ok(Arc::new(Sdk::new(
+            config,
+            self.api.fence.clone(),
+            reach.aws_rate,
+            read_keys,
+        )))
     }
 
     pub fn share(&self, reach: &Reach) -> Share {
-        let namespace = reach.namespace.clone().or(reach.standalone.then(|| self.own_namespace.clone()));
+        let namespace = reach
+            .namespace
+            .clone()
+            .or(reach.standalone.then(|| self.own_namespace.clone()));
         Share {
             namespace,
             watch_filter: reach.watch_filter.clone().filter(|_| !reach.standalone),
@@ -62,14 +87,23 @@ impl Connection {
 
     pub fn config(&self, reach: &Reach, resync: Duration) -> Config {
         let mut settings = reach.nth.settings.clone();
-        settings.hooks.serve = (!reach.serve_hooks.is_empty())
-            .then(|| [&reach.serve_hooks[..], &SERVED_BY_DEFAULT.map(str::to_owned)].concat());
-        let standalone = self.share(reach).namespace.filter(|_| reach.standalone).map(|namespace| Standalone {
-            tag: Some(reach.managed_tag.clone()).filter(|_| !reach.nth.any_instance),
-            cluster_name: reach.cluster_name.clone(),
-            settings: Arc::new(settings),
-            namespace,
+        settings.hooks.serve = (!reach.serve_hooks.is_empty()).then(|| {
+            [
+                &reach.serve_hooks[..],
+                &SERVED_BY_DEFAULT.map(str::to_owned),
+            ]
+            .concat()
         });
+        let standalone = self
+            .share(reach)
+            .namespace
+            .filter(|_| reach.standalone)
+            .map(|namespace| Standalone {
+                tag: Some(reach.managed_tag.clone()).filter(|_| !reach.nth.any_instance),
+                cluster_name: reach.cluster_name.clone(),
+                settings: Arc::new(settings),
+                namespace,
+            });
         Config {
             queues: reach.queues.as_slice().into(),
             dry_run: self.api.is_dry_run(),
@@ -88,10 +122,20 @@ impl Connection {
 }
 
 async fn static_keys(api: Api, key: Key) -> Fallible<StaticKeys> {
-    let invalid = |problem: &str| Failure::new(Class::Invalid, format!("the static identity's Secret {key} {problem}"));
-    let secret = Secret::read(&api.get(kinds::SECRET, &key).await?.ok_or_else(|| invalid("does not exist"))?);
+    let invalid = |problem: &str| {
+        Failure::new(
+            Class::Invalid,
+            format!("the static identity's Secret {key} {problem}"),
+        )
+    };
+    let secret = Secret::read(
+        &api.get(kinds::SECRET, &key)
+            .await?
+            .ok_or_else(|| invalid("does not exist"))?,
+    );
     let field = |name: &str| secret.text(name).map(|text| text.trim().to_owned());
-    let required = |name: &str| field(name).ok_or_else(|| invalid(&format!("lacks the key {name}")));
+    let required =
+        |name: &str| field(name).ok_or_else(|| invalid(&format!("lacks the key {name}")));
     Ok(StaticKeys {
         id: required("AccessKeyID")?,
         secret: required("SecretAccessKey")?,
@@ -111,7 +155,9 @@ pub async fn check_queue(queue: &dyn Queue) -> Fallible {
         )),
         Err(failure) if failure.class == Class::Unauthenticated => Err(Failure::new(
             failure.class,
-            format!("AWS rejects the credentials ({failure}); check the pod's role or the AWS_* variables"),
+            format!(
+                "AWS rejects the credentials ({failure}); check the pod's role or the AWS_* variables"
+            ),
         )),
         Err(failure) if failure.is_iam_denial() => Ok(()),
         Err(failure) => {

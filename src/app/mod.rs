@@ -26,7 +26,10 @@ pub fn main() -> ExitCode {
         Err(error) => return usage(&error),
     };
     // The loops wait on the network, and a node's core count says nothing about this pod's share of it.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(command));
         runtime.shutdown_background();
@@ -71,8 +74,19 @@ fn usage(error: &clap::Error) -> ExitCode {
     if !text.starts_with("error:") {
         error.exit();
     }
-    let lines =
-        text.lines().map(str::trim).take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    eprintln!("{}; see --help", line(&lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" "), 2000));
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    eprintln!(
+        "{}; see --help",
+        line(
+            &lines
+                .filter(|line| !line.is_empty())
+                .collect::<Vec<_>>()
+                .join(" "),
+            2000
+        )
+    );
     ExitCode::from(2)
 }

@@ -21,27 +21,47 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     logs::init(tracing::Level::INFO, logs::Format::Text);
     let connection = connect::kubernetes(&args.reach.nth, false).await?;
     let sdk = connection.aws(&args.reach).await?;
-    let management = Management::open(connection.api.clone(), connection.share(&args.reach)).await?;
+    let management =
+        Management::open(connection.api.clone(), connection.share(&args.reach)).await?;
     management.listed().await?;
     if args.reach.standalone {
         withdraw_choices(&management).await?;
     }
-    for policy in management.policies.all().iter().filter(|_| !args.reach.standalone) {
+    for policy in management
+        .policies
+        .all()
+        .iter()
+        .filter(|_| !args.reach.standalone)
+    {
         if let Some(edit) = policy.meta.edit().set(names::RELEASED, "true").needed() {
-            management.write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First).await?;
+            management
+                .write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First)
+                .await?;
         }
     }
-    let agent = Agent::start(connection.config(&args.reach, Duration::from_secs(5)), management, sdk, Arc::default());
+    let agent = Agent::start(
+        connection.config(&args.reach, Duration::from_secs(5)),
+        management,
+        sdk,
+        Arc::default(),
+    );
     agent.lead(Vec::new());
     let until = tokio::time::Instant::now() + args.timeout;
     loop {
-        let left = if args.reach.standalone { agent.marked_nodes() } else { leftovers(&agent.management) };
+        let left = if args.reach.standalone {
+            agent.marked_nodes()
+        } else {
+            leftovers(&agent.management)
+        };
         if left.is_empty() {
             agent.wind_up().await;
             match args.reach.standalone {
                 true => println!("Released: no Node has a mark of ours."),
                 false => {
-                    println!("Released. To resume, remove the annotation {} from each PoolPolicy.", names::RELEASED)
+                    println!(
+                        "Released. To resume, remove the annotation {} from each PoolPolicy.",
+                        names::RELEASED
+                    )
                 }
             }
             return Ok(());
@@ -57,32 +77,47 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
 }
 
 fn leftovers(management: &Management) -> Vec<String> {
-    let policies = management.policies.all().into_iter().filter(|policy| policy.meta.has_finalizer(names::FINALIZER));
+    let policies = management
+        .policies
+        .all()
+        .into_iter()
+        .filter(|policy| policy.meta.has_finalizer(names::FINALIZER));
     let machines = management
         .machines
         .all()
         .into_iter()
         .filter(|machine| machine.has_our_hooks() && management.share.includes(&machine.meta));
-    let aws_machines =
-        management.aws_machines.all().into_iter().filter(|aws| aws.is_ours() && management.share.includes(&aws.meta));
+    let aws_machines = management
+        .aws_machines
+        .all()
+        .into_iter()
+        .filter(|aws| aws.is_ours() && management.share.includes(&aws.meta));
     let policies = policies.map(|policy| format!("PoolPolicy {}", policy.meta.key));
     let machines = machines.map(|machine| format!("Machine {}", machine.meta.key));
-    policies.chain(machines).chain(aws_machines.map(|aws| format!("AWSMachine {}", aws.meta.key))).collect()
+    policies
+        .chain(machines)
+        .chain(aws_machines.map(|aws| format!("AWSMachine {}", aws.meta.key)))
+        .collect()
 }
 
 /// In standalone mode the only marks are those of open Retirements. Without its record, a cordon of our own choosing is undone.
 async fn withdraw_choices(management: &Management) -> Fallible {
     let chosen = |cause: &Cause| {
         cause.withdrawn
-            || matches!(cause.kind, CauseKind::Rebalance | CauseKind::ScheduledChange | CauseKind::Requested)
+            || matches!(
+                cause.kind,
+                CauseKind::Rebalance | CauseKind::ScheduledChange | CauseKind::Requested
+            )
     };
-    for stored in management
-        .retirements
-        .all()
-        .iter()
-        .filter(|stored| !stored.record.is_finished() && stored.record.spec.causes.iter().all(chosen))
-    {
-        management.write(&ObjectWrite::Delete(Target::Retirement, stored.meta.clone()), Priority::First).await?;
+    for stored in management.retirements.all().iter().filter(|stored| {
+        !stored.record.is_finished() && stored.record.spec.causes.iter().all(chosen)
+    }) {
+        management
+            .write(
+                &ObjectWrite::Delete(Target::Retirement, stored.meta.clone()),
+                Priority::First,
+            )
+            .await?;
     }
     Ok(())
 }

@@ -11,7 +11,10 @@ pub async fn setup(args: SetupArgs) -> anyhow::Result<()> {
         _ if args.dry_run => eprintln!("{what}: would {verb}"),
         _ => eprintln!("{what}: {verb}d"),
     };
-    if let Some(url) = Plumber::new(&config, None)?.set_up(&args.name, args.dry_run, &tell).await? {
+    if let Some(url) = Plumber::new(&config, None)?
+        .set_up(&args.name, args.dry_run, &tell)
+        .await?
+    {
         println!("{url}");
     }
     Ok(())

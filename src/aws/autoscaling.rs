@@ -1,6 +1,8 @@
 //! Auto Scaling: groups, their instances and their hooks.
 
-use aws_sdk_autoscaling::types::{AutoScalingGroup, AutoScalingInstanceDetails, Instance, LifecycleHook};
+use aws_sdk_autoscaling::types::{
+    AutoScalingGroup, AutoScalingInstanceDetails, Instance, LifecycleHook,
+};
 
 use super::calls::{all_pages, non_empty};
 use super::provision::{shape, template_ref};
@@ -21,27 +23,48 @@ fn listing(instance: &Instance) -> Option<Listing> {
     Some(Listing {
         id: InstanceId::parse(instance.instance_id()?)?,
         zone: instance.availability_zone().unwrap_or_default().to_owned(),
-        lifecycle: Lifecycle::parse(instance.lifecycle_state().map_or("", |state| state.as_str())),
-        healthy: instance.health_status().is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
+        lifecycle: Lifecycle::parse(
+            instance
+                .lifecycle_state()
+                .map_or("", |state| state.as_str()),
+        ),
+        healthy: instance
+            .health_status()
+            .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
         template: instance.launch_template().map(template_ref),
     })
 }
 
 fn group(described: &AutoScalingGroup) -> Group {
     Group {
-        name: described.auto_scaling_group_name().unwrap_or_default().to_owned(),
-        arn: described.auto_scaling_group_arn().unwrap_or_default().to_owned(),
+        name: described
+            .auto_scaling_group_name()
+            .unwrap_or_default()
+            .to_owned(),
+        arn: described
+            .auto_scaling_group_arn()
+            .unwrap_or_default()
+            .to_owned(),
         min: described.min_size().unwrap_or(0),
         max: described.max_size().unwrap_or(0),
         desired: described.desired_capacity().unwrap_or(0),
         tags: described
             .tags()
             .iter()
-            .filter_map(|tag| Some((tag.key()?.to_owned(), tag.value().unwrap_or_default().to_owned())))
+            .filter_map(|tag| {
+                Some((
+                    tag.key()?.to_owned(),
+                    tag.value().unwrap_or_default().to_owned(),
+                ))
+            })
             .collect(),
         deleting: described.status().is_some_and(|status| !status.is_empty()),
         shape: shape(described),
-        suspended: described.suspended_processes().iter().filter_map(|process| process.process_name.clone()).collect(),
+        suspended: described
+            .suspended_processes()
+            .iter()
+            .filter_map(|process| process.process_name.clone())
+            .collect(),
     }
 }
 
@@ -49,7 +72,10 @@ fn hook(described: LifecycleHook) -> Option<Hook> {
     Some(Hook {
         transition: Transition::parse(described.lifecycle_transition()?)?,
         timeout: secs(described.heartbeat_timeout().unwrap_or(3600).into()),
-        default_result: described.default_result().and_then(HookResult::parse).unwrap_or(HookResult::Abandon),
+        default_result: described
+            .default_result()
+            .and_then(HookResult::parse)
+            .unwrap_or(HookResult::Abandon),
         name: described.lifecycle_hook_name?,
         target: non_empty(described.notification_target_arn),
         role: non_empty(described.role_arn),
@@ -59,7 +85,10 @@ fn hook(described: LifecycleHook) -> Option<Hook> {
 }
 
 impl Session {
-    pub(super) async fn describe_groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<Listing>>)>> {
+    pub(super) async fn describe_groups(
+        &self,
+        names: &[String],
+    ) -> Fallible<Vec<(Group, Fallible<Vec<Listing>>)>> {
         let mut groups = Vec::new();
         for names in names.chunks(NAMES_PER_CALL) {
             let mut token = None;
@@ -70,7 +99,11 @@ impl Session {
                     .set_auto_scaling_group_names(Some(names.to_vec()))
                     .max_records(100);
                 let page = self
-                    .read("autoscaling:DescribeAutoScalingGroups", CONFIRMING, call.set_next_token(token).send())
+                    .read(
+                        "autoscaling:DescribeAutoScalingGroups",
+                        CONFIRMING,
+                        call.set_next_token(token).send(),
+                    )
                     .await?;
                 for described in page.auto_scaling_groups() {
                     let group = group(described);
@@ -80,7 +113,14 @@ impl Session {
                     };
                     groups.push((
                         group,
-                        warm.map(|warm| described.instances().iter().filter_map(listing).chain(warm).collect()),
+                        warm.map(|warm| {
+                            described
+                                .instances()
+                                .iter()
+                                .filter_map(listing)
+                                .chain(warm)
+                                .collect()
+                        }),
                     ));
                 }
                 token = non_empty(page.next_token);
@@ -101,7 +141,9 @@ impl Session {
                 .auto_scaling_group_name(group)
                 .max_records(50)
                 .set_next_token(token);
-            let page = self.read("autoscaling:DescribeWarmPool", CONFIRMING, call.send()).await?;
+            let page = self
+                .read("autoscaling:DescribeWarmPool", CONFIRMING, call.send())
+                .await?;
             listings.extend(page.instances().iter().filter_map(listing));
             token = non_empty(page.next_token);
             if token.is_none() {
@@ -110,7 +152,10 @@ impl Session {
         }
     }
 
-    pub(super) async fn describe_seats(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, Listing)>> {
+    pub(super) async fn describe_seats(
+        &self,
+        ids: &[InstanceId],
+    ) -> Fallible<Vec<(String, Listing)>> {
         let chunks = ids.chunks(NAMES_PER_CALL).map(|ids| {
             all_pages(|token| {
                 let call = self
@@ -122,7 +167,10 @@ impl Session {
                     CONFIRMING,
                     call.set_next_token(token).send(),
                 );
-                async { page.await.map(|page| (page.auto_scaling_instances, page.next_token)) }
+                async {
+                    page.await
+                        .map(|page| (page.auto_scaling_instances, page.next_token))
+                }
             })
         });
         let seat = |described: AutoScalingInstanceDetails| {
@@ -130,18 +178,39 @@ impl Session {
                 id: InstanceId::parse(described.instance_id()?)?,
                 zone: described.availability_zone().unwrap_or_default().to_owned(),
                 lifecycle: Lifecycle::parse(described.lifecycle_state().unwrap_or_default()),
-                healthy: described.health_status().is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
+                healthy: described
+                    .health_status()
+                    .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
                 template: None,
             };
             Some((described.auto_scaling_group_name?, listing))
         };
-        Ok(futures::future::try_join_all(chunks).await?.into_iter().flatten().filter_map(seat).collect())
+        Ok(futures::future::try_join_all(chunks)
+            .await?
+            .into_iter()
+            .flatten()
+            .filter_map(seat)
+            .collect())
     }
 
     pub(super) async fn describe_hooks(&self, group: &str) -> Fallible<Vec<Hook>> {
-        let call = self.autoscaling.describe_lifecycle_hooks().auto_scaling_group_name(group);
-        let answer = self.read("autoscaling:DescribeLifecycleHooks", Priority::Tidying, call.send()).await?;
-        Ok(answer.lifecycle_hooks.into_iter().flatten().filter_map(hook).collect())
+        let call = self
+            .autoscaling
+            .describe_lifecycle_hooks()
+            .auto_scaling_group_name(group);
+        let answer = self
+            .read(
+                "autoscaling:DescribeLifecycleHooks",
+                Priority::Tidying,
+                call.send(),
+            )
+            .await?;
+        Ok(answer
+            .lifecycle_hooks
+            .into_iter()
+            .flatten()
+            .filter_map(hook)
+            .collect())
     }
 
     /// Actions are addressed by instance id, never by token, so none depends on a message.
@@ -149,13 +218,21 @@ impl Session {
         let client = &self.autoscaling;
         match write {
             AwsWrite::Heartbeat(action) => {
-                let call = client.record_lifecycle_action_heartbeat().auto_scaling_group_name(&*action.group);
-                let call = call.lifecycle_hook_name(&action.hook).instance_id(action.instance.as_str());
+                let call = client
+                    .record_lifecycle_action_heartbeat()
+                    .auto_scaling_group_name(&*action.group);
+                let call = call
+                    .lifecycle_hook_name(&action.hook)
+                    .instance_id(action.instance.as_str());
                 // It can only keep an instance alive, so it does not wait for a Lease that nobody may be able to renew.
                 match self.fence.dry_run {
                     true => Ok(()),
                     false => self
-                        .read("autoscaling:RecordLifecycleActionHeartbeat", Priority::First, call.send())
+                        .read(
+                            "autoscaling:RecordLifecycleActionHeartbeat",
+                            Priority::First,
+                            call.send(),
+                        )
                         .await
                         .map(drop),
                 }
@@ -165,19 +242,36 @@ impl Session {
                     .complete_lifecycle_action()
                     .auto_scaling_group_name(&*action.group)
                     .lifecycle_action_result(result.as_str());
-                let call = call.lifecycle_hook_name(&action.hook).instance_id(action.instance.as_str());
-                self.change("autoscaling:CompleteLifecycleAction", Priority::First, call.send()).await
-            }
-            AwsWrite::Terminate { instance, lower_capacity } => {
-                let call = client.terminate_instance_in_auto_scaling_group().instance_id(instance.as_str());
+                let call = call
+                    .lifecycle_hook_name(&action.hook)
+                    .instance_id(action.instance.as_str());
                 self.change(
-                    "autoscaling:TerminateInstanceInAutoScalingGroup",
-                    CONFIRMING,
-                    call.should_decrement_desired_capacity(*lower_capacity).send(),
+                    "autoscaling:CompleteLifecycleAction",
+                    Priority::First,
+                    call.send(),
                 )
                 .await
             }
-            AwsWrite::PutHook { group, hook, clear_target } => {
+            AwsWrite::Terminate {
+                instance,
+                lower_capacity,
+            } => {
+                let call = client
+                    .terminate_instance_in_auto_scaling_group()
+                    .instance_id(instance.as_str());
+                self.change(
+                    "autoscaling:TerminateInstanceInAutoScalingGroup",
+                    CONFIRMING,
+                    call.should_decrement_desired_capacity(*lower_capacity)
+                        .send(),
+                )
+                .await
+            }
+            AwsWrite::PutHook {
+                group,
+                hook,
+                clear_target,
+            } => {
                 let call = client
                     .put_lifecycle_hook()
                     .auto_scaling_group_name(group)
@@ -185,15 +279,26 @@ impl Session {
                     .lifecycle_transition(hook.transition.as_str())
                     .heartbeat_timeout(hook.timeout.whole_seconds() as i32)
                     .default_result(hook.default_result.as_str())
-                    .set_notification_target_arn(hook.target.clone().or(clear_target.then(String::new)))
+                    .set_notification_target_arn(
+                        hook.target.clone().or(clear_target.then(String::new)),
+                    )
                     .set_role_arn(hook.role.clone())
                     .set_notification_metadata(hook.metadata.clone());
-                self.change("autoscaling:PutLifecycleHook", Priority::Tidying, call.send()).await
+                self.change(
+                    "autoscaling:PutLifecycleHook",
+                    Priority::Tidying,
+                    call.send(),
+                )
+                .await
             }
             AwsWrite::Provision(write) => Box::pin(self.provision(write)).await,
             AwsWrite::DeleteHook { group, name } => {
-                let call = client.delete_lifecycle_hook().auto_scaling_group_name(group).lifecycle_hook_name(name);
-                self.change("autoscaling:DeleteLifecycleHook", CONFIRMING, call.send()).await
+                let call = client
+                    .delete_lifecycle_hook()
+                    .auto_scaling_group_name(group)
+                    .lifecycle_hook_name(name);
+                self.change("autoscaling:DeleteLifecycleHook", CONFIRMING, call.send())
+                    .await
             }
         }
     }

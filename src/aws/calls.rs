@@ -14,21 +14,39 @@ use crate::model::failure::{Class, Failure, Fallible, root_cause};
 use crate::model::plumbing::loss_without;
 use crate::telemetry::metrics;
 
-const THROTTLED: [&str; 4] = ["Throttling", "RequestLimitExceeded", "RequestThrottled", "TooManyRequests"];
+const THROTTLED: [&str; 4] = [
+    "Throttling",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "TooManyRequests",
+];
 
 /// `action` is the call's name in an IAM policy.
-pub fn failure<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>) -> Failure {
+pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
+    action: &str,
+    error: &SdkError<E>,
+) -> Failure {
     let Some(code) = error.code() else {
-        return Failure::new(Class::Unavailable, format!("{action}: {}", root_cause(error)));
+        return Failure::new(
+            Class::Unavailable,
+            format!("{action}: {}", root_cause(error)),
+        );
     };
     let message = error.message().unwrap_or_default();
     let is = |codes: &[&str]| codes.iter().any(|known| code.contains(known));
     // Auto Scaling has one code for every refusal, so only the text tells these apart.
     let absent = code == "ValidationError"
-        && ["No active Lifecycle Action", "No Lifecycle Hook found", "not found"]
-            .iter()
-            .any(|text| message.contains(text));
-    let class = match error.raw_response().map(|response| response.status().as_u16()) {
+        && [
+            "No active Lifecycle Action",
+            "No Lifecycle Hook found",
+            "not found",
+        ]
+        .iter()
+        .any(|text| message.contains(text));
+    let class = match error
+        .raw_response()
+        .map(|response| response.status().as_u16())
+    {
         _ if is(&THROTTLED) => Class::Throttled,
         _ if is(&["AccessDenied", "UnauthorizedOperation"]) => Class::Denied,
         _ if is(&[
@@ -48,10 +66,23 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &
     };
     static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if class == Class::Denied && WARNED.lock().insert(action.to_owned()) {
-        tracing::warn!("{action} is denied, so {}; allow it in the IAM policy", loss_without(action));
+        tracing::warn!(
+            "{action} is denied, so {}; allow it in the IAM policy",
+            loss_without(action)
+        );
     }
-    let fix = if class == Class::Denied { format!("; allow {action} in the IAM policy") } else { String::new() };
-    Failure::new(class, format!("{action}: {code}: {}{fix}", crate::model::text::clip(message, 400)))
+    let fix = if class == Class::Denied {
+        format!("; allow {action} in the IAM policy")
+    } else {
+        String::new()
+    };
+    Failure::new(
+        class,
+        format!(
+            "{action}: {code}: {}{fix}",
+            crate::model::text::clip(message, 400)
+        ),
+    )
 }
 
 /// Counts each attempt, so that throttling shows even when the SDK's retries get past it.
@@ -69,13 +100,17 @@ impl Intercept for Counter {
         _: &RuntimeComponents,
         config: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let Some(call) = config.load::<Metadata>() else { return Ok(()) };
+        let Some(call) = config.load::<Metadata>() else {
+            return Ok(());
+        };
         let outcome = match context.response() {
             None => "unavailable",
             Some(response) if response.status().is_success() => "ok",
             Some(response) => {
                 let body = String::from_utf8_lossy(response.body().bytes().unwrap_or_default());
-                if response.status().as_u16() == 429 || THROTTLED.iter().any(|code| body.contains(code)) {
+                if response.status().as_u16() == 429
+                    || THROTTLED.iter().any(|code| body.contains(code))
+                {
                     "throttled"
                 } else {
                     "error"
@@ -83,7 +118,10 @@ impl Intercept for Counter {
             }
         };
         let service = call.service().to_lowercase().replace(' ', "");
-        metrics().aws_calls.with_label_values(&[service.as_str(), call.name(), outcome]).inc();
+        metrics()
+            .aws_calls
+            .with_label_values(&[service.as_str(), call.name(), outcome])
+            .inc();
         Ok(())
     }
 }

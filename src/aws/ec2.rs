@@ -23,30 +23,67 @@ fn instance(described: &types::Instance) -> Option<(InstanceId, Instance)> {
         ("ExternalDNS", described.public_dns_name()),
         ("ExternalIP", described.public_ip_address()),
     ];
-    let metadata_options = described.metadata_options().into_iter().flat_map(|options| {
-        [
-            ("httpEndpoint", json!(options.http_endpoint().map(|value| value.as_str()))),
-            ("httpTokens", json!(options.http_tokens().map(|value| value.as_str()))),
-            ("httpPutResponseHopLimit", json!(options.http_put_response_hop_limit())),
-            ("instanceMetadataTags", json!(options.instance_metadata_tags().map(|value| value.as_str()))),
-        ]
-    });
+    let metadata_options = described
+        .metadata_options()
+        .into_iter()
+        .flat_map(|options| {
+            [
+                (
+                    "httpEndpoint",
+                    json!(options.http_endpoint().map(|value| value.as_str())),
+                ),
+                (
+                    "httpTokens",
+                    json!(options.http_tokens().map(|value| value.as_str())),
+                ),
+                (
+                    "httpPutResponseHopLimit",
+                    json!(options.http_put_response_hop_limit()),
+                ),
+                (
+                    "instanceMetadataTags",
+                    json!(options.instance_metadata_tags().map(|value| value.as_str())),
+                ),
+            ]
+        });
     let primary = described.network_interfaces().iter().find(|interface| {
         interface.attachment().is_some_and(|attachment| {
-            attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
+            attachment.device_index() == Some(0)
+                && attachment.network_card_index().unwrap_or(0) == 0
         })
     });
-    let volumes = described.block_device_mappings().iter().filter_map(|mapping| mapping.ebs());
-    let market = described.instance_lifecycle().map_or("", |market| market.as_str());
+    let volumes = described
+        .block_device_mappings()
+        .iter()
+        .filter_map(|mapping| mapping.ebs());
+    let market = described
+        .instance_lifecycle()
+        .map_or("", |market| market.as_str());
     let instance = Instance {
         // A state that we do not know ends nothing.
-        power: described.state()?.name().and_then(|name| Power::parse(name.as_str())).unwrap_or(Power::Pending),
-        launched: Time(described.launch_time().and_then(|time| time.to_millis().ok()).unwrap_or(0)),
-        instance_type: described.instance_type().map_or("unknown", |kind| kind.as_str()).to_owned(),
+        power: described
+            .state()?
+            .name()
+            .and_then(|name| Power::parse(name.as_str()))
+            .unwrap_or(Power::Pending),
+        launched: Time(
+            described
+                .launch_time()
+                .and_then(|time| time.to_millis().ok())
+                .unwrap_or(0),
+        ),
+        instance_type: described
+            .instance_type()
+            .map_or("unknown", |kind| kind.as_str())
+            .to_owned(),
         image: owned(described.image_id()),
         subnet: owned(described.subnet_id()),
         key_name: owned(described.key_name()),
-        profile: owned(described.iam_instance_profile().and_then(|profile| profile.arn()?.rsplit('/').next())),
+        profile: owned(
+            described
+                .iam_instance_profile()
+                .and_then(|profile| profile.arn()?.rsplit('/').next()),
+        ),
         interface: owned(primary.and_then(|interface| interface.network_interface_id())),
         volumes: volumes
             .filter(|volume| volume.delete_on_termination() == Some(true))
@@ -58,22 +95,42 @@ fn instance(described: &types::Instance) -> Option<(InstanceId, Instance)> {
             .iter()
             .filter_map(|group| owned(group.group_id()))
             .collect(),
-        metadata_options: metadata_options.filter(|(_, value)| *value != Value::Null).collect(),
+        metadata_options: metadata_options
+            .filter(|(_, value)| *value != Value::Null)
+            .collect(),
         addresses: addresses
             .into_iter()
-            .filter_map(|(kind, address)| Some(Address { r#type: kind.to_owned(), address: owned(address)? }))
+            .filter_map(|(kind, address)| {
+                Some(Address {
+                    r#type: kind.to_owned(),
+                    address: owned(address)?,
+                })
+            })
             .collect(),
-        interruptible: market == "spot" || market == "capacity-block" || market.starts_with("interruptible"),
+        interruptible: market == "spot"
+            || market == "capacity-block"
+            || market.starts_with("interruptible"),
         in_capacity_reservation: described.capacity_reservation_id().is_some(),
     };
     Some((InstanceId::parse(described.instance_id()?)?, instance))
 }
 
 impl Session {
-    async fn search_instances(&self, filter: Option<Filter>) -> Fallible<Vec<(InstanceId, Instance)>> {
-        let call = self.ec2.describe_instances().set_filters(filter.map(|filter| vec![filter])).max_results(1000);
+    async fn search_instances(
+        &self,
+        filter: Option<Filter>,
+    ) -> Fallible<Vec<(InstanceId, Instance)>> {
+        let call = self
+            .ec2
+            .describe_instances()
+            .set_filters(filter.map(|filter| vec![filter]))
+            .max_results(1000);
         let pages = all_pages(|token| {
-            let page = self.read("ec2:DescribeInstances", CONFIRMING, call.clone().set_next_token(token).send());
+            let page = self.read(
+                "ec2:DescribeInstances",
+                CONFIRMING,
+                call.clone().set_next_token(token).send(),
+            );
             async {
                 let page = page.await?;
                 let found = page
@@ -89,17 +146,25 @@ impl Session {
     }
 
     /// By filter, because one unknown id among `InstanceIds` fails the whole call.
-    pub(super) async fn describe_instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
+    pub(super) async fn describe_instances(
+        &self,
+        ids: &[InstanceId],
+    ) -> Fallible<Vec<(InstanceId, Instance)>> {
         let mut found = Vec::new();
         for ids in ids.chunks(VALUES_PER_FILTER) {
-            let filter =
-                Filter::builder().name("instance-id").set_values(Some(ids.iter().map(InstanceId::to_string).collect()));
+            let filter = Filter::builder()
+                .name("instance-id")
+                .set_values(Some(ids.iter().map(InstanceId::to_string).collect()));
             found.extend(self.search_instances(Some(filter.build())).await?);
         }
         Ok(found)
     }
 
-    pub(super) async fn describe_tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {
-        self.search_instances(tag.map(|tag| Filter::builder().name("tag-key").values(tag).build())).await
+    pub(super) async fn describe_tagged(
+        &self,
+        tag: Option<&str>,
+    ) -> Fallible<Vec<(InstanceId, Instance)>> {
+        self.search_instances(tag.map(|tag| Filter::builder().name("tag-key").values(tag).build()))
+            .await
     }
 }

@@ -17,7 +17,12 @@ impl Session {
         known: &[Refresh],
     ) -> Fallible<Vec<Refresh>> {
         let ids = all_pages(|token| {
-            let call = self.eks.list_updates().name(cluster).nodegroup_name(name).set_next_token(token);
+            let call = self
+                .eks
+                .list_updates()
+                .name(cluster)
+                .nodegroup_name(name)
+                .set_next_token(token);
             async {
                 self.read("eks:ListUpdates", Priority::Tidying, call.send())
                     .await
@@ -26,15 +31,29 @@ impl Session {
         });
         let mut updates = Vec::new();
         for id in unless_gone(ids.await)?.unwrap_or_default() {
-            if let Some(ended) = known.iter().find(|update| update.id == id && !update.is_active()) {
+            if let Some(ended) = known
+                .iter()
+                .find(|update| update.id == id && !update.is_active())
+            {
                 updates.push(ended.clone());
                 continue;
             }
-            let call = self.eks.describe_update().name(cluster).nodegroup_name(name).update_id(&id);
-            let Some(update) = self.read("eks:DescribeUpdate", Priority::Tidying, call.send()).await?.update else {
+            let call = self
+                .eks
+                .describe_update()
+                .name(cluster)
+                .nodegroup_name(name)
+                .update_id(&id);
+            let Some(update) = self
+                .read("eks:DescribeUpdate", Priority::Tidying, call.send())
+                .await?
+                .update
+            else {
                 continue;
             };
-            let rolls = update.r#type().is_some_and(|kind| kind.as_str() == "VersionUpdate");
+            let rolls = update
+                .r#type()
+                .is_some_and(|kind| kind.as_str() == "VersionUpdate");
             let errors = update.errors().iter().map(|error| {
                 format!(
                     "{}: {}",
@@ -43,14 +62,22 @@ impl Session {
                 )
             });
             updates.push(Refresh {
-                state: match update.status().map(|status| status.as_str()).filter(|_| rolls) {
+                state: match update
+                    .status()
+                    .map(|status| status.as_str())
+                    .filter(|_| rolls)
+                {
                     None | Some("Successful") => RefreshState::Succeeded,
                     Some("Failed") => RefreshState::Failed,
                     Some("Cancelled") => RefreshState::Cancelled,
                     Some(_) => RefreshState::Running,
                 },
                 started: Time(
-                    update.created_at().filter(|_| rolls).and_then(|time| time.to_millis().ok()).unwrap_or(0),
+                    update
+                        .created_at()
+                        .filter(|_| rolls)
+                        .and_then(|time| time.to_millis().ok())
+                        .unwrap_or(0),
                 ),
                 reason: errors.collect::<Vec<_>>().join("; "),
                 version: None,
@@ -62,14 +89,28 @@ impl Session {
     }
 
     /// Whatever its status: a degraded node group still has instances to look after.
-    pub(super) async fn describe_node_group(&self, cluster: &str, name: &str) -> Fallible<NodeGroup> {
-        let call = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-        let answer = self.read("eks:DescribeNodegroup", Priority::Tidying, call.send()).await?;
+    pub(super) async fn describe_node_group(
+        &self,
+        cluster: &str,
+        name: &str,
+    ) -> Fallible<NodeGroup> {
+        let call = self
+            .eks
+            .describe_nodegroup()
+            .cluster_name(cluster)
+            .nodegroup_name(name);
+        let answer = self
+            .read("eks:DescribeNodegroup", Priority::Tidying, call.send())
+            .await?;
         let groups = answer
             .nodegroup()
             .and_then(|group| group.resources())
             .into_iter()
             .flat_map(|resources| resources.auto_scaling_groups());
-        Ok(NodeGroup { groups: groups.filter_map(|group| group.name().map(str::to_owned)).collect() })
+        Ok(NodeGroup {
+            groups: groups
+                .filter_map(|group| group.name().map(str::to_owned))
+                .collect(),
+        })
     }
 }

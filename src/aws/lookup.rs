@@ -15,7 +15,12 @@ fn filters(filters: &[Filter]) -> Option<Vec<types::Filter>> {
     Some(
         filters
             .iter()
-            .map(|filter| types::Filter::builder().name(&filter.name).set_values(Some(filter.values.clone())).build())
+            .map(|filter| {
+                types::Filter::builder()
+                    .name(&filter.name)
+                    .set_values(Some(filter.values.clone()))
+                    .build()
+            })
             .collect(),
     )
 }
@@ -26,32 +31,71 @@ fn nothing(message: String) -> Failure {
 
 impl Session {
     pub(super) async fn find(&self, query: &Query) -> Fallible<Found> {
-        let mut found = Found { image: self.image(&query.image).await?, ..Found::default() };
+        let mut found = Found {
+            image: self.image(&query.image).await?,
+            ..Found::default()
+        };
         if query.needs_root_device {
             let answer = self
-                .read("ec2:DescribeImages", Tidying, self.ec2.describe_images().image_ids(&found.image).send())
+                .read(
+                    "ec2:DescribeImages",
+                    Tidying,
+                    self.ec2.describe_images().image_ids(&found.image).send(),
+                )
                 .await?;
-            let device = answer.images().first().and_then(|image| image.root_device_name.clone());
-            found.root_device = Some(device.ok_or_else(|| nothing(format!("image {} does not exist", found.image)))?);
+            let device = answer
+                .images()
+                .first()
+                .and_then(|image| image.root_device_name.clone());
+            found.root_device = Some(
+                device.ok_or_else(|| nothing(format!("image {} does not exist", found.image)))?,
+            );
         }
         for search in &query.security_groups {
-            let call = self.ec2.describe_security_groups().set_filters(filters(search));
+            let call = self
+                .ec2
+                .describe_security_groups()
+                .set_filters(filters(search));
             let groups = all_pages(|token| {
-                let page = self.read("ec2:DescribeSecurityGroups", Tidying, call.clone().set_next_token(token).send());
-                async { page.await.map(|page| (page.security_groups, page.next_token)) }
+                let page = self.read(
+                    "ec2:DescribeSecurityGroups",
+                    Tidying,
+                    call.clone().set_next_token(token).send(),
+                );
+                async {
+                    page.await
+                        .map(|page| (page.security_groups, page.next_token))
+                }
             });
-            found.security_groups.extend(groups.await?.into_iter().filter_map(|group| group.group_id));
+            found
+                .security_groups
+                .extend(groups.await?.into_iter().filter_map(|group| group.group_id));
         }
         if !query.subnets.is_empty() {
-            let call = self.ec2.describe_subnets().set_filters(filters(&query.subnets));
+            let call = self
+                .ec2
+                .describe_subnets()
+                .set_filters(filters(&query.subnets));
             let subnets = all_pages(|token| {
-                let page = self.read("ec2:DescribeSubnets", Tidying, call.clone().set_next_token(token).send());
+                let page = self.read(
+                    "ec2:DescribeSubnets",
+                    Tidying,
+                    call.clone().set_next_token(token).send(),
+                );
                 async { page.await.map(|page| (page.subnets, page.next_token)) }
             });
             let for_nodes = |subnet: &types::Subnet| {
-                tag_map(subnet.tags()).get(capa::ASSOCIATION).is_none_or(|value| value != "secondary")
+                tag_map(subnet.tags())
+                    .get(capa::ASSOCIATION)
+                    .is_none_or(|value| value != "secondary")
             };
-            found.subnets.extend(subnets.await?.into_iter().filter(for_nodes).filter_map(|subnet| subnet.subnet_id));
+            found.subnets.extend(
+                subnets
+                    .await?
+                    .into_iter()
+                    .filter(for_nodes)
+                    .filter_map(|subnet| subnet.subnet_id),
+            );
         }
         Ok(found)
     }
@@ -60,27 +104,61 @@ impl Session {
         if instance_type.is_empty() {
             return Ok(false);
         }
-        let call = self.ec2.describe_instance_types().instance_types(instance_type.into());
-        let answer = self.read("ec2:DescribeInstanceTypes", Tidying, call.send()).await?;
-        let processor = answer.instance_types().first().and_then(|described| described.processor_info());
-        let processor = processor.ok_or_else(|| nothing(format!("instance type {instance_type} does not exist")))?;
-        Ok(processor.supported_architectures().contains(&types::ArchitectureType::Arm64))
+        let call = self
+            .ec2
+            .describe_instance_types()
+            .instance_types(instance_type.into());
+        let answer = self
+            .read("ec2:DescribeInstanceTypes", Tidying, call.send())
+            .await?;
+        let processor = answer
+            .instance_types()
+            .first()
+            .and_then(|described| described.processor_info());
+        let processor = processor
+            .ok_or_else(|| nothing(format!("instance type {instance_type} does not exist")))?;
+        Ok(processor
+            .supported_architectures()
+            .contains(&types::ArchitectureType::Arm64))
     }
 
     async fn image(&self, query: &ImageQuery) -> Fallible<String> {
         match query {
             ImageQuery::Id(id) => Ok(id.clone()),
-            ImageQuery::Parameter { x86, arm, instance_type } => {
-                let name = if self.is_arm(instance_type).await? { arm } else { x86 };
-                let answer = self.read("ssm:GetParameter", Tidying, self.ssm.get_parameter().name(name).send()).await;
-                let answer = answer.map_err(|failure| Failure::new(failure.class, format!("{name}: {failure}")))?;
+            ImageQuery::Parameter {
+                x86,
+                arm,
+                instance_type,
+            } => {
+                let name = if self.is_arm(instance_type).await? {
+                    arm
+                } else {
+                    x86
+                };
+                let answer = self
+                    .read(
+                        "ssm:GetParameter",
+                        Tidying,
+                        self.ssm.get_parameter().name(name).send(),
+                    )
+                    .await;
+                let answer = answer
+                    .map_err(|failure| Failure::new(failure.class, format!("{name}: {failure}")))?;
                 answer
                     .parameter
                     .and_then(|parameter| parameter.value)
                     .ok_or_else(|| nothing(format!("parameter {name} is empty")))
             }
-            ImageQuery::Newest { owner, name, instance_type } => {
-                let architecture = if self.is_arm(instance_type).await? { "arm64" } else { "x86_64" };
+            ImageQuery::Newest {
+                owner,
+                name,
+                instance_type,
+            } => {
+                let architecture = if self.is_arm(instance_type).await? {
+                    "arm64"
+                } else {
+                    "x86_64"
+                };
                 let terms = [
                     ("owner-id", owner.as_str()),
                     ("name", name),
@@ -88,18 +166,31 @@ impl Session {
                     ("state", "available"),
                     ("virtualization-type", "hvm"),
                 ];
-                let call = self.ec2.describe_images().set_filters(filters(
-                    &terms.map(|(name, value)| Filter { name: name.into(), values: vec![value.into()] }),
-                ));
+                let call =
+                    self.ec2
+                        .describe_images()
+                        .set_filters(filters(&terms.map(|(name, value)| Filter {
+                            name: name.into(),
+                            values: vec![value.into()],
+                        })));
                 let images = all_pages(|token| {
-                    let page = self.read("ec2:DescribeImages", Tidying, call.clone().set_next_token(token).send());
+                    let page = self.read(
+                        "ec2:DescribeImages",
+                        Tidying,
+                        call.clone().set_next_token(token).send(),
+                    );
                     async { page.await.map(|page| (page.images, page.next_token)) }
                 });
-                let newest =
-                    images.await?.into_iter().filter_map(|image| image.creation_date.zip(image.image_id)).max();
-                newest
-                    .map(|(_, id)| id)
-                    .ok_or_else(|| nothing(format!("account {owner} has no {architecture} image named {name}")))
+                let newest = images
+                    .await?
+                    .into_iter()
+                    .filter_map(|image| image.creation_date.zip(image.image_id))
+                    .max();
+                newest.map(|(_, id)| id).ok_or_else(|| {
+                    nothing(format!(
+                        "account {owner} has no {architecture} image named {name}"
+                    ))
+                })
             }
         }
     }

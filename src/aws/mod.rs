@@ -47,11 +47,17 @@ pub trait Account: Send + Sync {
     async fn seats(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, Listing)>>;
     async fn node_group(&self, cluster: &str, name: &str) -> Fallible<NodeGroup>;
     /// An EKS node group's version updates, newest first. Those that `known` has as ended are not read again.
-    async fn updates(&self, cluster: &str, name: &str, known: &[Refresh]) -> Fallible<Vec<Refresh>>;
+    async fn updates(&self, cluster: &str, name: &str, known: &[Refresh])
+    -> Fallible<Vec<Refresh>>;
     /// The group's latest instance refreshes, newest first.
     async fn refreshes(&self, group: &str) -> Fallible<Vec<Refresh>>;
     /// With `depth` older versions, which are not read again while the latest is the one in `known`.
-    async fn template(&self, name: &str, known: Option<&Template>, depth: i64) -> Fallible<Option<Template>>;
+    async fn template(
+        &self,
+        name: &str,
+        known: Option<&Template>,
+        depth: i64,
+    ) -> Fallible<Option<Template>>;
     async fn look_up(&self, query: &Query) -> Fallible<Found>;
     async fn write(&self, write: &AwsWrite) -> Fallible;
 }

@@ -62,7 +62,8 @@ pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fall
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(3))
         .operation_attempt_timeout(Duration::from_secs(10));
-    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
+    let mut loader =
+        aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
     if let Some(region) = region {
         loader = loader.region(Region::new(region));
     }
@@ -70,7 +71,9 @@ pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fall
         loader = loader.endpoint_url(endpoint);
     }
     let config = loader.load().await;
-    let provider = config.credentials_provider().ok_or_else(|| CredentialsError::not_loaded("no provider"));
+    let provider = config
+        .credentials_provider()
+        .ok_or_else(|| CredentialsError::not_loaded("no provider"));
     match async { provider?.provide_credentials().await }.await {
         Ok(_) => Ok(config),
         Err(error) => {
@@ -80,7 +83,10 @@ pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fall
                 root_cause(&error)
             };
             let fix = "give the pod a role (IRSA or Pod Identity), or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
-            Err(Failure::new(Class::Unauthenticated, format!("no AWS credentials ({cause}); {fix}")))
+            Err(Failure::new(
+                Class::Unauthenticated,
+                format!("no AWS credentials ({cause}); {fix}"),
+            ))
         }
     }
 }
@@ -103,7 +109,9 @@ impl ProvideCredentials for SecretKeys {
         Self: 'a,
     {
         future::ProvideCredentials::new(async {
-            let keys = (self.read)(self.name.clone()).await.map_err(CredentialsError::provider_error)?;
+            let keys = (self.read)(self.name.clone())
+                .await
+                .map_err(CredentialsError::provider_error)?;
             Ok(Credentials::new(
                 keys.id,
                 keys.secret,
@@ -117,23 +125,44 @@ impl ProvideCredentials for SecretKeys {
 
 impl Sdk {
     pub fn new(config: SdkConfig, fence: Arc<Fence>, rate: u32, read_keys: KeyReader) -> Self {
-        Self { config, fence, rate, read_keys, sessions: Mutex::default(), limits: Mutex::default() }
+        Self {
+            config,
+            fence,
+            rate,
+            read_keys,
+            sessions: Mutex::default(),
+            limits: Mutex::default(),
+        }
     }
 
     /// Each role is given its source as a provider, not as credentials, so that every link renews itself.
     async fn configure(&self, access: &Access) -> SdkConfig {
-        let mut config = self.config.to_builder().region(Region::new(access.region.clone())).build();
-        let signed_by = |config: SdkConfig, provider| config.into_builder().credentials_provider(provider).build();
+        let mut config = self
+            .config
+            .to_builder()
+            .region(Region::new(access.region.clone()))
+            .build();
+        let signed_by = |config: SdkConfig, provider| {
+            config.into_builder().credentials_provider(provider).build()
+        };
         if let Some(name) = &access.secret {
             config = signed_by(
                 config,
-                SharedCredentialsProvider::new(SecretKeys { name: name.clone(), read: self.read_keys.clone() }),
+                SharedCredentialsProvider::new(SecretKeys {
+                    name: name.clone(),
+                    read: self.read_keys.clone(),
+                }),
             );
         }
         for role in &access.roles {
-            let session_name = role.session_name.as_deref().filter(|name| !name.is_empty()).unwrap_or(names::AGENT);
+            let session_name = role
+                .session_name
+                .as_deref()
+                .filter(|name| !name.is_empty())
+                .unwrap_or(names::AGENT);
             // Our own credentials are usually a role's, and AWS allows a chained role an hour at most.
-            let length = Duration::from_secs(role.duration_seconds.unwrap_or(3600).clamp(900, 3600));
+            let length =
+                Duration::from_secs(role.duration_seconds.unwrap_or(3600).clamp(900, 3600));
             let mut builder = AssumeRoleProvider::builder(&role.arn)
                 .session_name(session_name)
                 .session_length(length)
@@ -141,10 +170,17 @@ impl Sdk {
             if let Some(id) = role.external_id.as_ref().filter(|id| !id.is_empty()) {
                 builder = builder.external_id(id);
             }
-            if let Some(policy) = role.inline_policy.as_ref().filter(|policy| !policy.is_empty()) {
+            if let Some(policy) = role
+                .inline_policy
+                .as_ref()
+                .filter(|policy| !policy.is_empty())
+            {
                 builder = builder.policy(policy);
             }
-            config = signed_by(config, SharedCredentialsProvider::new(builder.build().await));
+            config = signed_by(
+                config,
+                SharedCredentialsProvider::new(builder.build().await),
+            );
         }
         config
     }
@@ -154,25 +190,51 @@ impl Sdk {
         let account = match access.roles.last() {
             Some(role) => arn_account(&role.arn).map(str::to_owned),
             None => {
-                let asked = aws_sdk_sts::Client::new(&config).get_caller_identity().send();
-                tokio::time::timeout(Duration::from_secs(2), asked).await.ok().and_then(|answer| answer.ok()?.account)
+                let asked = aws_sdk_sts::Client::new(&config)
+                    .get_caller_identity()
+                    .send();
+                tokio::time::timeout(Duration::from_secs(2), asked)
+                    .await
+                    .ok()
+                    .and_then(|answer| answer.ok()?.account)
             }
         };
-        let limited = (account.clone().unwrap_or_else(|| access.to_string()), access.region.clone());
-        let fresh = || Arc::new(Limits { autoscaling: RateLimit::new(self.rate), others: RateLimit::new(self.rate) });
-        let limits = self.limits.lock().entry(limited).or_insert_with(fresh).clone();
+        let limited = (
+            account.clone().unwrap_or_else(|| access.to_string()),
+            access.region.clone(),
+        );
+        let fresh = || {
+            Arc::new(Limits {
+                autoscaling: RateLimit::new(self.rate),
+                others: RateLimit::new(self.rate),
+            })
+        };
+        let limits = self
+            .limits
+            .lock()
+            .entry(limited)
+            .or_insert_with(fresh)
+            .clone();
         Arc::new(Session {
             autoscaling: aws_sdk_autoscaling::Client::from_conf(
-                aws_sdk_autoscaling::config::Builder::from(&config).interceptor(Counter).build(),
+                aws_sdk_autoscaling::config::Builder::from(&config)
+                    .interceptor(Counter)
+                    .build(),
             ),
             ec2: aws_sdk_ec2::Client::from_conf(
-                aws_sdk_ec2::config::Builder::from(&config).interceptor(Counter).build(),
+                aws_sdk_ec2::config::Builder::from(&config)
+                    .interceptor(Counter)
+                    .build(),
             ),
             eks: aws_sdk_eks::Client::from_conf(
-                aws_sdk_eks::config::Builder::from(&config).interceptor(Counter).build(),
+                aws_sdk_eks::config::Builder::from(&config)
+                    .interceptor(Counter)
+                    .build(),
             ),
             ssm: aws_sdk_ssm::Client::from_conf(
-                aws_sdk_ssm::config::Builder::from(&config).interceptor(Counter).build(),
+                aws_sdk_ssm::config::Builder::from(&config)
+                    .interceptor(Counter)
+                    .build(),
             ),
             fence: self.fence.clone(),
             account,
@@ -184,7 +246,12 @@ impl Sdk {
 #[async_trait]
 impl Cloud for Sdk {
     async fn account(&self, access: &Access) -> Arc<dyn Account> {
-        let cell = self.sessions.lock().entry(access.clone()).or_default().clone();
+        let cell = self
+            .sessions
+            .lock()
+            .entry(access.clone())
+            .or_default()
+            .clone();
         cell.get_or_init(|| self.open(access)).await.clone()
     }
 
@@ -195,7 +262,11 @@ impl Cloud for Sdk {
 
 impl Session {
     fn limit(&self, action: &str) -> &RateLimit {
-        if action.starts_with("autoscaling:") { &self.limits.autoscaling } else { &self.limits.others }
+        if action.starts_with("autoscaling:") {
+            &self.limits.autoscaling
+        } else {
+            &self.limits.others
+        }
     }
 
     fn outcome<T, E: ProvideErrorMetadata + Error + 'static>(
@@ -203,11 +274,13 @@ impl Session {
         action: &str,
         result: Result<T, SdkError<E>>,
     ) -> Fallible<T> {
-        result.map_err(|error| failure(action, &error)).inspect_err(|failure| {
-            if failure.class == Class::Throttled {
-                self.limit(action).empty();
-            }
-        })
+        result
+            .map_err(|error| failure(action, &error))
+            .inspect_err(|failure| {
+                if failure.class == Class::Throttled {
+                    self.limit(action).empty();
+                }
+            })
     }
 
     /// `action` is the call's name in an IAM policy.
@@ -271,7 +344,12 @@ impl Account for Session {
         self.describe_node_group(cluster, name).await
     }
 
-    async fn updates(&self, cluster: &str, name: &str, known: &[Refresh]) -> Fallible<Vec<Refresh>> {
+    async fn updates(
+        &self,
+        cluster: &str,
+        name: &str,
+        known: &[Refresh],
+    ) -> Fallible<Vec<Refresh>> {
         self.describe_updates(cluster, name, known).await
     }
 
@@ -279,7 +357,12 @@ impl Account for Session {
         self.describe_refreshes(group).await
     }
 
-    async fn template(&self, name: &str, known: Option<&Template>, depth: i64) -> Fallible<Option<Template>> {
+    async fn template(
+        &self,
+        name: &str,
+        known: Option<&Template>,
+        depth: i64,
+    ) -> Fallible<Option<Template>> {
         self.describe_template(name, known, depth).await
     }
 

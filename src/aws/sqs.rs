@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{Region, SdkConfig};
 use aws_sdk_sqs::types::{
-    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
-    MessageSystemAttributeName, QueueAttributeName,
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry,
+    DeleteMessageBatchRequestEntry, MessageSystemAttributeName, QueueAttributeName,
 };
 
 use super::calls::{Counter, failure};
@@ -28,32 +28,58 @@ pub struct Sqs {
 }
 
 pub(super) fn client(config: &SdkConfig, region: Option<&str>) -> Fallible<aws_sdk_sqs::Client> {
-    let region = region.map(|name| Region::new(name.to_owned())).or_else(|| config.region().cloned());
-    let region = region.ok_or_else(|| Failure::new(Class::Invalid, "no AWS region; set AWS_REGION"))?;
+    let region = region
+        .map(|name| Region::new(name.to_owned()))
+        .or_else(|| config.region().cloned());
+    let region =
+        region.ok_or_else(|| Failure::new(Class::Invalid, "no AWS region; set AWS_REGION"))?;
     let attempt = Duration::from_secs(u64::from(LONG_POLL_SECONDS) + 10);
-    let timeouts =
-        TimeoutConfig::builder().connect_timeout(Duration::from_secs(3)).operation_attempt_timeout(attempt).build();
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(Duration::from_secs(3))
+        .operation_attempt_timeout(attempt)
+        .build();
     Ok(aws_sdk_sqs::Client::from_conf(
-        aws_sdk_sqs::config::Builder::from(config).region(region).timeout_config(timeouts).interceptor(Counter).build(),
+        aws_sdk_sqs::config::Builder::from(config)
+            .region(region)
+            .timeout_config(timeouts)
+            .interceptor(Counter)
+            .build(),
     ))
 }
 
 impl Sqs {
-    pub fn new(config: &SdkConfig, address: QueueAddress, visibility: Option<i32>) -> Fallible<Self> {
-        Ok(Self { client: client(config, address.region.as_deref())?, address, visibility })
+    pub fn new(
+        config: &SdkConfig,
+        address: QueueAddress,
+        visibility: Option<i32>,
+    ) -> Fallible<Self> {
+        Ok(Self {
+            client: client(config, address.region.as_deref())?,
+            address,
+            visibility,
+        })
     }
 
     /// A receive that SQS has to refuse, so that it takes no message.
     pub async fn probe_receive(&self) -> Fallible {
-        let call = self.client.receive_message().queue_url(&self.address.url).max_number_of_messages(11);
-        call.send().await.map(drop).map_err(|error| failure("sqs:ReceiveMessage", &error))
+        let call = self
+            .client
+            .receive_message()
+            .queue_url(&self.address.url)
+            .max_number_of_messages(11);
+        call.send()
+            .await
+            .map(drop)
+            .map_err(|error| failure("sqs:ReceiveMessage", &error))
     }
 }
 
 /// A batch can fail in part under HTTP 200. The sender's own faults, such as an expired receipt, are final.
 fn worth_retrying(failed: &[BatchResultErrorEntry], receipts: &[String]) -> Vec<String> {
     let transient = failed.iter().filter(|entry| !entry.sender_fault());
-    transient.filter_map(|entry| receipts.get(entry.id().parse::<usize>().ok()?).cloned()).collect()
+    transient
+        .filter_map(|entry| receipts.get(entry.id().parse::<usize>().ok()?).cloned())
+        .collect()
 }
 
 #[async_trait]
@@ -68,7 +94,10 @@ impl Queue for Sqs {
             .get_queue_attributes()
             .queue_url(&self.address.url)
             .attribute_names(QueueAttributeName::RedrivePolicy);
-        let answer = call.send().await.map_err(|error| failure("sqs:GetQueueAttributes", &error))?;
+        let answer = call
+            .send()
+            .await
+            .map_err(|error| failure("sqs:GetQueueAttributes", &error))?;
         Ok(answer
             .attributes()
             .and_then(|attributes| attributes.get(&QueueAttributeName::RedrivePolicy))
@@ -84,14 +113,23 @@ impl Queue for Sqs {
             .max_number_of_messages(10)
             .set_visibility_timeout(self.visibility)
             .wait_time_seconds(LONG_POLL_SECONDS.into());
-        let call =
-            call.message_system_attribute_names(ApproximateReceiveCount).message_system_attribute_names(SentTimestamp);
-        let answer = call.send().await.map_err(|error| failure("sqs:ReceiveMessage", &error))?;
+        let call = call
+            .message_system_attribute_names(ApproximateReceiveCount)
+            .message_system_attribute_names(SentTimestamp);
+        let answer = call
+            .send()
+            .await
+            .map_err(|error| failure("sqs:ReceiveMessage", &error))?;
         let messages = answer.messages.into_iter().flatten().filter_map(|message| {
-            let attribute =
-                |name| message.attributes().and_then(|attributes| attributes.get(&name)?.parse::<i64>().ok());
+            let attribute = |name| {
+                message
+                    .attributes()
+                    .and_then(|attributes| attributes.get(&name)?.parse::<i64>().ok())
+            };
             Some(Message {
-                receives: attribute(ApproximateReceiveCount).and_then(|count| count.try_into().ok()).unwrap_or(1),
+                receives: attribute(ApproximateReceiveCount)
+                    .and_then(|count| count.try_into().ok())
+                    .unwrap_or(1),
                 sent: attribute(SentTimestamp).map(Time),
                 id: message.message_id.unwrap_or_default(),
                 receipt: message.receipt_handle?,
@@ -103,14 +141,24 @@ impl Queue for Sqs {
 
     async fn delete(&self, receipts: &[String]) -> Fallible<Vec<String>> {
         let entry = |(id, receipt): (usize, &String)| {
-            DeleteMessageBatchRequestEntry::builder().id(id.to_string()).receipt_handle(receipt).build().ok()
+            DeleteMessageBatchRequestEntry::builder()
+                .id(id.to_string())
+                .receipt_handle(receipt)
+                .build()
+                .ok()
         };
         let call = self
             .client
             .delete_message_batch()
             .queue_url(&self.address.url)
             .set_entries(receipts.iter().enumerate().map(entry).collect());
-        Ok(worth_retrying(call.send().await.map_err(|error| failure("sqs:DeleteMessage", &error))?.failed(), receipts))
+        Ok(worth_retrying(
+            call.send()
+                .await
+                .map_err(|error| failure("sqs:DeleteMessage", &error))?
+                .failed(),
+            receipts,
+        ))
     }
 
     async fn release(&self, receipts: &[String]) -> Fallible<Vec<String>> {
@@ -128,7 +176,10 @@ impl Queue for Sqs {
             .queue_url(&self.address.url)
             .set_entries(receipts.iter().enumerate().map(entry).collect());
         Ok(worth_retrying(
-            call.send().await.map_err(|error| failure("sqs:ChangeMessageVisibility", &error))?.failed(),
+            call.send()
+                .await
+                .map_err(|error| failure("sqs:ChangeMessageVisibility", &error))?
+                .failed(),
             receipts,
         ))
     }

@@ -61,21 +61,27 @@ impl Cases {
     }
 
     pub fn expect_cordon(&self, cluster: &Key, id: &InstanceId, now: Time) {
-        self.uncordoned.lock().entry(cluster.clone()).or_default().insert(id.clone(), now);
+        self.uncordoned
+            .lock()
+            .entry(cluster.clone())
+            .or_default()
+            .insert(id.clone(), now);
     }
 
     /// Says whether that was the cluster's last.
     pub fn cordon_settled(&self, cluster: &Key, id: &InstanceId) -> bool {
         let mut uncordoned = self.uncordoned.lock();
-        let last = uncordoned.get_mut(cluster).is_some_and(|ids| ids.remove(id).is_some() && ids.is_empty());
+        let last = uncordoned
+            .get_mut(cluster)
+            .is_some_and(|ids| ids.remove(id).is_some() && ids.is_empty());
         last && uncordoned.remove(cluster).is_some()
     }
 
     pub fn cordons_pending(&self, cluster: &Key, besides: &InstanceId, now: Time) -> bool {
-        self.uncordoned
-            .lock()
-            .get(cluster)
-            .is_some_and(|ids| ids.iter().any(|(id, since)| id != besides && now - *since < secs(10)))
+        self.uncordoned.lock().get(cluster).is_some_and(|ids| {
+            ids.iter()
+                .any(|(id, since)| id != besides && now - *since < secs(10))
+        })
     }
 
     pub fn forget_cordons_before(&self, time: Time) {
@@ -90,9 +96,13 @@ impl Agent {
     /// The draft if there is one, else what is stored. The origin is always the user's to change.
     pub(super) fn record_of(&self, open: &Open, key: &InstanceKey) -> Option<Record> {
         let stored = self.management.retirements.get(&key.retirement());
-        let Some(case) = open.get(key) else { return stored.map(|stored| stored.record.clone()) };
+        let Some(case) = open.get(key) else {
+            return stored.map(|stored| stored.record.clone());
+        };
         let mut record = case.draft.clone();
-        if let Some(stored) = stored.filter(|stored| case.replaces.as_ref() != Some(&stored.meta.uid)) {
+        if let Some(stored) =
+            stored.filter(|stored| case.replaces.as_ref() != Some(&stored.meta.uid))
+        {
             record.spec.origin = stored.record.spec.origin;
         }
         Some(record)
@@ -106,11 +116,17 @@ impl Agent {
         renewed: bool,
     ) -> &'a mut Case {
         if renewed {
-            let replaces = self.management.retirements.get(&key.retirement()).map(|stored| stored.meta.uid.clone());
+            let replaces = self
+                .management
+                .retirements
+                .get(&key.retirement())
+                .map(|stored| stored.meta.uid.clone());
             open.insert(key.clone(), Case::new(record.clone(), replaces));
         }
         self.loops.record.wake(key);
-        let case = open.entry(key.clone()).or_insert_with(|| Case::new(record.clone(), None));
+        let case = open
+            .entry(key.clone())
+            .or_insert_with(|| Case::new(record.clone(), None));
         case.draft = record;
         case
     }
@@ -122,11 +138,15 @@ impl Agent {
         let known = self.record_of(&open, key);
         if known.as_ref().is_none_or(|record| record.is_news(&cause)) {
             let renewed = known.as_ref().is_some_and(Record::is_finished);
-            let mut record =
-                known.map_or_else(Record::by_agent, |known| if renewed { known.successor() } else { known });
-            (record.spec.cluster, record.spec.pool) =
-                (Some(view.scope.cluster_key.name.clone()), view.scope.pool_name.clone());
-            self.cases.expect_cordon(&view.scope.cluster_key, &key.id, cause.noticed_at);
+            let mut record = known.map_or_else(Record::by_agent, |known| {
+                if renewed { known.successor() } else { known }
+            });
+            (record.spec.cluster, record.spec.pool) = (
+                Some(view.scope.cluster_key.name.clone()),
+                view.scope.pool_name.clone(),
+            );
+            self.cases
+                .expect_cordon(&view.scope.cluster_key, &key.id, cause.noticed_at);
             record.put(cause);
             self.rush.add();
             self.wake_instance(key);

@@ -45,20 +45,32 @@ pub struct Checkup {
 impl Agent {
     pub async fn checkup(&self, patience: Duration) -> Checkup {
         let management = &self.management;
-        let pools = management.machine_pools.all().into_iter().filter_map(|pool| self.pool_scope(&pool.meta.key));
+        let pools = management
+            .machine_pools
+            .all()
+            .into_iter()
+            .filter_map(|pool| self.pool_scope(&pool.meta.key));
         let scopes: Vec<Scope> = pools.filter(|scope| scope.mode != Mode::Orphaned).collect();
-        let clusters = management.clusters.all().into_iter().filter(|cluster| management.share.includes(&cluster.meta));
+        let clusters = management
+            .clusters
+            .all()
+            .into_iter()
+            .filter(|cluster| management.share.includes(&cluster.meta));
         let workloads: Vec<(Key, Arc<Workload>)> = clusters
             .filter_map(|cluster| {
                 Some((
                     cluster.meta.key.clone(),
-                    self.workload(&scope::of_machine(self.surroundings(cluster.meta.key.clone()), None))?,
+                    self.workload(&scope::of_machine(
+                        self.surroundings(cluster.meta.key.clone()),
+                        None,
+                    ))?,
                 ))
             })
             .collect();
         let report = |scope: &Scope| self.pools.lock().get(&scope.pool_key()?)?.report.clone();
-        let tried =
-            |workload: &Workload| workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some();
+        let tried = |workload: &Workload| {
+            workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some()
+        };
         let until = tokio::time::Instant::now() + patience;
         while !(scopes.iter().all(|scope| report(scope).is_some())
             && workloads.iter().all(|(_, workload)| tried(workload)))
@@ -66,22 +78,40 @@ impl Agent {
         {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let mut checkup = Checkup { pools: Vec::new(), clusters: Vec::new(), accounts: BTreeMap::new() };
-        let mut selected: BTreeSet<Key> = scopes.iter().map(|scope| scope.cluster_key.clone()).collect();
-        for (scope, pool) in scopes.iter().filter_map(|scope| Some((scope, scope.pool.as_ref()?))) {
+        let mut checkup = Checkup {
+            pools: Vec::new(),
+            clusters: Vec::new(),
+            accounts: BTreeMap::new(),
+        };
+        let mut selected: BTreeSet<Key> = scopes
+            .iter()
+            .map(|scope| scope.cluster_key.clone())
+            .collect();
+        for (scope, pool) in scopes
+            .iter()
+            .filter_map(|scope| Some((scope, scope.pool.as_ref()?)))
+        {
             let tracked = self.fleet.state.lock().tracked(scope).cloned();
-            let mut groups = tracked.iter().flat_map(|tracked| &tracked.roster).flat_map(|roster| &roster.groups);
-            let mut hooks =
-                tracked.iter().flat_map(|tracked| &tracked.hooks).flat_map(|hooks| hooks.by_group.values().flatten());
+            let mut groups = tracked
+                .iter()
+                .flat_map(|tracked| &tracked.roster)
+                .flat_map(|roster| &roster.groups);
+            let mut hooks = tracked
+                .iter()
+                .flat_map(|tracked| &tracked.hooks)
+                .flat_map(|hooks| hooks.by_group.values().flatten());
             checkup.pools.push(PoolCheck {
                 key: pool.machine_pool.meta.key.clone(),
                 report: report(scope),
                 // EKS tags every managed group for the autoscaler, whether one runs or not.
                 fights_autoscaler: !pool.infra.managed
                     && !pool.machine_pool.is_autoscaled()
-                    && groups.any(|group| group.tags.contains_key("k8s.io/cluster-autoscaler/enabled")),
+                    && groups
+                        .any(|group| group.tags.contains_key("k8s.io/cluster-autoscaler/enabled")),
                 has_direct_hook: hooks.any(|hook| {
-                    hook.target.as_ref().is_some_and(|arn| self.config.queues.iter().any(|queue| queue.has_arn(arn)))
+                    hook.target.as_ref().is_some_and(|arn| {
+                        self.config.queues.iter().any(|queue| queue.has_arn(arn))
+                    })
                 }),
             });
             if let Ok(access) = &scope.access {
@@ -98,18 +128,30 @@ impl Agent {
                 .filter_map(Scope::pool_key)
                 .filter(|_| self.config.standalone.is_some())
                 .flat_map(|pool| self.instances_of(&pool));
-            let by_name: BTreeSet<Key> =
-                members.filter_map(|member| Some(self.view(&member)?.node.present()?.meta.key.clone())).collect();
-            for node in
-                workload.nodes.all().iter().filter(|node| !node.is_control_plane && !by_name.contains(&node.meta.key))
+            let by_name: BTreeSet<Key> = members
+                .filter_map(|member| Some(self.view(&member)?.node.present()?.meta.key.clone()))
+                .collect();
+            for node in workload
+                .nodes
+                .all()
+                .iter()
+                .filter(|node| !node.is_control_plane && !by_name.contains(&node.meta.key))
             {
-                let view = node.instance.as_ref().and_then(|id| self.view(&InstanceKey::new(&key.namespace, id)));
+                let view = node
+                    .instance
+                    .as_ref()
+                    .and_then(|id| self.view(&InstanceKey::new(&key.namespace, id)));
                 match view.filter(|view| view.is_ours() && view.scope.mode != Mode::Orphaned) {
                     Some(view) => drop(selected.insert(view.scope.cluster_key)),
                     None => unprotected.push(node.meta.key.name.clone()),
                 }
             }
-            checkup.clusters.push(ClusterCheck { is_selected: selected.contains(&key), key, workload, unprotected });
+            checkup.clusters.push(ClusterCheck {
+                is_selected: selected.contains(&key),
+                key,
+                workload,
+                unprotected,
+            });
         }
         checkup
     }

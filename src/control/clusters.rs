@@ -23,15 +23,24 @@ pub struct Clusters(Mutex<BTreeMap<Key, Connection>>);
 
 impl Clusters {
     pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> {
-        self.0.lock().get(cluster).map(|connection| connection.workload.clone())
+        self.0
+            .lock()
+            .get(cluster)
+            .map(|connection| connection.workload.clone())
     }
 
     pub fn all(&self) -> Vec<(Key, Arc<Workload>)> {
-        self.0.lock().iter().map(|(key, connection)| (key.clone(), connection.workload.clone())).collect()
+        self.0
+            .lock()
+            .iter()
+            .map(|(key, connection)| (key.clone(), connection.workload.clone()))
+            .collect()
     }
 
     pub fn close(&self, unwanted: impl Fn(&Key, Time) -> bool) {
-        self.0.lock().retain(|key, connection| !unwanted(key, connection.used_at));
+        self.0
+            .lock()
+            .retain(|key, connection| !unwanted(key, connection.used_at));
     }
 }
 
@@ -41,7 +50,10 @@ impl Agent {
         scope.cluster.as_ref()?;
         let mut connections = self.clusters.0.lock();
         if !connections.contains_key(&scope.cluster_key) {
-            connections.insert(scope.cluster_key.clone(), self.connect(scope.cluster_key.clone()));
+            connections.insert(
+                scope.cluster_key.clone(),
+                self.connect(scope.cluster_key.clone()),
+            );
         }
         let connection = connections.get_mut(&scope.cluster_key)?;
         connection.used_at = self.now();
@@ -54,14 +66,28 @@ impl Agent {
         workload.nodes.on_change(move |old, new| {
             let Some(agent) = me.upgrade() else { return };
             agent.node_changed_standalone(old, new);
-            for id in old.into_iter().chain(new).filter_map(|node| node.instance.as_ref()) {
+            for id in old
+                .into_iter()
+                .chain(new)
+                .filter_map(|node| node.instance.as_ref())
+            {
                 agent.wake_instance(&InstanceKey::new(&namespace, id));
                 if old.map(|node| node.readiness) != new.map(|node| node.readiness) {
-                    agent.fleet.state.lock().home(id).into_iter().for_each(|pool| agent.loops.pool.wake(pool));
+                    agent
+                        .fleet
+                        .state
+                        .lock()
+                        .home(id)
+                        .into_iter()
+                        .for_each(|pool| agent.loops.pool.wake(pool));
                 }
             }
         });
-        let (me, api, followed) = (self.me.clone(), self.management.api.clone(), workload.clone());
+        let (me, api, followed) = (
+            self.me.clone(),
+            self.management.api.clone(),
+            workload.clone(),
+        );
         let mut health = workload.nodes.health.subscribe();
         let standalone = self.config.standalone.is_some();
         let task = Task::spawn(async move {
@@ -69,19 +95,31 @@ impl Agent {
                 let mut last = None;
                 while health.changed().await.is_ok() {
                     match (followed.failure(), &last) {
-                        (Some(error), None) => tracing::warn!(%cluster, error, "cannot reach the workload cluster"),
+                        (Some(error), None) => {
+                            tracing::warn!(%cluster, error, "cannot reach the workload cluster")
+                        }
                         (None, Some(_)) => tracing::info!(%cluster, "reached the workload cluster"),
                         _ => {}
                     }
                     last = followed.failure();
-                    me.upgrade().iter().for_each(|agent| agent.wake_cluster(&cluster));
+                    me.upgrade()
+                        .iter()
+                        .for_each(|agent| agent.wake_cluster(&cluster));
                 }
             };
             let follow = async {
-                if standalone { followed.attach(api).await } else { followed.connect(api, cluster.clone()).await }
+                if standalone {
+                    followed.attach(api).await
+                } else {
+                    followed.connect(api, cluster.clone()).await
+                }
             };
             futures::future::join(follow, report).await;
         });
-        Connection { workload, used_at: self.now(), _task: task }
+        Connection {
+            workload,
+            used_at: self.now(),
+            _task: task,
+        }
     }
 }

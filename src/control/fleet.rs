@@ -90,11 +90,22 @@ impl Source {
             _ if pool.machine_pool.infrastructure.name == standalone::BY_TAG => Locator::Tagged,
             (false, _) => Locator::Group(key.name.clone()),
             (true, Some(name)) => Locator::NodeGroup(name.clone()),
-            (true, None) => Locator::NodeGroup(format!("{}_{}", key.namespace, key.name).replace('.', "_")),
+            (true, None) => {
+                Locator::NodeGroup(format!("{}_{}", key.namespace, key.name).replace('.', "_"))
+            }
         };
-        let (cluster, aws_name, created) =
-            (scope.cluster_key.clone(), scope.aws_name.clone(), pool.machine_pool.meta.created);
-        Some(Self { access: scope.access.clone().ok()?, locator, cluster, aws_name, created })
+        let (cluster, aws_name, created) = (
+            scope.cluster_key.clone(),
+            scope.aws_name.clone(),
+            pool.machine_pool.meta.created,
+        );
+        Some(Self {
+            access: scope.access.clone().ok()?,
+            locator,
+            cluster,
+            aws_name,
+            created,
+        })
     }
 }
 
@@ -123,15 +134,23 @@ impl Tracked {
 
     /// Whether the notice may be about this pool's account and region.
     pub fn may_concern(&self, notice: &Notice) -> bool {
-        let by_arn = self.roster.as_ref().and_then(|roster| arn_account(&roster.groups.first()?.arn));
-        notice.is_from(by_arn.or(self.account.as_deref()), &self.source.access.region)
+        let by_arn = self
+            .roster
+            .as_ref()
+            .and_then(|roster| arn_account(&roster.groups.first()?.arn));
+        notice.is_from(
+            by_arn.or(self.account.as_deref()),
+            &self.source.access.region,
+        )
     }
 }
 
 impl State {
     /// What is known about the pool, unless it was read under another identity or from another group.
     pub fn tracked(&self, scope: &Scope) -> Option<&Tracked> {
-        self.pools.get(&scope.pool_key()?).filter(|tracked| Some(&tracked.source) == Source::of(scope).as_ref())
+        self.pools
+            .get(&scope.pool_key()?)
+            .filter(|tracked| Some(&tracked.source) == Source::of(scope).as_ref())
     }
 
     pub fn home(&self, id: &InstanceId) -> Option<&Key> {
@@ -139,10 +158,17 @@ impl State {
     }
 
     pub fn set_roster(&mut self, pool: &Key, roster: Option<Arc<Roster>>) {
-        let Some(tracked) = self.pools.get_mut(pool) else { return };
+        let Some(tracked) = self.pools.get_mut(pool) else {
+            return;
+        };
         let old = std::mem::replace(&mut tracked.roster, roster.clone());
-        for id in old.iter().flat_map(|old| old.members.keys().chain(old.departed.keys())) {
-            let kept = roster.as_ref().is_some_and(|new| new.members.contains_key(id) || new.departed.contains_key(id));
+        for id in old
+            .iter()
+            .flat_map(|old| old.members.keys().chain(old.departed.keys()))
+        {
+            let kept = roster
+                .as_ref()
+                .is_some_and(|new| new.members.contains_key(id) || new.departed.contains_key(id));
             if !kept && self.homes.get(id) == Some(pool) {
                 self.homes.remove(id);
             }
@@ -160,10 +186,11 @@ impl State {
     }
 
     pub fn inspections_failing(&self, scope: &Scope) -> bool {
-        scope
-            .access
-            .as_ref()
-            .is_ok_and(|access| self.wanted.get(access).is_some_and(|wanted| wanted.inspections_failing))
+        scope.access.as_ref().is_ok_and(|access| {
+            self.wanted
+                .get(access)
+                .is_some_and(|wanted| wanted.inspections_failing)
+        })
     }
 
     pub fn wanted(&mut self, access: &Access) -> &mut Wanted {

@@ -16,7 +16,12 @@ use crate::runtime::PassResult;
 impl Agent {
     pub(super) fn want_instance(&self, scope: &Scope, key: &InstanceKey) {
         if let Ok(access) = &scope.access {
-            self.fleet.state.lock().wanted(access).instances.insert(key.clone());
+            self.fleet
+                .state
+                .lock()
+                .wanted(access)
+                .instances
+                .insert(key.clone());
             self.loops.inspect.wake(access);
         }
     }
@@ -25,7 +30,9 @@ impl Agent {
         let account = self.cloud.account(access).await;
         let keys = std::mem::take(&mut self.fleet.state.lock().wanted(access).instances);
         let read_at = self.now();
-        let answer = account.instances(&keys.iter().map(|key| key.id.clone()).collect::<Vec<_>>()).await;
+        let answer = account
+            .instances(&keys.iter().map(|key| key.id.clone()).collect::<Vec<_>>())
+            .await;
         let answer = answer.map(BTreeMap::from_iter);
         self.take_in(access, &keys, read_at, answer)?;
         // In a burst, the next read is worth filling up.
@@ -43,17 +50,29 @@ impl Agent {
         answer: Fallible<BTreeMap<InstanceId, Instance>>,
     ) -> Fallible {
         let mut fleet = self.fleet.state.lock();
-        let was_failing = std::mem::replace(&mut fleet.wanted(access).inspections_failing, answer.is_err());
+        let was_failing = std::mem::replace(
+            &mut fleet.wanted(access).inspections_failing,
+            answer.is_err(),
+        );
         match &answer {
             Ok(found) => {
                 for key in keys {
-                    let mut inspection = Inspection { read_at, since: read_at, instance: found.get(&key.id).cloned() };
+                    let mut inspection = Inspection {
+                        read_at,
+                        since: read_at,
+                        instance: found.get(&key.id).cloned(),
+                    };
                     match fleet.inspections.get(key) {
                         // Termination is final, whatever a lagging read says, and also once EC2 has forgotten the id.
                         Some(old) if old.power() == Some(Power::Terminated) => {
-                            inspection = Inspection { read_at, ..(**old).clone() }
+                            inspection = Inspection {
+                                read_at,
+                                ..(**old).clone()
+                            }
                         }
-                        Some(old) if old.power() == inspection.power() => inspection.since = old.since,
+                        Some(old) if old.power() == inspection.power() => {
+                            inspection.since = old.since
+                        }
                         _ => {}
                     }
                     fleet.inspections.insert(key.clone(), Arc::new(inspection));
@@ -62,7 +81,9 @@ impl Agent {
             Err(_) => fleet.wanted(access).instances.extend(keys.iter().cloned()),
         }
         if answer.is_ok() || !was_failing {
-            keys.iter().filter_map(|key| fleet.home(&key.id)).for_each(|pool| self.loops.pool.wake(pool));
+            keys.iter()
+                .filter_map(|key| fleet.home(&key.id))
+                .for_each(|pool| self.loops.pool.wake(pool));
             drop(fleet);
             keys.iter().for_each(|key| self.wake_instance(key));
         }

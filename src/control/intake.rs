@@ -66,7 +66,9 @@ impl Intake {
             pollers: Mutex::default(),
         });
         intake.stamp(now);
-        *intake.pollers.lock() = (0..POLLERS).map(|_| Task::spawn(intake.clone().poll())).collect();
+        *intake.pollers.lock() = (0..POLLERS)
+            .map(|_| Task::spawn(intake.clone().poll()))
+            .collect();
         intake
     }
 
@@ -87,8 +89,16 @@ impl Intake {
 
     fn stamp(&self, now: Time) {
         let address = self.queue.address();
-        let label = format!("{}/{}/{}", address.region.as_deref().unwrap_or("default"), address.account, address.name);
-        metrics().queue_last_read.with_label_values(&[label]).set(now.0 / 1000);
+        let label = format!(
+            "{}/{}/{}",
+            address.region.as_deref().unwrap_or("default"),
+            address.account,
+            address.name
+        );
+        metrics()
+            .queue_last_read
+            .with_label_values(&[label])
+            .set(now.0 / 1000);
     }
 
     async fn poll(self: Arc<Self>) {
@@ -96,21 +106,38 @@ impl Intake {
         let mut delays = None;
         loop {
             // What a lapsed leader receives would be hidden from its successor.
-            while self.agent.upgrade().is_some_and(|agent| agent.management.api.fence.has_lapsed()) {
+            while self
+                .agent
+                .upgrade()
+                .is_some_and(|agent| agent.management.api.fence.has_lapsed())
+            {
                 *self.last_poll.lock() = Instant::now();
                 tokio::time::sleep(LINGER).await;
             }
             let received = self.queue.receive().await;
             *self.last_poll.lock() = Instant::now();
-            let Some(agent) = self.agent.upgrade() else { return };
+            let Some(agent) = self.agent.upgrade() else {
+                return;
+            };
             let problem = received.as_ref().err().map(ToString::to_string);
             if agent.readiness.set(&part, problem.clone()) && problem.is_some() {
-                tracing::warn!(queue = self.name(), error = problem, "cannot read the queue; retrying");
-                agent.config.listeners.iter().for_each(|listener| listener.queue_trouble("cannot read the queue"));
+                tracing::warn!(
+                    queue = self.name(),
+                    error = problem,
+                    "cannot read the queue; retrying"
+                );
+                agent
+                    .config
+                    .listeners
+                    .iter()
+                    .for_each(|listener| listener.queue_trouble("cannot read the queue"));
             }
             let Ok(messages) = received else {
                 tokio::time::sleep(
-                    delays.get_or_insert_with(|| backoff(Duration::from_secs(5))).next().unwrap_or_default(),
+                    delays
+                        .get_or_insert_with(|| backoff(Duration::from_secs(5)))
+                        .next()
+                        .unwrap_or_default(),
                 )
                 .await;
                 continue;
@@ -118,10 +145,14 @@ impl Intake {
             delays = None;
             self.stamp(agent.now());
             let is_trickle = (1..BATCH).contains(&messages.len())
-                && messages.iter().all(|message| message.body.contains("\"shutting-down\""));
+                && messages
+                    .iter()
+                    .all(|message| message.body.contains("\"shutting-down\""));
             let gather = is_trickle && agent.rush.is_on();
             for message in messages {
-                let Ok(permit) = self.in_hand.clone().acquire_owned().await else { return };
+                let Ok(permit) = self.in_hand.clone().acquire_owned().await else {
+                    return;
+                };
                 let (intake, agent) = (self.clone(), agent.clone());
                 tokio::spawn(async move {
                     intake.handle(&agent, message).await;
@@ -137,9 +168,16 @@ impl Intake {
 
     async fn handle(&self, agent: &Agent, mut message: Message) {
         if let Some(sent) = message.sent {
-            metrics().message_age.with_label_values::<&str>(&[]).observe((agent.now() - sent).to_std().as_secs_f64());
+            metrics()
+                .message_age
+                .with_label_values::<&str>(&[])
+                .observe((agent.now() - sent).to_std().as_secs_f64());
         }
-        let not_ours = if agent.config.shared_queue { Disposal::Release } else { Disposal::Delete };
+        let not_ours = if agent.config.shared_queue {
+            Disposal::Release
+        } else {
+            Disposal::Delete
+        };
         let worn_out = message.receives >= MOST_RECEIVES;
         let parsed = notice::parse(&std::mem::take(&mut message.body));
         let (kind, outcome, disposal) = match parsed {
@@ -148,7 +186,9 @@ impl Intake {
                     Fate::Handled => ("handled", Some(Disposal::Delete)),
                     Fate::Foreign => ("foreign", Some(not_ours)),
                     // Maintenance is announced weeks ahead. Any other notice is out of date by then.
-                    Fate::Undecided if worn_out && !matches!(notice.event, Event::ScheduledChange { .. }) => {
+                    Fate::Undecided
+                        if worn_out && !matches!(notice.event, Event::ScheduledChange { .. }) =>
+                    {
                         ("foreign", Some(not_ours))
                     }
                     Fate::Undecided | Fate::Unsaved => ("deferred", None),
@@ -157,8 +197,15 @@ impl Intake {
             }
             Err(cause) => {
                 self.warn_unreadable(&message, &cause);
-                agent.config.listeners.iter().for_each(|listener| listener.queue_trouble(&cause));
-                match worn_out && not_ours == Disposal::Delete && !self.has_dead_letter_queue().await {
+                agent
+                    .config
+                    .listeners
+                    .iter()
+                    .for_each(|listener| listener.queue_trouble(&cause));
+                match worn_out
+                    && not_ours == Disposal::Delete
+                    && !self.has_dead_letter_queue().await
+                {
                     true => ("unreadable", "discarded", Some(Disposal::Delete)),
                     false => ("unreadable", "deferred", None),
                 }
@@ -166,7 +213,12 @@ impl Intake {
         };
         metrics().messages.with_label_values(&[kind, outcome]).inc();
         if let Some(disposal) = disposal {
-            let _ = if disposal == Disposal::Delete { &self.deletes } else { &self.releases }.send(message.receipt);
+            let _ = if disposal == Disposal::Delete {
+                &self.deletes
+            } else {
+                &self.releases
+            }
+            .send(message.receipt);
         }
     }
 
@@ -183,27 +235,39 @@ impl Intake {
     async fn has_dead_letter_queue(&self) -> bool {
         let mut known = self.dead_letters.lock().await;
         if known.is_none_or(|(at, _)| at.elapsed() > DEAD_LETTER_RECHECK) {
-            *known = Some((Instant::now(), self.queue.has_dead_letter_queue().await.unwrap_or(true)));
+            *known = Some((
+                Instant::now(),
+                self.queue.has_dead_letter_queue().await.unwrap_or(true),
+            ));
         }
         known.is_some_and(|(_, has)| has)
     }
 }
 
-async fn dispose(queue: Arc<dyn Queue>, disposal: Disposal, mut receipts: mpsc::UnboundedReceiver<String>) {
+async fn dispose(
+    queue: Arc<dyn Queue>,
+    disposal: Disposal,
+    mut receipts: mpsc::UnboundedReceiver<String>,
+) {
     let in_flight = Arc::new(Semaphore::new(POLLERS * 2));
     while let Some(first) = receipts.recv().await {
         let mut batch = vec![first];
         let until = Instant::now() + LINGER;
         while batch.len() < BATCH {
-            let Ok(Some(receipt)) = tokio::time::timeout_at(until, receipts.recv()).await else { break };
+            let Ok(Some(receipt)) = tokio::time::timeout_at(until, receipts.recv()).await else {
+                break;
+            };
             batch.push(receipt);
         }
         let (queue, permit) = (queue.clone(), in_flight.clone().acquire_owned().await);
         tokio::spawn(async move {
             // What still fails comes back as a duplicate, which is normal.
             for delay in backoff(Duration::from_secs(1)).take(3) {
-                let sent =
-                    if disposal == Disposal::Delete { queue.delete(&batch).await } else { queue.release(&batch).await };
+                let sent = if disposal == Disposal::Delete {
+                    queue.delete(&batch).await
+                } else {
+                    queue.release(&batch).await
+                };
                 batch = sent.unwrap_or_else(|failure| {
                     metrics().errors.with_label_values(&["intake", failure.class.label()]).inc();
                     if !failure.is_iam_denial() {

@@ -98,7 +98,10 @@ struct Loops {
 
 impl Loops {
     fn new() -> Self {
-        let (spaced, retry) = (|millis| Some(Duration::from_millis(millis)), Duration::from_secs);
+        let (spaced, retry) = (
+            |millis| Some(Duration::from_millis(millis)),
+            Duration::from_secs,
+        );
         Self {
             track: WorkQueue::new("track", None, retry(5)),
             describe: WorkQueue::new("describe", spaced(250), retry(15)),
@@ -117,11 +120,24 @@ impl Loops {
     }
 
     fn wedged(&self) -> Vec<String> {
-        let by_name =
-            [&self.track, &self.describe, &self.launch, &self.template, &self.pool].map(|queue| queue.wedged());
+        let by_name = [
+            &self.track,
+            &self.describe,
+            &self.launch,
+            &self.template,
+            &self.pool,
+        ]
+        .map(|queue| queue.wedged());
         let by_account = [&self.survey, &self.sweep, &self.inspect].map(|queue| queue.wedged());
-        let by_instance = [&self.pair, &self.retire, &self.record, &self.lifecycle].map(|queue| queue.wedged());
-        by_name.into_iter().chain(by_account).chain(by_instance).chain([self.policy.wedged()]).flatten().collect()
+        let by_instance =
+            [&self.pair, &self.retire, &self.record, &self.lifecycle].map(|queue| queue.wedged());
+        by_name
+            .into_iter()
+            .chain(by_account)
+            .chain(by_instance)
+            .chain([self.policy.wedged()])
+            .flatten()
+            .collect()
     }
 }
 
@@ -154,38 +170,73 @@ impl Agent {
         });
         let loops = &agent.loops;
         agent.run(&loops.track, |agent, key| async move { agent.track(&key) });
-        agent.run(&loops.describe, |agent, key| async move { agent.describe(&key).await });
-        agent.run(&loops.survey, |agent, access| async move { agent.survey(&access).await });
-        agent.run(&loops.sweep, |agent, access| async move { agent.sweep(&access).await });
-        agent.run(&loops.inspect, |agent, access| async move { agent.inspect(&access).await });
-        agent.config.standalone.iter().for_each(|standalone| standalone.furnish(&agent.management));
+        agent.run(&loops.describe, |agent, key| async move {
+            agent.describe(&key).await
+        });
+        agent.run(&loops.survey, |agent, access| async move {
+            agent.survey(&access).await
+        });
+        agent.run(&loops.sweep, |agent, access| async move {
+            agent.sweep(&access).await
+        });
+        agent.run(&loops.inspect, |agent, access| async move {
+            agent.inspect(&access).await
+        });
+        agent
+            .config
+            .standalone
+            .iter()
+            .for_each(|standalone| standalone.furnish(&agent.management));
         agent.connect_triggers();
         for pool in agent.management.machine_pools.all() {
             let _ = agent.track(&pool.meta.key);
         }
         let resync = Task::spawn(triggers::resync(agent.me.clone(), agent.config.resync));
-        agent.tasks.lock().extend([resync, Task::spawn(triggers::patrol(agent.me.clone()))]);
+        agent
+            .tasks
+            .lock()
+            .extend([resync, Task::spawn(triggers::patrol(agent.me.clone()))]);
         agent
     }
 
     /// Starts acting, and reading the queues.
     pub fn lead(&self, queues: Vec<Arc<dyn Queue>>) {
         let loops = &self.loops;
-        self.run(&loops.policy, |agent, namespace| async move { agent.policy_pass(&namespace).await });
+        self.run(&loops.policy, |agent, namespace| async move {
+            agent.policy_pass(&namespace).await
+        });
         if self.config.standalone.is_some() {
-            self.run(&loops.pool, |agent, key| async move { agent.standalone_pass(&key).await });
+            self.run(&loops.pool, |agent, key| async move {
+                agent.standalone_pass(&key).await
+            });
         } else {
-            self.run(&loops.launch, |agent, key| async move { agent.launch_pass(&key).await });
-            self.run(&loops.template, |agent, key| async move { agent.template_pass(&key).await });
-            self.run(&loops.pool, |agent, key| async move { agent.pool_pass(&key).await });
-            self.run(&loops.pair, |agent, key| async move { agent.pair_pass(&key).await });
+            self.run(&loops.launch, |agent, key| async move {
+                agent.launch_pass(&key).await
+            });
+            self.run(&loops.template, |agent, key| async move {
+                agent.template_pass(&key).await
+            });
+            self.run(&loops.pool, |agent, key| async move {
+                agent.pool_pass(&key).await
+            });
+            self.run(&loops.pair, |agent, key| async move {
+                agent.pair_pass(&key).await
+            });
         }
-        self.run(&loops.retire, |agent, key| async move { agent.retire_pass(&key).await });
-        self.run(&loops.record, |agent, key| async move { agent.record_pass(&key).await });
-        self.run(&loops.lifecycle, |agent, key| async move { agent.lifecycle_pass(&key).await });
+        self.run(&loops.retire, |agent, key| async move {
+            agent.retire_pass(&key).await
+        });
+        self.run(&loops.record, |agent, key| async move {
+            agent.record_pass(&key).await
+        });
+        self.run(&loops.lifecycle, |agent, key| async move {
+            agent.lifecycle_pass(&key).await
+        });
         tokio::spawn(triggers::wake_in_turn(self.me.clone(), self.resync(false)));
-        *self.intakes.lock() =
-            queues.into_iter().map(|queue| intake::Intake::start(self.me.clone(), queue, self.now())).collect();
+        *self.intakes.lock() = queues
+            .into_iter()
+            .map(|queue| intake::Intake::start(self.me.clone(), queue, self.now()))
+            .collect();
     }
 
     /// Stops reading the queues and saves what it can. Nothing depends on it: the next agent finds the rest.
@@ -193,19 +244,32 @@ impl Agent {
         let intakes = std::mem::take(&mut *self.intakes.lock());
         let intakes = futures::future::join_all(intakes.iter().map(|intake| intake.stop()));
         let records = futures::future::join_all(
-            self.cases.keys().into_iter().map(|key| async move { self.save(&key, true).await }),
+            self.cases
+                .keys()
+                .into_iter()
+                .map(|key| async move { self.save(&key, true).await }),
         );
-        let _ = tokio::time::timeout(Duration::from_millis(700), futures::future::join(intakes, records)).await;
+        let _ = tokio::time::timeout(
+            Duration::from_millis(700),
+            futures::future::join(intakes, records),
+        )
+        .await;
     }
 
-    fn run<K, F>(&self, queue: &WorkQueue<K>, pass: impl Fn(Arc<Self>, K) -> F + Send + Sync + 'static)
-    where
+    fn run<K, F>(
+        &self,
+        queue: &WorkQueue<K>,
+        pass: impl Fn(Arc<Self>, K) -> F + Send + Sync + 'static,
+    ) where
         K: Clone + Ord + Display + Send + Sync + 'static,
         F: Future<Output = PassResult> + Send + 'static,
     {
         let me = self.me.clone();
         queue.start(move |key| {
-            me.upgrade().map_or_else(|| std::future::ready(Ok(None)).boxed(), |agent| pass(agent, key).boxed())
+            me.upgrade().map_or_else(
+                || std::future::ready(Ok(None)).boxed(),
+                |agent| pass(agent, key).boxed(),
+            )
         });
     }
 

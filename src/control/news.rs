@@ -16,24 +16,38 @@ impl Agent {
             return;
         }
         let (news, cluster) = (
-            News { milestone, view, evicted, now: self.now() },
-            self.workload(&view.scope).and_then(|workload| workload.api().ok()),
+            News {
+                milestone,
+                view,
+                evicted,
+                now: self.now(),
+            },
+            self.workload(&view.scope)
+                .and_then(|workload| workload.api().ok()),
         );
-        self.config.listeners.iter().for_each(|listener| listener.hear(&news, cluster.as_ref()));
+        self.config
+            .listeners
+            .iter()
+            .for_each(|listener| listener.hear(&news, cluster.as_ref()));
     }
 
     /// Logs and counts what changed, and wakes whoever was waiting for it.
     pub(super) fn announce(&self, view: &InstanceView, old: &Status, evicted: &[Arc<Pod>]) {
-        let Some(record) = view.record.as_ref().filter(|record| record.status != *old) else { return };
+        let Some(record) = view.record.as_ref().filter(|record| record.status != *old) else {
+            return;
+        };
         let (key, new) = (&view.key, &record.status);
         let milestones = Milestone::between(old, new, view.scope.settings.drain.timeout);
-        milestones.iter().for_each(|milestone| self.tell(*milestone, view, evicted));
+        milestones
+            .iter()
+            .for_each(|milestone| self.tell(*milestone, view, evicted));
         let cause = new
             .cause
             .or(record.spec.causes.first().map(|cause| cause.kind))
             .map_or_else(|| "None".to_owned(), |kind| format!("{kind:?}"));
         let seconds = |from: Time, to: Time| (to - from).to_std().as_secs_f64();
-        let newly = |field: fn(&Status) -> Option<Time>| field(new).filter(|_| field(old).is_none());
+        let newly =
+            |field: fn(&Status) -> Option<Time>| field(new).filter(|_| field(old).is_none());
         if old.phase != new.phase {
             tracing::info!(instance = %key, node = new.node, cause, phase = ?new.phase, detail = new.message, "retirement");
             self.loops.pair.wake(key);
@@ -44,23 +58,42 @@ impl Agent {
             .filter(|kind| !matches!(kind, CauseKind::ScheduledChange | CauseKind::Remediation))
             .and_then(|kind| record.standing(kind));
         if let Some((at, lead)) = newly(|status| status.cordoned_at).zip(lead) {
-            metrics().time_to_cordon.with_label_values(&[&cause]).observe(seconds(lead.noticed_at, at));
+            metrics()
+                .time_to_cordon
+                .with_label_values(&[&cause])
+                .observe(seconds(lead.noticed_at, at));
         }
         if let Some((at, started)) = newly(|status| status.drained_at).zip(new.drain_started_at) {
-            metrics().drain_duration.with_label_values(&[&cause]).observe(seconds(started, at));
+            metrics()
+                .drain_duration
+                .with_label_values(&[&cause])
+                .observe(seconds(started, at));
         }
-        let missed = |status: &Status| matches!(status.outcome, Some(Outcome::Forced | Outcome::Interrupted));
+        let missed = |status: &Status| {
+            matches!(status.outcome, Some(Outcome::Forced | Outcome::Interrupted))
+        };
         if missed(new) && !missed(old) && new.cause != Some(CauseKind::InstanceDown) {
-            metrics().deadlines_missed.with_label_values(&[&cause]).inc();
+            metrics()
+                .deadlines_missed
+                .with_label_values(&[&cause])
+                .inc();
         }
         if newly(|status| status.finished_at).is_some() {
             let outcome = new
                 .outcome
                 .filter(|_| new.phase == Phase::Completed)
-                .map_or_else(|| format!("{:?}", new.phase), |outcome| format!("{outcome:?}"));
-            metrics().retirements.with_label_values(&[&cause, &outcome]).inc();
+                .map_or_else(
+                    || format!("{:?}", new.phase),
+                    |outcome| format!("{outcome:?}"),
+                );
+            metrics()
+                .retirements
+                .with_label_values(&[&cause, &outcome])
+                .inc();
         }
-        if newly(|status| status.drained_at).or(newly(|status| status.finished_at)).is_some()
+        if newly(|status| status.drained_at)
+            .or(newly(|status| status.finished_at))
+            .is_some()
             || milestones.contains(&Milestone::DrainFailed)
         {
             self.wake_cases(&key.namespace, |phase| phase == Phase::Queued);

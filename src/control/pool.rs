@@ -23,7 +23,13 @@ use crate::plan::{Plan, Step, ownership};
 use crate::runtime::{PassResult, Priority};
 
 /// The parts of a scope that its instances' plans depend on.
-type Bearing = (Mode, bool, Arc<Settings>, Result<Access, String>, Option<Pairing>);
+type Bearing = (
+    Mode,
+    bool,
+    Arc<Settings>,
+    Result<Access, String>,
+    Option<Pairing>,
+);
 
 #[derive(Default)]
 pub struct Memory {
@@ -39,7 +45,9 @@ impl Agent {
     /// Says whether the pool's instances need planning again.
     pub(super) fn remember_scope(&self, key: &Key, scope: Option<&Scope>) -> bool {
         let mut pools = self.pools.lock();
-        let Some(scope) = scope else { return pools.remove(key).is_some() };
+        let Some(scope) = scope else {
+            return pools.remove(key).is_some();
+        };
         let bearing = Some((
             scope.mode,
             scope.paused,
@@ -47,31 +55,52 @@ impl Agent {
             scope.access.clone(),
             scope.pool.as_ref().map(|pool| pool.pairing),
         ));
-        std::mem::replace(&mut pools.entry(key.clone()).or_default().bearing, bearing.clone()) != bearing
+        std::mem::replace(
+            &mut pools.entry(key.clone()).or_default().bearing,
+            bearing.clone(),
+        ) != bearing
     }
 
     /// Also says whether everything has been tried once, so that a report would be worth writing.
     fn pool_view(&self, key: &Key) -> Option<(PoolView, bool)> {
         let scope = self.pool_scope(key)?;
         let pool = scope.pool.clone().filter(|pool| {
-            scope.mode != Mode::Orphaned || pool.infra.meta.has(names::POLICY) || pool.infra.is_held()
+            scope.mode != Mode::Orphaned
+                || pool.infra.meta.has(names::POLICY)
+                || pool.infra.is_held()
         })?;
         let tracked = self.fleet.state.lock().tracked(&scope).cloned();
         let roster = tracked.as_ref().and_then(|tracked| tracked.roster.clone());
         let (term, now) = (pool_term(key), self.now());
-        let (aws_machines, machines) = (self.management.aws_machines.find(&term), self.management.machines.find(&term));
-        let referenced: BTreeSet<&str> = machines.iter().map(|machine| machine.infrastructure.name.as_str()).collect();
-        let marked = machines
+        let (aws_machines, machines) = (
+            self.management.aws_machines.find(&term),
+            self.management.machines.find(&term),
+        );
+        let referenced: BTreeSet<&str> = machines
             .iter()
-            .filter(|machine| machine.meta.has(capi::DELETE_MACHINE) && !machine.meta.is_paused_by_user());
-        let open_retirements =
-            self.management.retirements.find(&term).iter().filter(|stored| !stored.record.is_finished()).count();
+            .map(|machine| machine.infrastructure.name.as_str())
+            .collect();
+        let marked = machines.iter().filter(|machine| {
+            machine.meta.has(capi::DELETE_MACHINE) && !machine.meta.is_paused_by_user()
+        });
+        let open_retirements = self
+            .management
+            .retirements
+            .find(&term)
+            .iter()
+            .filter(|stored| !stored.record.is_finished())
+            .count();
         let workload = self.workload(&scope);
         // Before the Nodes are counted, or half a list could pass for the whole.
-        let nodes_listed = workload.as_ref().is_none_or(|workload| workload.nodes.health.borrow().listed_at.is_some());
+        let nodes_listed = workload
+            .as_ref()
+            .is_none_or(|workload| workload.nodes.health.borrow().listed_at.is_some());
         let listed = |id| {
             roster.as_deref().is_none_or(|roster: &Roster| {
-                roster.members.get(id).is_some_and(|member| !member.listing.lifecycle.stage.is_warm())
+                roster
+                    .members
+                    .get(id)
+                    .is_some_and(|member| !member.listing.lifecycle.stage.is_warm())
             })
         };
         let unlisted = pool
@@ -91,36 +120,61 @@ impl Agent {
             let fleet = self.fleet.state.lock();
             members()
                 .filter_map(|id| {
-                    Some((id.clone(), fleet.inspections.get(&InstanceKey::new(&key.namespace, id))?.clone()))
+                    Some((
+                        id.clone(),
+                        fleet
+                            .inspections
+                            .get(&InstanceKey::new(&key.namespace, id))?
+                            .clone(),
+                    ))
                 })
                 .collect()
         };
         let bootstrap = self.bootstrap(&pool);
-        let injections = self
-            .pools
-            .lock()
-            .get(key)
-            .map_or(0, |memory| memory.injections.iter().filter(|at| now - **at < mins(60)).count() as u32);
+        let injections = self.pools.lock().get(key).map_or(0, |memory| {
+            memory
+                .injections
+                .iter()
+                .filter(|at| now - **at < mins(60))
+                .count() as u32
+        });
         let replicas_seen_at = self.pools.lock().get_mut(key).map_or(now, |memory| {
-            memory.replicas.take_if(|(replicas, _)| *replicas != pool.machine_pool.replicas);
-            memory.replicas.get_or_insert((pool.machine_pool.replicas, now)).1
+            memory
+                .replicas
+                .take_if(|(replicas, _)| *replicas != pool.machine_pool.replicas);
+            memory
+                .replicas
+                .get_or_insert((pool.machine_pool.replicas, now))
+                .1
         });
         let view = PoolView {
             replicas_seen_at,
             cluster: self.cluster_defaults(&scope),
             launch: tracked.as_ref().and_then(|tracked| tracked.launch.clone()),
-            launch_failure: tracked.as_ref().and_then(|tracked| tracked.launch_failure.clone()),
-            write_refusal: tracked.as_ref().and_then(|tracked| tracked.write_refusal.clone()),
+            launch_failure: tracked
+                .as_ref()
+                .and_then(|tracked| tracked.launch_failure.clone()),
+            write_refusal: tracked
+                .as_ref()
+                .and_then(|tracked| tracked.write_refusal.clone()),
             ready: members().filter(is_ready).cloned().collect(),
             inspections,
             bootstrap,
             injections,
-            group_failure: tracked.as_ref().and_then(|tracked| tracked.group_failure.clone()),
-            hooks: tracked.as_ref().and_then(|tracked| tracked.hooks.clone()),
-            hook_refusal: tracked
+            group_failure: tracked
                 .as_ref()
-                .and_then(|tracked| tracked.hook_refusal.clone().or_else(|| tracked.hooks_failure.clone())),
-            written_at: tracked.as_ref().map(|tracked| tracked.written_at).unwrap_or_default(),
+                .and_then(|tracked| tracked.group_failure.clone()),
+            hooks: tracked.as_ref().and_then(|tracked| tracked.hooks.clone()),
+            hook_refusal: tracked.as_ref().and_then(|tracked| {
+                tracked
+                    .hook_refusal
+                    .clone()
+                    .or_else(|| tracked.hooks_failure.clone())
+            }),
+            written_at: tracked
+                .as_ref()
+                .map(|tracked| tracked.written_at)
+                .unwrap_or_default(),
             queues: self.config.queues.clone(),
             workload_failure: workload.as_ref().and_then(|workload| workload.failure()),
             ready_machines: machines.iter().filter(|machine| machine.ready).count() as i32,
@@ -130,15 +184,19 @@ impl Agent {
                 .filter_map(|aws| aws.instance.clone())
                 .collect(),
             leftovers: aws_machines.iter().filter(|aws| aws.is_ours()).count()
-                + machines.iter().filter(|machine| machine.has_our_hooks()).count()
+                + machines
+                    .iter()
+                    .filter(|machine| machine.has_our_hooks())
+                    .count()
                 + open_retirements,
-            marked_for_deletion: marked.filter_map(|machine| Some(self.instance_of(machine)?.id)).collect(),
+            marked_for_deletion: marked
+                .filter_map(|machine| Some(self.instance_of(machine)?.id))
+                .collect(),
             unlisted_draining: unlisted
                 .filter(|view| {
-                    let done = view
-                        .record
-                        .as_ref()
-                        .is_some_and(|record| record.is_finished() || record.status.drained_at.is_some());
+                    let done = view.record.as_ref().is_some_and(|record| {
+                        record.is_finished() || record.status.drained_at.is_some()
+                    });
                     view.is_ours() && view.node != Known::Absent && !view.is_down() && !done
                 })
                 .map(|view| view.key.id)
@@ -158,32 +216,50 @@ impl Agent {
     /// What a new agent has yet to read would look like trouble, and replace the last agent's true report.
     fn first_report_is_early(&self, key: &Key, view: &PoolView, plan: &Plan) -> bool {
         let secret_failed = match self.pools.lock().get(key) {
-            Some(memory) if memory.report.is_none() => memory.secret.as_ref().is_some_and(SecretWatch::has_failed),
+            Some(memory) if memory.report.is_none() => {
+                memory.secret.as_ref().is_some_and(SecretWatch::has_failed)
+            }
             _ => return false,
         };
-        let unread = plan.inspect.iter().any(|id| !view.inspections.contains_key(id));
+        let unread = plan
+            .inspect
+            .iter()
+            .any(|id| !view.inspections.contains_key(id));
         let awaits_instances = unread && !self.fleet.state.lock().inspections_failing(&view.scope);
         awaits_instances || (view.bootstrap == Known::Unknown && !secret_failed)
     }
 
     pub(super) async fn pool_pass(&self, key: &Key) -> PassResult {
         let Some((view, settled)) = self.pool_view(key) else {
-            let bare =
-                self.pool_scope(key).filter(|scope| !scope.paused).and_then(|_| self.management.machine_pools.get(key));
-            let Some(bare) = bare.filter(|pool| !pool.meta.is_paused_by_user()) else { return Ok(None) };
-            return self.execute_on_objects(&ownership::without_infrastructure(&bare, self.now()), key).await;
+            let bare = self
+                .pool_scope(key)
+                .filter(|scope| !scope.paused)
+                .and_then(|_| self.management.machine_pools.get(key));
+            let Some(bare) = bare.filter(|pool| !pool.meta.is_paused_by_user()) else {
+                return Ok(None);
+            };
+            return self
+                .execute_on_objects(&ownership::without_infrastructure(&bare, self.now()), key)
+                .await;
         };
         let (plan, report) = pool::plan(&view, self.now());
         let settled = settled && !self.first_report_is_early(key, &view, &plan);
-        if let Some(memory) =
-            self.pools.lock().get_mut(key).filter(|memory| settled && memory.report.as_ref() != Some(&report))
+        if let Some(memory) = self
+            .pools
+            .lock()
+            .get_mut(key)
+            .filter(|memory| settled && memory.report.as_ref() != Some(&report))
         {
             memory.report = Some(report);
             self.loops.policy.wake(&key.namespace);
         }
         self.want(plan.reads, &view.scope, None);
-        plan.inspect.iter().for_each(|id| self.want_instance(&view.scope, &InstanceKey::new(&key.namespace, id)));
-        let results = self.execute(&plan, &view.scope, key, Priority::Tidying).await;
+        plan.inspect
+            .iter()
+            .for_each(|id| self.want_instance(&view.scope, &InstanceKey::new(&key.namespace, id)));
+        let results = self
+            .execute(&plan, &view.scope, key, Priority::Tidying)
+            .await;
         let now = self.now();
         let mut provisions = plan
             .steps
@@ -192,11 +268,19 @@ impl Agent {
             .filter(|(step, _)| matches!(step.action, Action::Aws(AwsWrite::Provision(_))))
             .peekable();
         if provisions.peek().is_some() {
-            let refusal = provisions
-                .find_map(|(step, result)| Some((now, format!("cannot {}: {}", step.action, result.as_ref().err()?))));
+            let refusal = provisions.find_map(|(step, result)| {
+                Some((
+                    now,
+                    format!("cannot {}: {}", step.action, result.as_ref().err()?),
+                ))
+            });
             refusal
                 .iter()
-                .filter(|(_, new)| view.write_refusal.as_ref().is_none_or(|(_, old)| old != new))
+                .filter(|(_, new)| {
+                    view.write_refusal
+                        .as_ref()
+                        .is_none_or(|(_, old)| old != new)
+                })
                 .for_each(|(_, error)| tracing::warn!(pool = %key, error, "retrying"));
             self.fleet
                 .state
@@ -213,15 +297,25 @@ impl Agent {
         };
         let results: Vec<Fallible> = plan.steps.iter().zip(results).map(paced).collect();
         let mut refusals = Vec::new();
-        for (step, result) in plan.steps.iter().zip(&results).filter(|_| !self.config.dry_run) {
+        for (step, result) in plan
+            .steps
+            .iter()
+            .zip(&results)
+            .filter(|_| !self.config.dry_run)
+        {
             match (&step.action, result) {
-                (Action::Object(ObjectWrite::Apply { .. }), Ok(())) => {
-                    self.pools.lock().get_mut(key).into_iter().for_each(|memory| {
+                (Action::Object(ObjectWrite::Apply { .. }), Ok(())) => self
+                    .pools
+                    .lock()
+                    .get_mut(key)
+                    .into_iter()
+                    .for_each(|memory| {
                         memory.injections.retain(|at| now - *at < mins(60));
                         memory.injections.push(now);
-                    })
-                }
-                (Action::Aws(AwsWrite::PutHook { hook, .. }), Err(failure)) if failure.class != Class::Unavailable => {
+                    }),
+                (Action::Aws(AwsWrite::PutHook { hook, .. }), Err(failure))
+                    if failure.class != Class::Unavailable =>
+                {
                     refusals.push(format!("hook {}: {failure}", hook.name))
                 }
                 (Action::Aws(AwsWrite::DeleteHook { name, .. }), Err(failure))
@@ -234,11 +328,12 @@ impl Agent {
                 _ => {}
             }
         }
-        if plan
-            .steps
-            .iter()
-            .any(|step| matches!(step.action, Action::Aws(AwsWrite::PutHook { .. } | AwsWrite::DeleteHook { .. })))
-        {
+        if plan.steps.iter().any(|step| {
+            matches!(
+                step.action,
+                Action::Aws(AwsWrite::PutHook { .. } | AwsWrite::DeleteHook { .. })
+            )
+        }) {
             let refusal = (!refusals.is_empty()).then(|| refusals.join("; "));
             self.fleet
                 .state
@@ -250,11 +345,20 @@ impl Agent {
         }
         let again = self.conclude(&plan, results)?;
         let polling = !view.unlisted_draining.is_empty() || view.scope.mode == Mode::Releasing;
-        Ok(again.into_iter().chain(polling.then_some(Duration::from_secs(1))).min())
+        Ok(again
+            .into_iter()
+            .chain(polling.then_some(Duration::from_secs(1)))
+            .min())
     }
 
     pub(super) fn note_written(&self, pool: &Key) {
-        self.fleet.state.lock().pools.get_mut(pool).into_iter().for_each(|tracked| tracked.written_at = self.now());
+        self.fleet
+            .state
+            .lock()
+            .pools
+            .get_mut(pool)
+            .into_iter()
+            .for_each(|tracked| tracked.written_at = self.now());
         self.loops.describe.wake(pool);
         self.loops.launch.wake(pool);
         self.want_group(pool, false, None);

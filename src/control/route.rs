@@ -33,53 +33,98 @@ pub enum Fate {
 impl Agent {
     pub(super) async fn route(&self, notice: &Notice) -> Fate {
         let now = self.now();
-        let cause = |kind| Cause { event_id: notice.id.clone(), ..Cause::new(kind, notice.time.unwrap_or(now), now) };
+        let cause = |kind| Cause {
+            event_id: notice.id.clone(),
+            ..Cause::new(kind, notice.time.unwrap_or(now), now)
+        };
         match &notice.event {
             Event::Test => Fate::Handled,
             Event::Other => Fate::Foreign,
             Event::Activity { group } | Event::Refresh { group } => {
                 let pools = self.pools_with_group(group, notice);
-                pools.iter().for_each(|pool| self.want_group(pool, false, None));
+                pools
+                    .iter()
+                    .for_each(|pool| self.want_group(pool, false, None));
                 pools
                     .iter()
                     .filter(|_| matches!(notice.event, Event::Refresh { .. }))
                     .for_each(|pool| self.loops.launch.wake(pool));
-                if pools.is_empty() { Fate::Foreign } else { Fate::Handled }
+                if pools.is_empty() {
+                    Fate::Foreign
+                } else {
+                    Fate::Handled
+                }
             }
-            Event::Hook { group, instance, name, transition, to_warm_pool } => {
-                let kind = if *to_warm_pool { CauseKind::WarmPoolReturn } else { CauseKind::Termination };
-                let leaving =
-                    (*transition == Transition::Terminating).then(|| Cause { id: Some(name.clone()), ..cause(kind) });
+            Event::Hook {
+                group,
+                instance,
+                name,
+                transition,
+                to_warm_pool,
+            } => {
+                let kind = if *to_warm_pool {
+                    CauseKind::WarmPoolReturn
+                } else {
+                    CauseKind::Termination
+                };
+                let leaving = (*transition == Transition::Terminating).then(|| Cause {
+                    id: Some(name.clone()),
+                    ..cause(kind)
+                });
                 if self.config.standalone.is_some() {
-                    return self.hook_heard(notice, (group, name, *transition), instance, leaving).await;
+                    return self
+                        .hook_heard(notice, (group, name, *transition), instance, leaving)
+                        .await;
                 }
                 let pools = self.pools_with_group(group, notice);
-                let fired = pools.iter().map(|pool| self.hook_fired(notice, pool, instance, name, leaving.clone()));
-                futures::future::join_all(fired).await.into_iter().max().unwrap_or(Fate::Foreign)
+                let fired = pools
+                    .iter()
+                    .map(|pool| self.hook_fired(notice, pool, instance, name, leaving.clone()));
+                futures::future::join_all(fired)
+                    .await
+                    .into_iter()
+                    .max()
+                    .unwrap_or(Fate::Foreign)
             }
             Event::State { instance, power } => {
                 let views = match power {
                     Power::Running => self.place(instance, notice, now).await.unwrap_or_default(),
                     _ => self.owners(instance, notice).await,
                 };
-                views.iter().for_each(|view| self.state_changed(view, *power, cause(CauseKind::InstanceDown)));
-                if views.is_empty() { Fate::Foreign } else { Fate::Handled }
+                views.iter().for_each(|view| {
+                    self.state_changed(view, *power, cause(CauseKind::InstanceDown))
+                });
+                if views.is_empty() {
+                    Fate::Foreign
+                } else {
+                    Fate::Handled
+                }
             }
             Event::Warning { instance, kind } => {
                 let cause = cause(*kind);
                 let deadline = (*kind != CauseKind::Rebalance).then_some(cause.time + mins(2));
-                self.deliver(instance, notice, Cause { deadline, ..cause }).await
+                self.deliver(instance, notice, Cause { deadline, ..cause })
+                    .await
             }
-            Event::ScheduledChange { arn, start, entities } => {
+            Event::ScheduledChange {
+                arn,
+                start,
+                entities,
+            } => {
                 let change = |closed| Cause {
                     id: Some(arn.clone()),
                     deadline: *start,
                     withdrawn: closed,
                     ..cause(CauseKind::ScheduledChange)
                 };
-                let deliveries =
-                    entities.iter().map(|entity| self.deliver(&entity.instance, notice, change(entity.closed)));
-                futures::future::join_all(deliveries).await.into_iter().max().unwrap_or(Fate::Foreign)
+                let deliveries = entities
+                    .iter()
+                    .map(|entity| self.deliver(&entity.instance, notice, change(entity.closed)));
+                futures::future::join_all(deliveries)
+                    .await
+                    .into_iter()
+                    .max()
+                    .unwrap_or(Fate::Foreign)
             }
         }
     }
@@ -87,11 +132,17 @@ impl Agent {
     fn pools_with_group(&self, group: &str, notice: &Notice) -> Vec<Key> {
         let fleet = self.fleet.state.lock();
         let named = fleet.pools.iter().filter(|(_, tracked)| {
-            tracked.group_names.as_ref().is_some_and(|names| names.iter().any(|name| name == group))
+            tracked
+                .group_names
+                .as_ref()
+                .is_some_and(|names| names.iter().any(|name| name == group))
         });
         let ours = named.filter(|(_, tracked)| {
             tracked.may_concern(notice)
-                && tracked.group_failure.as_ref().is_none_or(|failure| failure.class != Class::Invalid)
+                && tracked
+                    .group_failure
+                    .as_ref()
+                    .is_none_or(|failure| failure.class != Class::Invalid)
         });
         ours.map(|(key, _)| key.clone()).collect()
     }
@@ -107,9 +158,20 @@ impl Agent {
     ) -> Fate {
         let is_launch = leaving.is_none();
         let is_followed = self.follow_hook(pool, id, leaving);
-        let hooks = self.fleet.state.lock().pools.get(pool).and_then(|tracked| tracked.hooks.clone());
-        let defined =
-            hooks.as_ref().and_then(|hooks| hooks.by_group.values().flatten().find(|defined| defined.name == hook));
+        let hooks = self
+            .fleet
+            .state
+            .lock()
+            .pools
+            .get(pool)
+            .and_then(|tracked| tracked.hooks.clone());
+        let defined = hooks.as_ref().and_then(|hooks| {
+            hooks
+                .by_group
+                .values()
+                .flatten()
+                .find(|defined| defined.name == hook)
+        });
         if defined.is_none() {
             self.loops.describe.wake(pool);
         }
@@ -118,7 +180,8 @@ impl Agent {
             None => hook::is_served_by_name(hook, &scope.settings.hooks),
         });
         if served && !is_followed {
-            self.read_until_waiting(pool, id, is_launch, notice.time).await;
+            self.read_until_waiting(pool, id, is_launch, notice.time)
+                .await;
         }
         if served { Fate::Handled } else { Fate::Foreign }
     }
@@ -131,23 +194,36 @@ impl Agent {
     /// Says whether a planner now keeps reading the group for this hook.
     fn follow_hook(&self, pool: &Key, id: &InstanceId, leaving: Option<Cause>) -> bool {
         let view = self.view_in(pool, id);
-        if view.as_ref().is_some_and(|view| view.is_waiting() && view.stage().is_some_and(Stage::is_terminating)) {
+        if view.as_ref().is_some_and(|view| {
+            view.is_waiting() && view.stage().is_some_and(Stage::is_terminating)
+        }) {
             return true;
         }
         // The cordon goes out on cached identity. Anything more waits for the read.
         let cached = view.filter(|view| {
-            !view.is_down() && (view.member().is_some() || (view.seat == Seat::Unknown && view.has_pair()))
+            !view.is_down()
+                && (view.member().is_some() || (view.seat == Seat::Unknown && view.has_pair()))
         });
-        let noted = cached.zip(leaving).map(|(view, cause)| self.note(&view, cause));
+        let noted = cached
+            .zip(leaving)
+            .map(|(view, cause)| self.note(&view, cause));
         self.want_group(pool, false, None);
         noted.is_some()
     }
 
     /// AWS's reads lag behind its events, and a short hook would lapse before the resync found it.
-    async fn read_until_waiting(&self, pool: &Key, id: &InstanceId, is_launch: bool, fired: Option<Time>) {
+    async fn read_until_waiting(
+        &self,
+        pool: &Key,
+        id: &InstanceId,
+        is_launch: bool,
+        fired: Option<Time>,
+    ) {
         let last_chance = fired.map_or(self.now(), |time| time.min(self.now())) + LAG;
         for delay in backoff(Duration::from_secs(2)).skip(2) {
-            let shown = self.view_in(pool, id).and_then(|view| Some((view.stage()?, view.is_waiting())));
+            let shown = self
+                .view_in(pool, id)
+                .and_then(|view| Some((view.stage()?, view.is_waiting())));
             let is_seen = shown.is_some_and(|(stage, waiting)| match stage {
                 _ if is_launch => waiting || stage == Stage::InService || stage.is_terminating(),
                 _ => waiting && stage != Stage::Pending,
@@ -164,15 +240,22 @@ impl Agent {
         if view.power() == Some(power) || view.is_gone() {
             return;
         }
-        let expected = view.stage().is_some_and(|stage| stage.is_terminating() || stage.is_warm())
-            || view.record.as_ref().is_some_and(|record| record.status.drained_at.is_some() && !record.is_finished());
+        let expected =
+            view.stage()
+                .is_some_and(|stage| stage.is_terminating() || stage.is_warm())
+                || view.record.as_ref().is_some_and(|record| {
+                    record.status.drained_at.is_some() && !record.is_finished()
+                });
         if !power.is_up() && !expected {
             self.note(view, cause);
         }
         // Nothing is waiting to hear that a drained instance has begun to shut down.
         if !(expected
             && power == Power::ShuttingDown
-            && view.record.as_ref().is_some_and(|record| record.status.drained_at.is_some()))
+            && view
+                .record
+                .as_ref()
+                .is_some_and(|record| record.status.drained_at.is_some()))
         {
             self.want_instance(&view.scope, &view.key);
         }
@@ -180,9 +263,14 @@ impl Agent {
 
     /// For causes that AWS cannot be asked about later.
     async fn deliver(&self, id: &InstanceId, notice: &Notice, cause: Cause) -> Fate {
-        let Some(views) = self.place(id, notice, cause.noticed_at).await else { return Fate::Undecided };
-        let stored: Vec<_> =
-            views.iter().filter(|view| !view.is_gone()).filter_map(|view| self.note(view, cause.clone())).collect();
+        let Some(views) = self.place(id, notice, cause.noticed_at).await else {
+            return Fate::Undecided;
+        };
+        let stored: Vec<_> = views
+            .iter()
+            .filter(|view| !view.is_gone())
+            .filter_map(|view| self.note(view, cause.clone()))
+            .collect();
         match tokio::time::timeout(PATIENCE, futures::future::try_join_all(stored)).await {
             _ if views.is_empty() => Fate::Foreign,
             Ok(Ok(_)) => Fate::Handled,
@@ -193,21 +281,57 @@ impl Agent {
     /// Every namespace with a claim on the instance gets the notice, so none can take it from another.
     async fn owners(&self, id: &InstanceId, notice: &Notice) -> Vec<InstanceView> {
         let management = &self.management;
-        let mut namespaces: BTreeSet<String> =
-            self.fleet.state.lock().home(id).map(|pool| pool.namespace.clone()).into_iter().collect();
-        namespaces.extend(management.aws_machines.find(id.as_str()).iter().map(|aws| aws.meta.key.namespace.clone()));
-        namespaces
-            .extend(management.machines.find(id.as_str()).iter().map(|machine| machine.meta.key.namespace.clone()));
-        namespaces.extend(self.cases.lock().keys().filter(|key| key.id == *id).map(|key| key.namespace.clone()));
+        let mut namespaces: BTreeSet<String> = self
+            .fleet
+            .state
+            .lock()
+            .home(id)
+            .map(|pool| pool.namespace.clone())
+            .into_iter()
+            .collect();
+        namespaces.extend(
+            management
+                .aws_machines
+                .find(id.as_str())
+                .iter()
+                .map(|aws| aws.meta.key.namespace.clone()),
+        );
+        namespaces.extend(
+            management
+                .machines
+                .find(id.as_str())
+                .iter()
+                .map(|machine| machine.meta.key.namespace.clone()),
+        );
+        namespaces.extend(
+            self.cases
+                .lock()
+                .keys()
+                .filter(|key| key.id == *id)
+                .map(|key| key.namespace.clone()),
+        );
         let mut owners = Vec::new();
-        for view in namespaces.iter().filter_map(|namespace| self.view(&InstanceKey::new(namespace, id))) {
-            let Ok(access) = &view.scope.access else { continue };
-            let by_pool = self.fleet.state.lock().tracked(&view.scope).map(|tracked| tracked.may_concern(notice));
+        for view in namespaces
+            .iter()
+            .filter_map(|namespace| self.view(&InstanceKey::new(namespace, id)))
+        {
+            let Ok(access) = &view.scope.access else {
+                continue;
+            };
+            let by_pool = self
+                .fleet
+                .state
+                .lock()
+                .tracked(&view.scope)
+                .map(|tracked| tracked.may_concern(notice));
             let concerned = match by_pool {
                 Some(concerned) => concerned,
                 None => {
                     view.scope.mode != Mode::Orphaned
-                        && notice.is_from(self.cloud.account(access).await.id().as_deref(), &access.region)
+                        && notice.is_from(
+                            self.cloud.account(access).await.id().as_deref(),
+                            &access.region,
+                        )
                 }
             };
             owners.extend(concerned.then_some(view));
@@ -216,26 +340,39 @@ impl Agent {
     }
 
     /// The instance's owners, or none once every roster is newer than the notice. `None` if that takes too long.
-    async fn place(&self, id: &InstanceId, notice: &Notice, received: Time) -> Option<Vec<InstanceView>> {
-        let horizon = notice.time.map_or(received, |time| (time + secs(5)).min(received));
+    async fn place(
+        &self,
+        id: &InstanceId,
+        notice: &Notice,
+        received: Time,
+    ) -> Option<Vec<InstanceView>> {
+        let horizon = notice
+            .time
+            .map_or(received, |time| (time + secs(5)).min(received));
         let search = async {
             let mut asked = false;
             loop {
                 let surveyed = self.fleet.surveyed.notified();
                 let behind: BTreeSet<_> = {
                     let fleet = self.fleet.state.lock();
-                    let pools = fleet
-                        .pools
-                        .values()
-                        .filter(|tracked| tracked.may_concern(notice) && tracked.surveyed_at < Some(horizon));
-                    pools.map(|tracked| &tracked.source.access).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+                    let pools = fleet.pools.values().filter(|tracked| {
+                        tracked.may_concern(notice) && tracked.surveyed_at < Some(horizon)
+                    });
+                    pools
+                        .map(|tracked| &tracked.source.access)
+                        .collect::<BTreeSet<_>>()
+                        .into_iter()
+                        .cloned()
+                        .collect()
                 };
                 let owners = self.owners(id, notice).await;
                 if !owners.is_empty() || behind.is_empty() {
                     return owners;
                 }
                 if !std::mem::replace(&mut asked, true) {
-                    behind.iter().for_each(|access| self.loops.sweep.wake(access));
+                    behind
+                        .iter()
+                        .for_each(|access| self.loops.sweep.wake(access));
                 }
                 surveyed.await;
             }

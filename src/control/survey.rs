@@ -22,7 +22,13 @@ type Groups = Vec<(Group, Vec<Listing>)>;
 impl Agent {
     pub(super) fn want_group(&self, pool: &Key, routine: bool, asker: Option<&InstanceKey>) {
         let mut fleet = self.fleet.state.lock();
-        let Some(access) = fleet.pools.get(pool).map(|tracked| tracked.source.access.clone()) else { return };
+        let Some(access) = fleet
+            .pools
+            .get(pool)
+            .map(|tracked| tracked.source.access.clone())
+        else {
+            return;
+        };
         let wanted = fleet.wanted(&access);
         *wanted.groups.entry(pool.clone()).or_insert(true) &= routine;
         wanted.askers.extend(asker.cloned());
@@ -32,27 +38,47 @@ impl Agent {
     pub(super) fn want(&self, reads: Reads, scope: &Scope, asker: Option<&InstanceKey>) {
         match scope.pool_key() {
             Some(pool) if reads.group => self.want_group(&pool, false, asker),
-            None if reads.group => {
-                self.pools_in(&scope.cluster_key.namespace).iter().for_each(|pool| self.want_group(pool, false, asker))
-            }
+            None if reads.group => self
+                .pools_in(&scope.cluster_key.namespace)
+                .iter()
+                .for_each(|pool| self.want_group(pool, false, asker)),
             _ => {}
         }
-        scope.pool_key().iter().filter(|_| reads.hooks).for_each(|pool| self.loops.describe.wake(pool));
-        scope.pool_key().iter().filter(|_| reads.launch).for_each(|pool| self.loops.launch.wake(pool));
-        asker.into_iter().filter(|_| reads.instance).for_each(|key| self.want_instance(scope, key));
-        self.clusters.get(&scope.cluster_key).iter().filter(|_| reads.nodes).for_each(|workload| workload.relist());
+        scope
+            .pool_key()
+            .iter()
+            .filter(|_| reads.hooks)
+            .for_each(|pool| self.loops.describe.wake(pool));
+        scope
+            .pool_key()
+            .iter()
+            .filter(|_| reads.launch)
+            .for_each(|pool| self.loops.launch.wake(pool));
+        asker
+            .into_iter()
+            .filter(|_| reads.instance)
+            .for_each(|key| self.want_instance(scope, key));
+        self.clusters
+            .get(&scope.cluster_key)
+            .iter()
+            .filter(|_| reads.nodes)
+            .for_each(|workload| workload.relist());
     }
 
     /// Keeps the fleet's list of pools in step with the objects.
     pub(super) fn track(&self, key: &Key) -> PassResult {
-        let scope = self.pool_scope(key).filter(|scope| scope.mode != Mode::Orphaned);
+        let scope = self
+            .pool_scope(key)
+            .filter(|scope| scope.mode != Mode::Orphaned);
         let source = scope.as_ref().and_then(Source::of);
         scope.iter().for_each(|scope| drop(self.workload(scope)));
         let mut fleet = self.fleet.state.lock();
         let moved = fleet.pools.get(key).map(|tracked| &tracked.source) != source.as_ref();
         if moved {
             fleet.untrack(key);
-            fleet.pools.extend(source.map(|source| (key.clone(), Tracked::new(source))));
+            fleet
+                .pools
+                .extend(source.map(|source| (key.clone(), Tracked::new(source))));
         }
         drop(fleet);
         if moved {
@@ -69,46 +95,83 @@ impl Agent {
 
     /// Changes what is known of a pool, unless the pool has moved on while AWS was being read.
     pub(super) fn update(&self, key: &Key, source: &Source, change: impl FnOnce(&mut Tracked)) {
-        self.fleet.state.lock().pools.get_mut(key).filter(|tracked| tracked.source == *source).map(change);
+        self.fleet
+            .state
+            .lock()
+            .pools
+            .get_mut(key)
+            .filter(|tracked| tracked.source == *source)
+            .map(change);
         self.loops.pool.wake(key);
     }
 
     /// Reads what has to be read pool by pool: an EKS node group's groups, and each group's hooks.
     pub(super) async fn describe(&self, key: &Key) -> PassResult {
-        let Some(tracked) = self.fleet.state.lock().pools.get(key).cloned() else { return Ok(None) };
+        let Some(tracked) = self.fleet.state.lock().pools.get(key).cloned() else {
+            return Ok(None);
+        };
         let source = &tracked.source;
         if source.locator == Locator::Tagged {
             return self.describe_tagged(key, &tracked).await;
         }
         let account = self.cloud.account(&source.access).await;
         let mut lookup = Ok(None);
-        let has_groups = tracked.roster.as_ref().is_some_and(|roster| !roster.groups.is_empty());
+        let has_groups = tracked
+            .roster
+            .as_ref()
+            .is_some_and(|roster| !roster.groups.is_empty());
         if let (Locator::NodeGroup(name), false) = (&source.locator, has_groups) {
             match unless_gone(account.node_group(&source.aws_name, name).await) {
-                Ok(found) => self
-                    .update(key, source, |tracked| tracked.group_names = Some(found.unwrap_or_default().groups.into())),
+                Ok(found) => self.update(key, source, |tracked| {
+                    tracked.group_names = Some(found.unwrap_or_default().groups.into())
+                }),
                 Err(failure) => {
-                    self.update(key, source, |tracked| tracked.group_failure = Some(failure.clone()));
+                    self.update(key, source, |tracked| {
+                        tracked.group_failure = Some(failure.clone())
+                    });
                     lookup = Err(failure);
                 }
             }
-            if self.fleet.state.lock().pools.get(key).is_some_and(|now| now.group_names != tracked.group_names) {
+            if self
+                .fleet
+                .state
+                .lock()
+                .pools
+                .get(key)
+                .is_some_and(|now| now.group_names != tracked.group_names)
+            {
                 self.want_group(key, false, None);
             }
         }
-        let Some(roster) = &tracked.roster else { return lookup };
-        let mut hooks = HookSet { read_at: self.now(), by_group: BTreeMap::new() };
+        let Some(roster) = &tracked.roster else {
+            return lookup;
+        };
+        let mut hooks = HookSet {
+            read_at: self.now(),
+            by_group: BTreeMap::new(),
+        };
         for group in &roster.groups {
             match unless_gone(account.hooks(&group.name).await) {
-                Ok(found) => drop(hooks.by_group.insert(group.name.clone(), found.unwrap_or_default())),
+                Ok(found) => drop(
+                    hooks
+                        .by_group
+                        .insert(group.name.clone(), found.unwrap_or_default()),
+                ),
                 Err(failure) => {
-                    self.update(key, source, |tracked| tracked.hooks_failure = Some(failure.to_string()));
+                    self.update(key, source, |tracked| {
+                        tracked.hooks_failure = Some(failure.to_string())
+                    });
                     return Err(failure);
                 }
             }
         }
-        let changed = tracked.hooks.as_ref().is_none_or(|old| old.by_group != hooks.by_group);
-        self.update(key, source, |tracked| (tracked.hooks, tracked.hooks_failure) = (Some(Arc::new(hooks)), None));
+        let changed = tracked
+            .hooks
+            .as_ref()
+            .is_none_or(|old| old.by_group != hooks.by_group);
+        self.update(key, source, |tracked| {
+            (tracked.hooks, tracked.hooks_failure) = (Some(Arc::new(hooks)), None)
+        });
         if changed {
             self.wake_members(key);
         }
@@ -117,7 +180,12 @@ impl Agent {
 
     /// Reads every group of an identity, to place an instance that no roster has. The larger the fleet, the less often.
     pub(super) async fn sweep(&self, access: &Access) -> PassResult {
-        let size = |tracked: &Tracked| tracked.roster.as_ref().map_or(0, |roster| roster.members.len() as u64);
+        let size = |tracked: &Tracked| {
+            tracked
+                .roster
+                .as_ref()
+                .map_or(0, |roster| roster.members.len() as u64)
+        };
         let pools: Vec<(Key, u64)> = {
             let fleet = self.fleet.state.lock();
             fleet
@@ -128,8 +196,13 @@ impl Agent {
                 .collect()
         };
         self.census.lock().due = true;
-        pools.iter().for_each(|(pool, _)| self.want_group(pool, false, None));
-        tokio::time::sleep(Duration::from_millis(pools.iter().map(|(_, members)| members / 2).sum())).await;
+        pools
+            .iter()
+            .for_each(|(pool, _)| self.want_group(pool, false, None));
+        tokio::time::sleep(Duration::from_millis(
+            pools.iter().map(|(_, members)| members / 2).sum(),
+        ))
+        .await;
         Ok(None)
     }
 
@@ -141,21 +214,46 @@ impl Agent {
         let (pools, askers, read_at) = {
             let mut fleet = self.fleet.state.lock();
             let wanted = fleet.wanted(access);
-            let (groups, askers) = (std::mem::take(&mut wanted.groups), std::mem::take(&mut wanted.askers));
+            let (groups, askers) = (
+                std::mem::take(&mut wanted.groups),
+                std::mem::take(&mut wanted.askers),
+            );
             let with_names = |(key, routine): (Key, bool)| {
-                let tracked = fleet.pools.get(&key).filter(|tracked| tracked.source.access == *access)?;
-                Some((key, routine, tracked.source.clone(), tracked.group_names.clone()?))
+                let tracked = fleet
+                    .pools
+                    .get(&key)
+                    .filter(|tracked| tracked.source.access == *access)?;
+                Some((
+                    key,
+                    routine,
+                    tracked.source.clone(),
+                    tracked.group_names.clone()?,
+                ))
             };
-            (groups.into_iter().filter_map(with_names).collect::<Vec<_>>(), askers, self.now())
+            (
+                groups
+                    .into_iter()
+                    .filter_map(with_names)
+                    .collect::<Vec<_>>(),
+                askers,
+                self.now(),
+            )
         };
-        let names: BTreeSet<String> = pools.iter().flat_map(|(.., names)| names.iter().cloned()).collect();
+        let names: BTreeSet<String> = pools
+            .iter()
+            .flat_map(|(.., names)| names.iter().cloned())
+            .collect();
         let answer = account.groups(&Vec::from_iter(names)).await;
         let mut result = Ok(None);
         let mut changed = BTreeSet::new();
         for (key, routine, source, names) in &pools {
             let own = |groups: &Vec<(Group, Fallible<Vec<Listing>>)>| {
-                let named = groups.iter().filter(|(group, _)| names.contains(&group.name));
-                named.map(|(group, listings)| Ok((group.clone(), listings.clone()?))).collect::<Fallible<Groups>>()
+                let named = groups
+                    .iter()
+                    .filter(|(group, _)| names.contains(&group.name));
+                named
+                    .map(|(group, listings)| Ok((group.clone(), listings.clone()?)))
+                    .collect::<Fallible<Groups>>()
             };
             self.update(key, source, |tracked| tracked.account = account.id());
             match answer.as_ref().map_err(Failure::clone).and_then(own) {
@@ -163,7 +261,10 @@ impl Agent {
                 Err(failure) => {
                     // `Invalid` and `Gone` are kept for verdicts on the group itself.
                     self.update(key, source, |tracked| {
-                        tracked.group_failure = Some(Failure { class: Class::Unavailable, ..failure.clone() })
+                        tracked.group_failure = Some(Failure {
+                            class: Class::Unavailable,
+                            ..failure.clone()
+                        })
                     });
                     self.want_group(key, *routine, None);
                     result = Err(failure);
@@ -194,8 +295,13 @@ impl Agent {
             .iter()
             .filter(|_| source.locator != Locator::Tagged)
             .find_map(|(group, _)| refusal(&mut fleet, key, source, group));
-        let State { pools, inspections, .. } = &mut *fleet;
-        let Some(tracked) = pools.get_mut(key).filter(|tracked| tracked.source == *source) else {
+        let State {
+            pools, inspections, ..
+        } = &mut *fleet;
+        let Some(tracked) = pools
+            .get_mut(key)
+            .filter(|tracked| tracked.source == *source)
+        else {
             return Vec::new();
         };
         let old = tracked.roster.clone();
@@ -204,7 +310,9 @@ impl Agent {
                 .get(&InstanceKey::new(&key.namespace, id))
                 .is_some_and(|read| read.power() == Some(Power::Terminated))
         };
-        let new = refusal.is_none().then(|| Arc::new(Roster::next(old.as_deref(), groups, read_at, is_buried)));
+        let new = refusal
+            .is_none()
+            .then(|| Arc::new(Roster::next(old.as_deref(), groups, read_at, is_buried)));
         tracked.group_failure = refusal;
         if source.locator != Locator::Tagged {
             tracked.surveyed_at = Some(read_at);
@@ -212,7 +320,13 @@ impl Agent {
         let hooks_read_at = tracked.hooks.as_ref().map(|hooks| hooks.read_at);
         fleet.set_roster(key, new.clone());
         let names = |roster: &Option<Arc<Roster>>| {
-            roster.as_ref().map(|roster| roster.groups.iter().map(|group| group.name.clone()).collect::<Vec<_>>())
+            roster.as_ref().map(|roster| {
+                roster
+                    .groups
+                    .iter()
+                    .map(|group| group.name.clone())
+                    .collect::<Vec<_>>()
+            })
         };
         let regrouped = names(&old) != names(&new);
         let templates = |roster: &Option<Arc<Roster>>| {
@@ -227,21 +341,33 @@ impl Agent {
         }
         let mut changed: Vec<InstanceId> = Vec::new();
         let mut newly_waiting = false;
-        let repaired =
-            |kind: &str| metrics().resync_repairs.with_label_values(&[kind]).inc_by((routine && !regrouped).into());
+        let repaired = |kind: &str| {
+            metrics()
+                .resync_repairs
+                .with_label_values(&[kind])
+                .inc_by((routine && !regrouped).into())
+        };
         for (id, member) in new.iter().flat_map(|roster| &roster.members) {
-            let before = old.as_ref().and_then(|old| old.members.get(id)).map(|member| &member.listing);
+            let before = old
+                .as_ref()
+                .and_then(|old| old.members.get(id))
+                .map(|member| &member.listing);
             if before == Some(&member.listing) {
                 continue;
             }
             changed.push(id.clone());
             let lifecycle = member.listing.lifecycle;
-            if lifecycle.stage.is_terminating() || (lifecycle.stage.is_warm() && lifecycle.waiting) {
+            if lifecycle.stage.is_terminating() || (lifecycle.stage.is_warm() && lifecycle.waiting)
+            {
                 self.cases.expect_cordon(&source.cluster, id, read_at);
             }
-            if before.is_some_and(|before| before.lifecycle.stage.is_warm()) && !lifecycle.stage.is_warm() {
+            if before.is_some_and(|before| before.lifecycle.stage.is_warm())
+                && !lifecycle.stage.is_warm()
+            {
                 // Its last known state, stopped, is no longer to be believed.
-                fleet.inspections.remove(&InstanceKey::new(&key.namespace, id));
+                fleet
+                    .inspections
+                    .remove(&InstanceKey::new(&key.namespace, id));
             }
             if lifecycle.waiting && before.is_none_or(|before| before.lifecycle != lifecycle) {
                 newly_waiting = true;
@@ -250,14 +376,16 @@ impl Agent {
                 repaired("new_instance");
             }
         }
-        for id in old
-            .iter()
-            .flat_map(|old| old.members.keys())
-            .filter(|id| new.as_ref().is_none_or(|new| !new.members.contains_key(*id)))
-        {
+        for id in old.iter().flat_map(|old| old.members.keys()).filter(|id| {
+            new.as_ref()
+                .is_none_or(|new| !new.members.contains_key(*id))
+        }) {
             changed.push(id.clone());
             // A terminating instance's end is expected, and needs no message.
-            if old.as_ref().is_some_and(|old| !old.members[id].listing.lifecycle.stage.is_terminating()) {
+            if old
+                .as_ref()
+                .is_some_and(|old| !old.members[id].listing.lifecycle.stage.is_terminating())
+            {
                 repaired("gone_instance");
             }
         }
@@ -266,8 +394,16 @@ impl Agent {
             self.loops.describe.wake(key);
         }
         self.loops.pool.wake(key);
-        let changed = changed.iter().map(|id| InstanceKey::new(&key.namespace, id));
-        changed.chain(if regrouped { self.instances_of(key) } else { BTreeSet::new() }).collect()
+        let changed = changed
+            .iter()
+            .map(|id| InstanceKey::new(&key.namespace, id));
+        changed
+            .chain(if regrouped {
+                self.instances_of(key)
+            } else {
+                BTreeSet::new()
+            })
+            .collect()
     }
 }
 
@@ -277,18 +413,33 @@ fn refusal(fleet: &mut State, key: &Key, source: &Source, group: &Group) -> Opti
     if !capa::is_owned(&group.tags, &source.aws_name) {
         return Some(Failure::new(
             Class::Invalid,
-            format!("group {} lacks the tag {}=owned, so it is left alone", group.name, tags[1]),
+            format!(
+                "group {} lacks the tag {}=owned, so it is left alone",
+                group.name, tags[1]
+            ),
         ));
     }
-    let taken =
-        || Failure::new(Class::Invalid, format!("group {} belongs to an older pool of the same name", group.name));
-    let holds = |tracked: &Tracked| {
-        tracked
-            .roster
-            .as_ref()
-            .is_some_and(|roster| roster.groups.iter().any(|held| held.arn == group.arn && held.name == group.name))
+    let taken = || {
+        Failure::new(
+            Class::Invalid,
+            format!(
+                "group {} belongs to an older pool of the same name",
+                group.name
+            ),
+        )
     };
-    let (rival, tracked) = fleet.pools.iter_mut().find(|(other, tracked)| *other != key && holds(tracked))?;
+    let holds = |tracked: &Tracked| {
+        tracked.roster.as_ref().is_some_and(|roster| {
+            roster
+                .groups
+                .iter()
+                .any(|held| held.arn == group.arn && held.name == group.name)
+        })
+    };
+    let (rival, tracked) = fleet
+        .pools
+        .iter_mut()
+        .find(|(other, tracked)| *other != key && holds(tracked))?;
     if (tracked.source.created, rival) < (source.created, key) {
         return Some(taken());
     }

@@ -11,8 +11,10 @@ impl Agent {
     pub(super) async fn template_pass(&self, key: &Key) -> PassResult {
         let management = &self.management;
         let reported = self.bad_templates.lock().remove(key);
-        let Some(template) =
-            management.machine_templates.get(key).filter(|template| !template.meta.is_paused_by_user())
+        let Some(template) = management
+            .machine_templates
+            .get(key)
+            .filter(|template| !template.meta.is_paused_by_user())
         else {
             return Ok(None);
         };
@@ -34,10 +36,17 @@ impl Agent {
             }
         };
         let mut plan = Plan::new(self.now());
-        for machine in management.aws_machines.find(&in_namespace(&key.namespace, "template", &key.name)) {
-            let cluster =
-                machine.meta.label(capi::CLUSTER_NAME).and_then(|name| management.clusters.get(&key.sibling(name)));
-            let paused = cluster.is_some_and(|cluster| cluster.paused || cluster.meta.is_paused_by_user());
+        for machine in
+            management
+                .aws_machines
+                .find(&in_namespace(&key.namespace, "template", &key.name))
+        {
+            let cluster = machine
+                .meta
+                .label(capi::CLUSTER_NAME)
+                .and_then(|name| management.clusters.get(&key.sibling(name)));
+            let paused =
+                cluster.is_some_and(|cluster| cluster.paused || cluster.meta.is_paused_by_user());
             if !paused && management.share.includes(&machine.meta) {
                 propagate::plan(&template, wanted.as_ref(), &machine, &mut plan);
             }

@@ -48,7 +48,10 @@ pub(super) async fn patrol(agent: Weak<Agent>) {
     loop {
         tokio::time::sleep(PATROL).await;
         let Some(agent) = agent.upgrade() else { return };
-        agent.pools_due_for_hooks().iter().for_each(|pool| agent.want_group(pool, true, None));
+        agent
+            .pools_due_for_hooks()
+            .iter()
+            .for_each(|pool| agent.want_group(pool, true, None));
     }
 }
 
@@ -59,50 +62,89 @@ impl Agent {
         let overdue = |(pool, tracked): (&Key, &Tracked)| {
             let unread_for = now - tracked.roster.as_ref()?.read_at;
             let hooks = tracked.hooks.as_ref()?.by_group.values().flatten();
-            let short =
-                hooks.filter(|hook| hook.timeout != Hook::UNKNOWN_TIMEOUT && hook.heartbeat_pace() <= unread_for);
-            Some((pool.clone(), short.cloned().collect::<Vec<_>>())).filter(|(_, short)| !short.is_empty())
+            let short = hooks.filter(|hook| {
+                hook.timeout != Hook::UNKNOWN_TIMEOUT && hook.heartbeat_pace() <= unread_for
+            });
+            Some((pool.clone(), short.cloned().collect::<Vec<_>>()))
+                .filter(|(_, short)| !short.is_empty())
         };
-        let pools: Vec<_> = self.fleet.state.lock().pools.iter().filter_map(overdue).collect();
+        let pools: Vec<_> = self
+            .fleet
+            .state
+            .lock()
+            .pools
+            .iter()
+            .filter_map(overdue)
+            .collect();
         let is_served = |(pool, hooks): &(Key, Vec<Hook>)| {
-            self.pool_scope(pool).is_some_and(|scope| hooks.iter().any(|hook| self.serves(&scope, hook)))
+            self.pool_scope(pool)
+                .is_some_and(|scope| hooks.iter().any(|hook| self.serves(&scope, hook)))
         };
-        pools.into_iter().filter(is_served).map(|(pool, _)| pool).collect()
+        pools
+            .into_iter()
+            .filter(is_served)
+            .map(|(pool, _)| pool)
+            .collect()
     }
 
-    fn on<T: Object>(&self, store: &Store<T>, react: impl Fn(&Self, Option<&T>, Option<&T>) + Send + Sync + 'static) {
+    fn on<T: Object>(
+        &self,
+        store: &Store<T>,
+        react: impl Fn(&Self, Option<&T>, Option<&T>) + Send + Sync + 'static,
+    ) {
         let me = self.me.clone();
-        store.on_change(move |old, new| me.upgrade().iter().for_each(|agent| react(agent, old, new)));
+        store.on_change(move |old, new| {
+            me.upgrade().iter().for_each(|agent| react(agent, old, new))
+        });
     }
 
-    fn on_each<T: Object>(&self, store: &Store<T>, react: impl Fn(&Self, &T) + Send + Sync + 'static) {
-        self.on(store, move |agent, old, new| old.into_iter().chain(new).for_each(|object| react(agent, object)));
+    fn on_each<T: Object>(
+        &self,
+        store: &Store<T>,
+        react: impl Fn(&Self, &T) + Send + Sync + 'static,
+    ) {
+        self.on(store, move |agent, old, new| {
+            old.into_iter()
+                .chain(new)
+                .for_each(|object| react(agent, object))
+        });
     }
 
     pub(super) fn connect_triggers(&self) {
         let management = &self.management;
         self.on(&management.policies, |agent, old, new| {
-            let status_only =
-                old.zip(new).is_some_and(|(old, new)| (&old.meta, &old.settings) == (&new.meta, &new.settings));
+            let status_only = old
+                .zip(new)
+                .is_some_and(|(old, new)| (&old.meta, &old.settings) == (&new.meta, &new.settings));
             match old.or(new).map(|policy| &policy.meta.key.namespace) {
                 Some(namespace) if status_only => agent.loops.policy.wake(namespace),
                 Some(namespace) => agent.wake_namespace(namespace),
                 None => {}
             }
         });
-        self.on_each(&management.namespaces, |agent, namespace| agent.wake_namespace(&namespace.meta.key.name));
+        self.on_each(&management.namespaces, |agent, namespace| {
+            agent.wake_namespace(&namespace.meta.key.name)
+        });
         self.on(&management.clusters, |agent, old, new| {
-            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.meta.uid != old.meta.uid)) {
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.meta.uid != old.meta.uid))
+            {
                 agent.clusters.close(|key, _| *key == old.meta.key);
             }
-            old.or(new).iter().for_each(|cluster| agent.wake_namespace(&cluster.meta.key.namespace));
+            old.or(new)
+                .iter()
+                .for_each(|cluster| agent.wake_namespace(&cluster.meta.key.namespace));
         });
         for store in [&management.aws_clusters, &management.control_planes] {
-            self.on_each(store, |agent, aws| agent.wake_namespace(&aws.meta.key.namespace));
+            self.on_each(store, |agent, aws| {
+                agent.wake_namespace(&aws.meta.key.namespace)
+            });
         }
         for store in &management.identities {
             self.on_each(store, |agent, _| {
-                agent.namespaces_in_use().iter().for_each(|namespace| agent.wake_namespace(namespace))
+                agent
+                    .namespaces_in_use()
+                    .iter()
+                    .for_each(|namespace| agent.wake_namespace(namespace))
             });
         }
         self.on_each(&management.machine_pools, |agent, pool| {
@@ -111,40 +153,73 @@ impl Agent {
         });
         for store in [&management.aws_pools, &management.managed_pools] {
             self.on(store, |agent, old, new| {
-                let Some(key) = old.or(new).map(|infra| &infra.meta.key) else { return };
-                for pool in agent.management.machine_pools.find(&in_namespace(&key.namespace, "infra", &key.name)) {
+                let Some(key) = old.or(new).map(|infra| &infra.meta.key) else {
+                    return;
+                };
+                for pool in agent.management.machine_pools.find(&in_namespace(
+                    &key.namespace,
+                    "infra",
+                    &key.name,
+                )) {
                     agent.loops.track.wake(&pool.meta.key);
                     // CAPA has seen something, or is about to change the hooks.
-                    if old.zip(new).is_some_and(|(old, new)| old.listed != new.listed || old.hooks != new.hooks) {
+                    if old.zip(new).is_some_and(|(old, new)| {
+                        old.listed != new.listed || old.hooks != new.hooks
+                    }) {
                         agent.want_group(&pool.meta.key, false, None);
                     }
                     let version = "launchTemplateVersion";
-                    if old
-                        .zip(new)
-                        .is_some_and(|(old, new)| old.status[version] != new.status[version] || old.spec != new.spec)
-                    {
+                    if old.zip(new).is_some_and(|(old, new)| {
+                        old.status[version] != new.status[version] || old.spec != new.spec
+                    }) {
                         agent.loops.launch.wake(&pool.meta.key);
                     }
-                    if old.zip(new).is_some_and(|(old, new)| old.hooks != new.hooks) {
+                    if old
+                        .zip(new)
+                        .is_some_and(|(old, new)| old.hooks != new.hooks)
+                    {
                         agent.loops.describe.wake(&pool.meta.key);
                     }
                 }
                 agent.loops.policy.wake(&key.namespace);
             });
         }
-        self.on_each(&management.machines, |agent, machine| agent.wake_pair(&machine.meta, agent.instance_of(machine)));
-        self.on_each(&management.machine_templates, |agent, template| agent.loops.template.wake(&template.meta.key));
-        self.on_each(&management.aws_machines, |agent, aws| {
-            aws.cloned.iter().for_each(|cloned| agent.loops.template.wake(&aws.meta.key.sibling(&cloned.0)));
-            agent.wake_pair(&aws.meta, aws.instance.as_ref().map(|id| InstanceKey::new(&aws.meta.key.namespace, id)));
+        self.on_each(&management.machines, |agent, machine| {
+            agent.wake_pair(&machine.meta, agent.instance_of(machine))
         });
-        self.on_each(&management.drain_rules, |agent, rule| agent.wake_cases(&rule.meta.key.namespace, |_| true));
+        self.on_each(&management.machine_templates, |agent, template| {
+            agent.loops.template.wake(&template.meta.key)
+        });
+        self.on_each(&management.aws_machines, |agent, aws| {
+            aws.cloned
+                .iter()
+                .for_each(|cloned| agent.loops.template.wake(&aws.meta.key.sibling(&cloned.0)));
+            agent.wake_pair(
+                &aws.meta,
+                aws.instance
+                    .as_ref()
+                    .map(|id| InstanceKey::new(&aws.meta.key.namespace, id)),
+            );
+        });
+        self.on_each(&management.drain_rules, |agent, rule| {
+            agent.wake_cases(&rule.meta.key.namespace, |_| true)
+        });
         self.on(&management.retirements, |agent, old, new| {
-            let Some(key) = old.or(new).and_then(|stored| InstanceKey::of_retirement(&stored.meta.key)) else { return };
-            if let Some(deleted) = old.filter(|old| new.is_none_or(|new| new.meta.uid != old.meta.uid)) {
+            let Some(key) = old
+                .or(new)
+                .and_then(|stored| InstanceKey::of_retirement(&stored.meta.key))
+            else {
+                return;
+            };
+            if let Some(deleted) =
+                old.filter(|old| new.is_none_or(|new| new.meta.uid != old.meta.uid))
+            {
                 // Deleting a Retirement withdraws it. What AWS or Cluster API still shows is found again.
                 let mut open = agent.cases.lock();
-                if open.get(&key).is_some_and(|case| case.replaces.as_ref() != Some(&deleted.meta.uid)) {
+                if open
+                    .get(&key)
+                    .is_some_and(|case| case.replaces.as_ref() != Some(&deleted.meta.uid))
+                {
                     open.remove(&key);
                 }
             }
@@ -155,7 +230,9 @@ impl Agent {
 
     fn wake_pair(&self, meta: &Meta, key: Option<InstanceKey>) {
         key.iter().for_each(|key| self.wake_instance(key));
-        self.pool_of(meta).iter().for_each(|pool| self.loops.track.wake(pool));
+        self.pool_of(meta)
+            .iter()
+            .for_each(|pool| self.loops.track.wake(pool));
     }
 
     pub(super) fn wake_instance(&self, key: &InstanceKey) {
@@ -165,7 +242,9 @@ impl Agent {
     }
 
     pub(super) fn wake_members(&self, pool: &Key) {
-        self.instances_of(pool).iter().for_each(|key| self.wake_instance(key));
+        self.instances_of(pool)
+            .iter()
+            .for_each(|key| self.wake_instance(key));
     }
 
     /// Machines outside pools and open Retirements, which no pool's pass would wake.
@@ -176,8 +255,11 @@ impl Agent {
             .within(namespace)
             .into_iter()
             .filter(|machine| machine.meta.label(capi::POOL_NAME).is_none());
-        let retirements =
-            management.retirements.within(namespace).into_iter().filter(|stored| !stored.record.is_finished());
+        let retirements = management
+            .retirements
+            .within(namespace)
+            .into_iter()
+            .filter(|stored| !stored.record.is_finished());
         let keys = machines
             .filter_map(|machine| self.instance_of(&machine))
             .chain(retirements.filter_map(|stored| InstanceKey::of_retirement(&stored.meta.key)));
@@ -185,8 +267,12 @@ impl Agent {
     }
 
     pub(super) fn wake_cluster(&self, cluster: &Key) {
-        for pool in
-            self.management.machine_pools.within(&cluster.namespace).iter().filter(|pool| pool.cluster == cluster.name)
+        for pool in self
+            .management
+            .machine_pools
+            .within(&cluster.namespace)
+            .iter()
+            .filter(|pool| pool.cluster == cluster.name)
         {
             self.loops.pool.wake(&pool.meta.key);
             self.wake_members(&pool.meta.key);
@@ -195,7 +281,9 @@ impl Agent {
     }
 
     fn wake_namespace(&self, namespace: &str) {
-        self.pools_in(namespace).iter().for_each(|pool| self.loops.track.wake(pool));
+        self.pools_in(namespace)
+            .iter()
+            .for_each(|pool| self.loops.track.wake(pool));
         self.wake_strays(namespace);
         self.management
             .machine_templates
@@ -206,7 +294,12 @@ impl Agent {
     }
 
     fn namespaces_in_use(&self) -> BTreeSet<String> {
-        self.management.policies.all().iter().map(|policy| policy.meta.key.namespace.clone()).collect()
+        self.management
+            .policies
+            .all()
+            .iter()
+            .map(|policy| policy.meta.key.namespace.clone())
+            .collect()
     }
 
     /// Wakes the loops of pools and policies, and gives every instance, those that are leaving first.
@@ -220,25 +313,47 @@ impl Agent {
             self.loops.launch.wake(pool);
             keys.extend(self.instances_of(pool));
         }
-        management.machine_templates.all().iter().for_each(|template| self.loops.template.wake(&template.meta.key));
-        management.machine_pools.all().iter().for_each(|pool| self.loops.track.wake(&pool.meta.key));
-        self.namespaces_in_use().iter().for_each(|namespace| self.loops.policy.wake(namespace));
-        keys.extend(management.machines.all().iter().filter_map(|machine| self.instance_of(machine)));
+        management
+            .machine_templates
+            .all()
+            .iter()
+            .for_each(|template| self.loops.template.wake(&template.meta.key));
+        management
+            .machine_pools
+            .all()
+            .iter()
+            .for_each(|pool| self.loops.track.wake(&pool.meta.key));
+        self.namespaces_in_use()
+            .iter()
+            .for_each(|namespace| self.loops.policy.wake(namespace));
         keys.extend(
             management
-                .aws_machines
+                .machines
                 .all()
                 .iter()
-                .filter_map(|aws| Some(InstanceKey::new(&aws.meta.key.namespace, aws.instance.as_ref()?))),
+                .filter_map(|machine| self.instance_of(machine)),
         );
-        for key in management.retirements.all().iter().filter_map(|stored| InstanceKey::of_retirement(&stored.meta.key))
+        keys.extend(management.aws_machines.all().iter().filter_map(|aws| {
+            Some(InstanceKey::new(
+                &aws.meta.key.namespace,
+                aws.instance.as_ref()?,
+            ))
+        }));
+        for key in management
+            .retirements
+            .all()
+            .iter()
+            .filter_map(|stored| InstanceKey::of_retirement(&stored.meta.key))
         {
             self.loops.record.wake(&key);
             keys.insert(key);
         }
         let mut keys = Vec::from_iter(keys);
         keys.sort_by_cached_key(|key| {
-            management.retirements.get(&key.retirement()).is_none_or(|stored| stored.record.is_finished())
+            management
+                .retirements
+                .get(&key.retirement())
+                .is_none_or(|stored| stored.record.is_finished())
         });
         keys
     }
@@ -253,22 +368,31 @@ impl Agent {
             fleet
                 .inspections
                 .iter()
-                .filter(|(key, inspection)| inspection.read_at < horizon && fleet.home(&key.id).is_none())
+                .filter(|(key, inspection)| {
+                    inspection.read_at < horizon && fleet.home(&key.id).is_none()
+                })
                 .map(|(key, _)| key.clone())
                 .collect()
         };
         for key in homeless {
-            if self
-                .view(&key)
-                .is_none_or(|view| !view.has_pair() && view.record.is_none_or(|record| record.is_finished()))
-            {
+            if self.view(&key).is_none_or(|view| {
+                !view.has_pair() && view.record.is_none_or(|record| record.is_finished())
+            }) {
                 self.fleet.state.lock().inspections.remove(&key);
             }
         }
         let in_use = |cluster: &Key| {
             self.management.clusters.get(cluster).is_some()
-                || !self.management.aws_machines.within(&cluster.namespace).is_empty()
+                || !self
+                    .management
+                    .aws_machines
+                    .within(&cluster.namespace)
+                    .is_empty()
         };
-        self.fleet.state.lock().last_access.retain(|cluster, _| in_use(cluster));
+        self.fleet
+            .state
+            .lock()
+            .last_access
+            .retain(|cluster, _| in_use(cluster));
     }
 }

@@ -80,7 +80,13 @@ impl Request {
         if matches!(verb, Verb::Create | Verb::Apply) && body.get("kind").is_none() {
             (body["apiVersion"], body["kind"]) = (kind.api_version().into(), kind.kind.into());
         }
-        Self { verb, kind, key: key.clone(), subresource: None, body }
+        Self {
+            verb,
+            kind,
+            key: key.clone(),
+            subresource: None,
+            body,
+        }
     }
 
     /// Lands only on this very object, not on a later one of the same name.
@@ -93,13 +99,20 @@ impl Request {
         if !edit.annotations.is_empty() {
             body["metadata"]["annotations"] = json!(edit.annotations);
         }
-        let Some(finalizers) = &edit.finalizers else { return Self::merge(kind, &edit.of, body) };
+        let Some(finalizers) = &edit.finalizers else {
+            return Self::merge(kind, &edit.of, body);
+        };
         body["metadata"]["finalizers"] = json!(finalizers);
         Self::merge(kind, &edit.of, body).unless_changed(&edit.of)
     }
 
     pub fn delete(kind: Kind, of: &Meta) -> Self {
-        Self::new(Verb::Delete, kind, &of.key, json!({"preconditions": {"uid": of.uid}}))
+        Self::new(
+            Verb::Delete,
+            kind,
+            &of.key,
+            json!({"preconditions": {"uid": of.uid}}),
+        )
     }
 
     /// A merge patch replaces whole lists, so one that writes a list must have read the latest.
@@ -109,17 +122,31 @@ impl Request {
     }
 
     pub fn on(self, subresource: &'static str) -> Self {
-        Self { subresource: Some(subresource), ..self }
+        Self {
+            subresource: Some(subresource),
+            ..self
+        }
     }
 }
 
 impl Api {
     pub fn management(transport: Arc<dyn Transport>, fence: Arc<Fence>, clock: Clock) -> Self {
-        Self { transport, clock, role: "management", gate: Arc::new(Gate::new(WIDTH)), fence }
+        Self {
+            transport,
+            clock,
+            role: "management",
+            gate: Arc::new(Gate::new(WIDTH)),
+            fence,
+        }
     }
 
     pub fn workload(&self, transport: Arc<dyn Transport>) -> Self {
-        Self { transport, role: "workload", gate: Arc::new(Gate::new(WIDTH)), ..self.clone() }
+        Self {
+            transport,
+            role: "workload",
+            gate: Arc::new(Gate::new(WIDTH)),
+            ..self.clone()
+        }
     }
 
     /// A dry run answers a write with an empty object.
@@ -137,22 +164,35 @@ impl Api {
             return Ok(Raw::default());
         }
         let result = tokio::time::timeout(CALL_TIMEOUT, self.transport.send(request)).await;
-        let result = result.unwrap_or_else(|_| Err(Failure::new(Class::Unavailable, "no answer in 10s")));
+        let result =
+            result.unwrap_or_else(|_| Err(Failure::new(Class::Unavailable, "no answer in 10s")));
         let verb = match request.verb {
             Verb::Get => "get",
             Verb::Create => "create",
             Verb::Merge | Verb::Apply => "patch",
             Verb::Delete => "delete",
         };
-        let resource = request
-            .subresource
-            .map_or_else(|| request.kind.plural.to_owned(), |sub| format!("{}/{sub}", request.kind.plural));
+        let resource = request.subresource.map_or_else(
+            || request.kind.plural.to_owned(),
+            |sub| format!("{}/{sub}", request.kind.plural),
+        );
         self.count(verb, &resource, result.as_ref().err());
-        result.map_err(|failure| Failure::new(failure.class, format!("{verb} {resource} {}: {failure}", request.key)))
+        result.map_err(|failure| {
+            Failure::new(
+                failure.class,
+                format!("{verb} {resource} {}: {failure}", request.key),
+            )
+        })
     }
 
     pub async fn get(&self, kind: Kind, key: &Key) -> Fallible<Option<Raw>> {
-        unless_gone(self.send(&Request::new(Verb::Get, kind, key, Value::Null), Priority::First).await)
+        unless_gone(
+            self.send(
+                &Request::new(Verb::Get, kind, key, Value::Null),
+                Priority::First,
+            )
+            .await,
+        )
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -161,27 +201,43 @@ impl Api {
 
     /// The same cluster, for calls that must neither queue behind the loops nor depend on leadership.
     pub fn unfenced(&self) -> Self {
-        Self { gate: Arc::new(Gate::new(WIDTH)), fence: Arc::default(), ..self.clone() }
+        Self {
+            gate: Arc::new(Gate::new(WIDTH)),
+            fence: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// One complete list.
     pub async fn list(&self, kind: Kind, filter: &Filter) -> Fallible<Vec<Raw>> {
         let (mut events, mut all) = (self.transport.watch(kind, filter), Vec::new());
         loop {
-            let next = tokio::time::timeout(CALL_TIMEOUT * 2, events.next()).await.ok().flatten();
+            let next = tokio::time::timeout(CALL_TIMEOUT * 2, events.next())
+                .await
+                .ok()
+                .flatten();
             match next.unwrap_or_else(|| Err(Failure::new(Class::Unavailable, "no answer"))) {
                 Ok(Event::InitApply(raw)) => all.push(raw),
                 Ok(Event::InitDone) => return Ok(all),
                 Ok(_) => {}
                 Err(failure) => {
-                    return Err(Failure::new(failure.class, format!("list {}: {failure}", kind.full_name())));
+                    return Err(Failure::new(
+                        failure.class,
+                        format!("list {}: {failure}", kind.full_name()),
+                    ));
                 }
             }
         }
     }
 
     /// Whether RBAC lets us. `resource` may name a subresource, as in `pods/eviction`.
-    pub async fn may(&self, verb: &str, group: &str, resource: &str, namespace: Option<&str>) -> Fallible<bool> {
+    pub async fn may(
+        &self,
+        verb: &str,
+        group: &str,
+        resource: &str,
+        namespace: Option<&str>,
+    ) -> Fallible<bool> {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace});
         let review = Request::new(
@@ -195,6 +251,9 @@ impl Api {
 
     pub fn count(&self, verb: &str, resource: &str, failure: Option<&Failure>) {
         let outcome = failure.map_or("ok", |failure| failure.class.label());
-        metrics().kubernetes_calls.with_label_values(&[self.role, verb, resource, outcome]).inc();
+        metrics()
+            .kubernetes_calls
+            .with_label_values(&[self.role, verb, resource, outcome])
+            .inc();
     }
 }

@@ -28,17 +28,24 @@ impl Http {
         let mut config = Config::infer().await.map_err(|error| {
             Failure::new(
                 Class::Invalid,
-                format!("no Kubernetes configuration ({}); set KUBECONFIG or run in a pod", root_cause(&error)),
+                format!(
+                    "no Kubernetes configuration ({}); set KUBECONFIG or run in a pod",
+                    root_cause(&error)
+                ),
             )
         })?;
         // Only a pod's own configuration has its token in a file that no kubeconfig names.
-        if let Some((host, port)) =
-            in_cluster.filter(|_| config.auth_info.token_file.is_some() && Kubeconfig::read().is_err())
+        if let Some((host, port)) = in_cluster
+            .filter(|_| config.auth_info.token_file.is_some() && Kubeconfig::read().is_err())
         {
-            let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
-            config.cluster_url = format!("https://{host}:{port}")
-                .parse()
-                .map_err(|_| Failure::new(Class::Invalid, "the API server's host or port is malformed"))?;
+            let host = if host.contains(':') {
+                format!("[{host}]")
+            } else {
+                host.clone()
+            };
+            config.cluster_url = format!("https://{host}:{port}").parse().map_err(|_| {
+                Failure::new(Class::Invalid, "the API server's host or port is malformed")
+            })?;
         }
         Self::new(config)
     }
@@ -47,9 +54,12 @@ impl Http {
         // A budget's refusal is a 429, which kube would retry for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(CALL_TIMEOUT / 2);
-        let client =
-            Client::try_from(config.clone()).map_err(|error| Failure::new(Class::Invalid, root_cause(&error)))?;
-        Ok(Self { client, streams: Streams::new(config) })
+        let client = Client::try_from(config.clone())
+            .map_err(|error| Failure::new(Class::Invalid, root_cause(&error)))?;
+        Ok(Self {
+            client,
+            streams: Streams::new(config),
+        })
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -59,7 +69,13 @@ impl Http {
 
 fn resource(kind: Kind) -> ApiResource {
     let (group, version, plural) = (kind.group.into(), kind.version.into(), kind.plural.into());
-    ApiResource { group, version, api_version: kind.api_version(), kind: kind.kind.into(), plural }
+    ApiResource {
+        group,
+        version,
+        api_version: kind.api_version(),
+        kind: kind.kind.into(),
+        plural,
+    }
 }
 
 fn refusal(status: &Status) -> Failure {
@@ -73,7 +89,11 @@ fn refusal(status: &Status) -> Failure {
         429 => Class::Throttled,
         400..500 => Class::Invalid,
         // Overlapping budgets and admission webhooks refuse with a 500.
-        500 if status.message.contains("PodDisruptionBudget") || status.message.contains("webhook") => Class::Invalid,
+        500 if status.message.contains("PodDisruptionBudget")
+            || status.message.contains("webhook") =>
+        {
+            Class::Invalid
+        }
         _ => Class::Unavailable,
     };
     let causes = status
@@ -81,7 +101,12 @@ fn refusal(status: &Status) -> Failure {
         .iter()
         .flat_map(|details| &details.causes)
         .filter(|cause| !status.message.contains(&cause.message));
-    Failure::new(class, causes.fold(status.message.clone(), |text, cause| format!("{text} {}", cause.message)))
+    Failure::new(
+        class,
+        causes.fold(status.message.clone(), |text, cause| {
+            format!("{text} {}", cause.message)
+        }),
+    )
 }
 
 fn failure(error: kube::Error) -> Failure {
@@ -94,19 +119,31 @@ fn failure(error: kube::Error) -> Failure {
 /// A kubeconfig is a tenant's input. Anything but inline credentials would run their command or read our files.
 fn inline_only(text: &str) -> Result<Kubeconfig, String> {
     // The parser's own message quotes the input, which is secret.
-    let config = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(|_| "is not a kubeconfig")?;
-    let users = config.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
-        [
-            ("exec", user.exec.is_some()),
-            ("auth-provider", user.auth_provider.is_some()),
-            ("tokenFile", user.token_file.is_some()),
-            ("client-certificate", user.client_certificate.is_some()),
-            ("client-key", user.client_key.is_some()),
-        ]
-    });
-    let clusters = config.clusters.iter().filter_map(|named| named.cluster.as_ref());
-    let mut fields =
-        users.chain(clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some())));
+    let config = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
+        .map_err(|_| "is not a kubeconfig")?;
+    let users = config
+        .auth_infos
+        .iter()
+        .filter_map(|named| named.auth_info.as_ref())
+        .flat_map(|user| {
+            [
+                ("exec", user.exec.is_some()),
+                ("auth-provider", user.auth_provider.is_some()),
+                ("tokenFile", user.token_file.is_some()),
+                ("client-certificate", user.client_certificate.is_some()),
+                ("client-key", user.client_key.is_some()),
+            ]
+        });
+    let clusters = config
+        .clusters
+        .iter()
+        .filter_map(|named| named.cluster.as_ref());
+    let mut fields = users.chain(clusters.map(|cluster| {
+        (
+            "certificate-authority",
+            cluster.certificate_authority.is_some(),
+        )
+    }));
     match fields.find(|(_, used)| *used) {
         Some((name, _)) => Err(format!("uses {name}; only inline credentials are accepted")),
         None => Ok(config),
@@ -116,18 +153,27 @@ fn inline_only(text: &str) -> Result<Kubeconfig, String> {
 #[async_trait]
 impl Transport for Http {
     async fn send(&self, request: &Request) -> Fallible<Raw> {
-        let namespace = request.kind.namespaced.then_some(request.key.namespace.as_str());
+        let namespace = request
+            .kind
+            .namespaced
+            .then_some(request.key.namespace.as_str());
         let mut url = Raw::url_path(&resource(request.kind), namespace);
         // Names come from other people's objects, and must not steer the request elsewhere.
-        if request.key.name.contains(['/', '?', '#', '%']) || matches!(request.key.name.as_str(), "." | "..") {
+        if request.key.name.contains(['/', '?', '#', '%'])
+            || matches!(request.key.name.as_str(), "." | "..")
+        {
             return Err(Failure::new(Class::Invalid, "not an object's name"));
         }
         if request.verb != Verb::Create || request.subresource.is_some() {
-            url = [Some(url.as_str()), Some(&request.key.name), request.subresource]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("/");
+            url = [
+                Some(url.as_str()),
+                Some(&request.key.name),
+                request.subresource,
+            ]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("/");
         }
         let (method, content_type) = match request.verb {
             Verb::Get => ("GET", "application/json"),
@@ -139,8 +185,15 @@ impl Transport for Http {
         if !matches!(request.verb, Verb::Get | Verb::Delete) {
             url = format!("{url}?fieldManager={}", names::AGENT);
         }
-        let body = if request.body.is_null() { Vec::new() } else { request.body.to_string().into_bytes() };
-        let builder = http::Request::builder().method(method).uri(url).header("content-type", content_type);
+        let body = if request.body.is_null() {
+            Vec::new()
+        } else {
+            request.body.to_string().into_bytes()
+        };
+        let builder = http::Request::builder()
+            .method(method)
+            .uri(url)
+            .header("content-type", content_type);
         let built = builder.header("user-agent", names::AGENT).body(body);
         self.client
             .request(built.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?)
@@ -148,13 +201,19 @@ impl Transport for Http {
             .map_err(failure)
     }
 
-    fn watch(&self, kind: Kind, filter: &Filter) -> BoxStream<'static, Fallible<watcher::Event<Raw>>> {
+    fn watch(
+        &self,
+        kind: Kind,
+        filter: &Filter,
+    ) -> BoxStream<'static, Fallible<watcher::Event<Raw>>> {
         let place = match self.streams.place() {
             Ok(place) => place,
             Err(error) => return futures::stream::iter([Err(failure(error))]).boxed(),
         };
         let api = match filter.namespace.as_ref().filter(|_| kind.namespaced) {
-            Some(namespace) => kube::Api::namespaced_with(Client::clone(&place), namespace, &resource(kind)),
+            Some(namespace) => {
+                kube::Api::namespaced_with(Client::clone(&place), namespace, &resource(kind))
+            }
             None => kube::Api::all_with(Client::clone(&place), &resource(kind)),
         };
         // A page is parsed whole, so its size sets the peak memory of a list.
@@ -180,17 +239,26 @@ impl Transport for Http {
 
     async fn serves(&self, kind: Kind) -> Fallible<bool> {
         let version = kind.api_version();
-        let listed = tokio::time::timeout(CALL_TIMEOUT, self.client.list_api_group_resources(&version)).await;
+        let listed =
+            tokio::time::timeout(CALL_TIMEOUT, self.client.list_api_group_resources(&version))
+                .await;
         let listed = listed.map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))?;
-        Ok(unless_gone(listed.map_err(failure))?
-            .is_some_and(|list| list.resources.iter().any(|resource| resource.name == kind.plural)))
+        Ok(unless_gone(listed.map_err(failure))?.is_some_and(|list| {
+            list.resources
+                .iter()
+                .any(|resource| resource.name == kind.plural)
+        }))
     }
 
     async fn connect(&self, kubeconfig: &str) -> Fallible<Arc<dyn Transport>> {
         let invalid = |message: String| Failure::new(Class::Invalid, message);
-        let config =
-            Config::from_custom_kubeconfig(inline_only(kubeconfig).map_err(invalid)?, &KubeConfigOptions::default())
-                .await;
-        Ok(Arc::new(Self::new(config.map_err(|error| invalid(format!("is unusable: {error}")))?)?))
+        let config = Config::from_custom_kubeconfig(
+            inline_only(kubeconfig).map_err(invalid)?,
+            &KubeConfigOptions::default(),
+        )
+        .await;
+        Ok(Arc::new(Self::new(config.map_err(|error| {
+            invalid(format!("is unusable: {error}"))
+        })?)?))
     }
 }

@@ -11,9 +11,12 @@ use crate::model::report::PolicyStatus;
 use crate::model::retirement;
 
 fn schema<T: JsonSchema>() -> Value {
-    let settings =
-        SchemaSettings::openapi3().with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-    let mut schema = settings.with_transform(StructuralSchemaRewriter).into_generator().into_root_schema_for::<T>();
+    let settings = SchemaSettings::openapi3()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    let mut schema = settings
+        .with_transform(StructuralSchemaRewriter)
+        .into_generator()
+        .into_root_schema_for::<T>();
     schema.remove("title");
     schema.to_value()
 }
@@ -57,8 +60,18 @@ pub fn all() -> [Value; 2] {
     });
     let policy_columns = vec![
         column("Ownership", "string", ".spec.ownership", 0),
-        column("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", 0),
-        column("Message", "string", ".status.conditions[?(@.type==\"Ready\")].message", 0),
+        column(
+            "Ready",
+            "string",
+            ".status.conditions[?(@.type==\"Ready\")].status",
+            0,
+        ),
+        column(
+            "Message",
+            "string",
+            ".status.conditions[?(@.type==\"Ready\")].message",
+            0,
+        ),
     ];
     let retirement = json!({
         "description": "Retirement is the record of one EC2 instance leaving, named after the instance's id.",
@@ -78,9 +91,15 @@ pub fn all() -> [Value; 2] {
         column("Deadline", "string", ".status.deadline", 1),
         column("Outcome", "string", ".status.outcome", 1),
     ];
-    [definition(kinds::POLICY, policy, policy_columns), definition(kinds::RETIREMENT, retirement, retirement_columns)]
+    [
+        definition(kinds::POLICY, policy, policy_columns),
+        definition(kinds::RETIREMENT, retirement, retirement_columns),
+    ]
 }
 
 pub fn yaml() -> anyhow::Result<String> {
-    all().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
+    all()
+        .iter()
+        .map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?)))
+        .collect()
 }

@@ -23,7 +23,12 @@ pub struct Event<'a> {
 impl Event<'_> {
     /// Best effort: nothing waits for an Event or fails over one.
     pub fn record(self, api: &Api) {
-        let (api, kind, key, now) = (api.clone(), self.kind, &self.about.key, api.clock.now().to_string());
+        let (api, kind, key, now) = (
+            api.clone(),
+            self.kind,
+            &self.about.key,
+            api.clock.now().to_string(),
+        );
         let body = json!({
             "metadata": {"generateName": format!("{}.", key.name), "annotations": self.annotations},
             "involvedObject": {"apiVersion": kind.api_version(), "kind": kind.kind, "namespace": key.namespace, "name": key.name, "uid": self.about.uid},
@@ -35,7 +40,11 @@ impl Event<'_> {
             "lastTimestamp": now,
             "count": 1,
         });
-        let home = if kind.namespaced { key.clone() } else { Key::new("default", &key.name) };
+        let home = if kind.namespaced {
+            key.clone()
+        } else {
+            Key::new("default", &key.name)
+        };
         let request = Request::new(Verb::Create, kinds::EVENT, &home, body);
         tokio::spawn(async move {
             if let Err(failure) = api.send(&request, Priority::Tidying).await {

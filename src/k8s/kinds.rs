@@ -9,12 +9,26 @@ pub struct Kind {
     pub namespaced: bool,
 }
 
-const fn kind(group: &'static str, version: &'static str, kind: &'static str, plural: &'static str) -> Kind {
-    Kind { group, version, kind, plural, namespaced: true }
+const fn kind(
+    group: &'static str,
+    version: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+) -> Kind {
+    Kind {
+        group,
+        version,
+        kind,
+        plural,
+        namespaced: true,
+    }
 }
 
 const fn global(kind: Kind) -> Kind {
-    Kind { namespaced: false, ..kind }
+    Kind {
+        namespaced: false,
+        ..kind
+    }
 }
 
 const fn capi(name: &'static str, plural: &'static str) -> Kind {
@@ -38,12 +52,22 @@ pub const AWS_MACHINE: Kind = capa("AWSMachine", "awsmachines");
 pub const AWS_MACHINE_TEMPLATE: Kind = capa("AWSMachineTemplate", "awsmachinetemplates");
 pub const AWS_MACHINE_POOL: Kind = capa("AWSMachinePool", "awsmachinepools");
 pub const AWS_MANAGED_MACHINE_POOL: Kind = capa("AWSManagedMachinePool", "awsmanagedmachinepools");
-pub const AWS_CONTROL_PLANE: Kind =
-    kind("controlplane.cluster.x-k8s.io", "v1beta2", "AWSManagedControlPlane", "awsmanagedcontrolplanes");
+pub const AWS_CONTROL_PLANE: Kind = kind(
+    "controlplane.cluster.x-k8s.io",
+    "v1beta2",
+    "AWSManagedControlPlane",
+    "awsmanagedcontrolplanes",
+);
 pub const IDENTITIES: [Kind; 3] = [
-    global(capa("AWSClusterControllerIdentity", "awsclustercontrolleridentities")),
+    global(capa(
+        "AWSClusterControllerIdentity",
+        "awsclustercontrolleridentities",
+    )),
     global(capa("AWSClusterRoleIdentity", "awsclusterroleidentities")),
-    global(capa("AWSClusterStaticIdentity", "awsclusterstaticidentities")),
+    global(capa(
+        "AWSClusterStaticIdentity",
+        "awsclusterstaticidentities",
+    )),
 ];
 
 pub const NAMESPACE: Kind = global(kind("", "v1", "Namespace", "namespaces"));
@@ -52,18 +76,30 @@ pub const POD: Kind = kind("", "v1", "Pod", "pods");
 pub const SECRET: Kind = kind("", "v1", "Secret", "secrets");
 pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");
 pub const LEASE: Kind = kind("coordination.k8s.io", "v1", "Lease", "leases");
-pub const ACCESS_REVIEW: Kind =
-    global(kind("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"));
+pub const ACCESS_REVIEW: Kind = global(kind(
+    "authorization.k8s.io",
+    "v1",
+    "SelfSubjectAccessReview",
+    "selfsubjectaccessreviews",
+));
 pub const EVENT: Kind = kind("", "v1", "Event", "events");
 pub const CLAIM: Kind = kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const VOLUME: Kind = global(kind("", "v1", "PersistentVolume", "persistentvolumes"));
 
 impl Kind {
     pub fn api_version(self) -> String {
-        if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
+        if self.group.is_empty() {
+            self.version.to_owned()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
     }
 
     pub fn full_name(self) -> String {
-        if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }
+        if self.group.is_empty() {
+            self.plural.to_owned()
+        } else {
+            format!("{}.{}", self.plural, self.group)
+        }
     }
 }

@@ -31,7 +31,12 @@ pub struct Lease {
 impl Lease {
     pub fn new(api: &Api, key: Key, identity: String) -> Self {
         api.fence.hold_until(Instant::now());
-        Self { api: api.unfenced(), fence: api.fence.clone(), key, identity }
+        Self {
+            api: api.unfenced(),
+            fence: api.fence.clone(),
+            key,
+            identity,
+        }
     }
 
     fn holder(lease: &Raw) -> Option<String> {
@@ -39,15 +44,20 @@ impl Lease {
     }
 
     async fn call<T>(call: impl Future<Output = Fallible<T>>) -> Fallible<T> {
-        timeout(CALL_TIMEOUT, call)
-            .await
-            .unwrap_or_else(|_| Err(Failure::new(Class::Unavailable, "the Lease gave no answer in 3s")))
+        timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| {
+            Err(Failure::new(
+                Class::Unavailable,
+                "the Lease gave no answer in 3s",
+            ))
+        })
     }
 
     /// Fails if the Lease is no longer as it was read.
     async fn swap(&self, read: Option<&Raw>, spec: Value) -> Fallible<Raw> {
         let request = match read.map(Raw::meta) {
-            Some(meta) => Request::merge(kinds::LEASE, &meta, json!({"spec": spec})).unless_changed(&meta),
+            Some(meta) => {
+                Request::merge(kinds::LEASE, &meta, json!({"spec": spec})).unless_changed(&meta)
+            }
             None => Request::new(
                 Verb::Create,
                 kinds::LEASE,
@@ -60,14 +70,20 @@ impl Lease {
 
     async fn claim(&self, read: Option<&Raw>) -> Fallible<Raw> {
         let began = Instant::now();
-        let now = format!("{:.6}", jiff::Timestamp::from_millisecond(self.api.clock.now().0).unwrap_or_default());
-        let mut spec =
-            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        let now = format!(
+            "{:.6}",
+            jiff::Timestamp::from_millisecond(self.api.clock.now().0).unwrap_or_default()
+        );
+        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
         if read.and_then(Self::holder).as_ref() != Some(&self.identity) {
-            let transitions = read.map_or(0, |lease| lease.spec["leaseTransitions"].as_i64().unwrap_or(0) + 1);
+            let transitions = read.map_or(0, |lease| {
+                lease.spec["leaseTransitions"].as_i64().unwrap_or(0) + 1
+            });
             (spec["acquireTime"], spec["leaseTransitions"]) = (now.into(), transitions.into());
         }
-        self.swap(read, spec).await.inspect(|_| self.fence.hold_until(began + TERM))
+        self.swap(read, spec)
+            .await
+            .inspect(|_| self.fence.hold_until(began + TERM))
     }
 
     /// Waits to be the leader, and says meanwhile what keeps it from trying. Only a refusal ends the wait.
@@ -77,9 +93,14 @@ impl Lease {
         loop {
             let attempt = async {
                 let read = Self::call(self.api.get(kinds::LEASE, &self.key)).await?;
-                match read.as_ref().map(|lease| (lease.version(), Self::holder(lease))) {
+                match read
+                    .as_ref()
+                    .map(|lease| (lease.version(), Self::holder(lease)))
+                {
                     Some((version, Some(holder))) if holder != self.identity => {
-                        held = held.filter(|(seen, _)| *seen == version).or(Some((version, Instant::now())));
+                        held = held
+                            .filter(|(seen, _)| *seen == version)
+                            .or(Some((version, Instant::now())));
                     }
                     Some(_) => held = None,
                     None => {}
@@ -91,10 +112,17 @@ impl Lease {
                 }
             };
             let result: Fallible<Option<Raw>> = attempt.await;
-            report(result.as_ref().err().filter(|failure| failure.class != Class::Conflict));
+            report(
+                result
+                    .as_ref()
+                    .err()
+                    .filter(|failure| failure.class != Class::Conflict),
+            );
             match result {
                 Ok(Some(lease)) => return Ok(lease),
-                Err(failure) if matches!(failure.class, Class::Denied | Class::Invalid | Class::Gone) => {
+                Err(failure)
+                    if matches!(failure.class, Class::Denied | Class::Invalid | Class::Gone) =>
+                {
                     return Err(failure);
                 }
                 _ => sleep(POLL_EVERY).await,
@@ -108,7 +136,10 @@ impl Lease {
         loop {
             sleep(pause).await;
             let mut result = self.claim(Some(&lease)).await;
-            if result.as_ref().is_err_and(|failure| matches!(failure.class, Class::Conflict | Class::Gone)) {
+            if result
+                .as_ref()
+                .is_err_and(|failure| matches!(failure.class, Class::Conflict | Class::Gone))
+            {
                 result = match Self::call(self.api.get(kinds::LEASE, &self.key)).await {
                     // It changed hands, even if it is free again: what this process remembers is out of date.
                     Ok(Some(read)) if Self::holder(&read).as_ref() != Some(&self.identity) => {
@@ -120,7 +151,11 @@ impl Lease {
                 };
             }
             report(result.as_ref().err());
-            pause = if result.is_ok() { RENEW_EVERY } else { POLL_EVERY };
+            pause = if result.is_ok() {
+                RENEW_EVERY
+            } else {
+                POLL_EVERY
+            };
             lease = result.unwrap_or(lease);
         }
     }
@@ -131,7 +166,10 @@ impl Lease {
         let release = async {
             let read = self.api.get(kinds::LEASE, &self.key).await?;
             match read.filter(|lease| Self::holder(lease).as_ref() == Some(&self.identity)) {
-                Some(lease) => self.swap(Some(&lease), json!({"holderIdentity": ""})).await.map(drop),
+                Some(lease) => self
+                    .swap(Some(&lease), json!({"holderIdentity": ""}))
+                    .await
+                    .map(drop),
                 None => Ok(()),
             }
         };

@@ -29,7 +29,8 @@ pub struct Share {
 
 impl Share {
     pub fn includes(&self, meta: &Meta) -> bool {
-        self.watch_filter.is_none() || meta.label(capi::WATCH_FILTER) == self.watch_filter.as_deref()
+        self.watch_filter.is_none()
+            || meta.label(capi::WATCH_FILTER) == self.watch_filter.as_deref()
     }
 }
 
@@ -91,7 +92,11 @@ impl Opener<'_> {
                 .as_ref()
                 .filter(|_| kind == kinds::NAMESPACE)
                 .map(|name| format!("metadata.name={name}"));
-            let filter = Filter { namespace: self.share.namespace.clone(), labels, fields };
+            let filter = Filter {
+                namespace: self.share.namespace.clone(),
+                labels,
+                fields,
+            };
             self.watches.push(Watch {
                 kind,
                 health: store.health.subscribe(),
@@ -107,21 +112,37 @@ impl Opener<'_> {
             return Ok(store);
         }
         let fix = match kind.group {
-            "poolwarden.dev" => "install it with: poolwarden crds | kubectl apply --server-side -f -",
+            "poolwarden.dev" => {
+                "install it with: poolwarden crds | kubectl apply --server-side -f -"
+            }
             _ => {
                 "install Cluster API and its AWS provider, point KUBECONFIG at the management cluster, or pass --standalone"
             }
         };
-        Err(Failure::new(Class::Gone, format!("the CRD {} is missing; {fix}", kind.full_name())))
+        Err(Failure::new(
+            Class::Gone,
+            format!("the CRD {} is missing; {fix}", kind.full_name()),
+        ))
     }
 }
 
 impl Management {
     /// Finds out what the cluster serves and starts watching it.
     pub async fn open(api: Api, share: Share) -> Fallible<Self> {
-        let capi_version = if api.transport.serves(kinds::CLUSTER).await? { "v1beta2" } else { "v1beta1" };
-        let capi = |kind| Kind { version: capi_version, ..kind };
-        let mut open = Opener { api: &api, share: &share, watches: Vec::new() };
+        let capi_version = if api.transport.serves(kinds::CLUSTER).await? {
+            "v1beta2"
+        } else {
+            "v1beta1"
+        };
+        let capi = |kind| Kind {
+            version: capi_version,
+            ..kind
+        };
+        let mut open = Opener {
+            api: &api,
+            share: &share,
+            watches: Vec::new(),
+        };
         let [controller, role, fixed] = kinds::IDENTITIES;
         Ok(Self {
             policies: open.required(kinds::POLICY).await?,
@@ -133,7 +154,11 @@ impl Management {
             drain_rules: open.optional(capi(kinds::DRAIN_RULE)).await?,
             aws_clusters: open.optional(kinds::AWS_CLUSTER).await?,
             control_planes: open.optional(kinds::AWS_CONTROL_PLANE).await?,
-            identities: [open.optional(controller).await?, open.optional(role).await?, open.optional(fixed).await?],
+            identities: [
+                open.optional(controller).await?,
+                open.optional(role).await?,
+                open.optional(fixed).await?,
+            ],
             aws_pools: open.required(kinds::AWS_MACHINE_POOL).await?,
             managed_pools: open.optional(kinds::AWS_MANAGED_MACHINE_POOL).await?,
             aws_machines: open.required(kinds::AWS_MACHINE).await?,
@@ -148,13 +173,22 @@ impl Management {
     /// Waits for the first list of every kind. A refusal ends the wait, because no retry will mend it.
     pub async fn listed(&self) -> Fallible {
         for watch in &self.watches {
-            let denied = |health: &Health| health.failure.clone().filter(|failure| failure.class == Class::Denied);
+            let denied = |health: &Health| {
+                health
+                    .failure
+                    .clone()
+                    .filter(|failure| failure.class == Class::Denied)
+            };
             let mut receiver = watch.health.clone();
-            let health = receiver.wait_for(|health| health.listed_at.is_some() || denied(health).is_some()).await;
+            let health = receiver
+                .wait_for(|health| health.listed_at.is_some() || denied(health).is_some())
+                .await;
             if let Some(failure) = health.ok().and_then(|health| denied(&health)) {
                 return Err(Failure::new(
                     Class::Denied,
-                    format!("{failure}; grant the agent's service account get, list and watch on it"),
+                    format!(
+                        "{failure}; grant the agent's service account get, list and watch on it"
+                    ),
                 ));
             }
         }
@@ -162,13 +196,20 @@ impl Management {
     }
 
     pub fn is_served(&self, kind: Kind) -> bool {
-        self.watches.iter().any(|watch| watch.kind.kind == kind.kind)
+        self.watches
+            .iter()
+            .any(|watch| watch.kind.kind == kind.kind)
     }
 
     pub fn problems(&self) -> Vec<String> {
         let problem = |watch: &Watch| match &*watch.health.borrow() {
-            Health { failure: Some(failure), .. } => Some(failure.to_string()),
-            Health { listed_at: None, .. } => Some(format!("watch {}: not listed yet", watch.kind.full_name())),
+            Health {
+                failure: Some(failure),
+                ..
+            } => Some(failure.to_string()),
+            Health {
+                listed_at: None, ..
+            } => Some(format!("watch {}: not listed yet", watch.kind.full_name())),
             _ => None,
         };
         self.watches.iter().filter_map(problem).collect()
@@ -182,7 +223,10 @@ impl Management {
     }
 
     pub fn identity(&self, reference: &Reference) -> Option<Arc<Identity>> {
-        self.identities.iter().find(|store| store.kind.kind == reference.kind)?.get(&Key::global(&reference.name))
+        self.identities
+            .iter()
+            .find(|store| store.kind.kind == reference.kind)?
+            .get(&Key::global(&reference.name))
     }
 
     pub async fn write(&self, write: &ObjectWrite, priority: Priority) -> Fallible {
@@ -193,16 +237,29 @@ impl Management {
             Target::Machine => self.write_to(&self.machines, write, priority).await,
             Target::AwsMachine => self.write_to(&self.aws_machines, write, priority).await,
             Target::AwsMachinePool => self.write_to(&self.aws_pools, write, priority).await,
-            Target::AwsManagedMachinePool => self.write_to(&self.managed_pools, write, priority).await,
+            Target::AwsManagedMachinePool => {
+                self.write_to(&self.managed_pools, write, priority).await
+            }
         }
     }
 
-    async fn write_to<T: Object>(&self, store: &Store<T>, write: &ObjectWrite, priority: Priority) -> Fallible {
+    async fn write_to<T: Object>(
+        &self,
+        store: &Store<T>,
+        write: &ObjectWrite,
+        priority: Priority,
+    ) -> Fallible {
         let kind = store.kind;
         let request = match write {
-            ObjectWrite::Create { key, body, .. } => Request::new(Verb::Create, kind, key, body.clone()),
-            ObjectWrite::Apply { key, body, .. } => Request::new(Verb::Apply, kind, key, body.clone()),
-            ObjectWrite::Patch { of, body, .. } => Request::merge(kind, of, body.clone()).unless_changed(of),
+            ObjectWrite::Create { key, body, .. } => {
+                Request::new(Verb::Create, kind, key, body.clone())
+            }
+            ObjectWrite::Apply { key, body, .. } => {
+                Request::new(Verb::Apply, kind, key, body.clone())
+            }
+            ObjectWrite::Patch { of, body, .. } => {
+                Request::merge(kind, of, body.clone()).unless_changed(of)
+            }
             ObjectWrite::PatchStatus { of, status, .. } => {
                 Request::merge(kind, of, json!({"status": status})).on("status")
             }
@@ -213,14 +270,16 @@ impl Management {
             Ok(_) if self.api.is_dry_run() => {
                 let edit = match write {
                     ObjectWrite::Edit(_, edit) => edit.clone(),
-                    ObjectWrite::Patch { of, body, .. } => {
-                        Edit { annotations: field(&body["metadata"]["annotations"]), ..of.edit() }
-                    }
+                    ObjectWrite::Patch { of, body, .. } => Edit {
+                        annotations: field(&body["metadata"]["annotations"]),
+                        ..of.edit()
+                    },
                     _ => return Ok(()),
                 };
                 store.pretend(&edit.of.key, |object| edit.apply(object.meta_mut()));
             }
-            Ok(raw) if request.verb == Verb::Delete && raw.metadata.deletion_timestamp.is_none() => {}
+            Ok(raw)
+                if request.verb == Verb::Delete && raw.metadata.deletion_timestamp.is_none() => {}
             Ok(raw) => store.absorb(&raw),
             // The watch is about to say so too.
             Err(failure) if failure.class == Class::Gone && request.verb != Verb::Create => {}
@@ -231,11 +290,24 @@ impl Management {
 
     /// Reads one object past the cache, and brings the cache up to date with it.
     pub async fn fresh<T: Object>(&self, store: &Store<T>, key: &Key) -> Fallible<Option<T>> {
-        Ok(self.api.get(store.kind, key).await?.inspect(|raw| store.absorb(raw)).map(|raw| T::read(&raw)))
+        Ok(self
+            .api
+            .get(store.kind, key)
+            .await?
+            .inspect(|raw| store.absorb(raw))
+            .map(|raw| T::read(&raw)))
     }
 
     pub fn event(&self, kind: Kind, about: &Meta, warning: bool, reason: &str, message: &str) {
-        Event { kind, about, warning, reason, message, source: names::AGENT, annotations: Labels::new() }
-            .record(&self.api);
+        Event {
+            kind,
+            about,
+            warning,
+            reason,
+            message,
+            source: names::AGENT,
+            annotations: Labels::new(),
+        }
+        .record(&self.api);
     }
 }

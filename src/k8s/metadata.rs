@@ -64,11 +64,17 @@ struct Fields {
 impl From<Wire> for Metadata {
     fn from(wire: Wire) -> Self {
         let claims = wire.managed_fields.iter().flatten();
-        let others =
-            claims.filter(|claim| claim.manager.as_deref() != Some(names::AGENT)).flat_map(|claim| &claim.fields);
+        let others = claims
+            .filter(|claim| claim.manager.as_deref() != Some(names::AGENT))
+            .flat_map(|claim| &claim.fields);
         Self {
-            hooks_claimed: others.clone().flat_map(|parts| &parts.spec).any(|spec| spec.hooks.is_some()),
-            machine_kind_claimed: others.flat_map(|parts| &parts.status).any(|status| status.machine_kind.is_some()),
+            hooks_claimed: others
+                .clone()
+                .flat_map(|parts| &parts.spec)
+                .any(|spec| spec.hooks.is_some()),
+            machine_kind_claimed: others
+                .flat_map(|parts| &parts.status)
+                .any(|status| status.machine_kind.is_some()),
             object: ObjectMeta {
                 name: wire.name,
                 generate_name: wire.generate_name,

@@ -40,7 +40,11 @@ impl Raw {
     }
 
     pub fn version(&self) -> u64 {
-        self.metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
+        self.metadata
+            .resource_version
+            .as_deref()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0)
     }
 
     pub fn meta(&self) -> Meta {
@@ -50,16 +54,29 @@ impl Raw {
             .iter()
             .flatten()
             .filter(|(key, _)| *key != "kubectl.kubernetes.io/last-applied-configuration");
-        let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let controller = meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true));
         Meta {
             key: self.key(),
             uid: meta.uid.clone().unwrap_or_default(),
             version: Version(self.version()),
             generation: meta.generation.unwrap_or(0),
-            created: meta.creation_timestamp.as_ref().map(|time| Time(time.0.as_millisecond())).unwrap_or_default(),
-            deletion: meta.deletion_timestamp.as_ref().map(|time| Time(time.0.as_millisecond())),
+            created: meta
+                .creation_timestamp
+                .as_ref()
+                .map(|time| Time(time.0.as_millisecond()))
+                .unwrap_or_default(),
+            deletion: meta
+                .deletion_timestamp
+                .as_ref()
+                .map(|time| Time(time.0.as_millisecond())),
             labels: meta.labels.clone().unwrap_or_default(),
-            annotations: annotations.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            annotations: annotations
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
             finalizers: meta.finalizers.clone().unwrap_or_default(),
             controller_kind: controller.map(|owner| owner.kind.clone()),
         }
@@ -72,7 +89,10 @@ pub fn field<T: DeserializeOwned + Default>(value: &Value) -> T {
 }
 
 pub fn text(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+    value
+        .as_str()
+        .filter(|text| !text.is_empty())
+        .map(str::to_owned)
 }
 
 pub fn items(value: &Value) -> &[Value] {

@@ -44,11 +44,15 @@ fn instance(provider_id: &Value) -> Option<InstanceId> {
 }
 
 fn condition<'a>(conditions: &'a Value, kind: &str) -> Option<&'a str> {
-    items(conditions).iter().find(|condition| condition["type"] == kind)?["status"].as_str()
+    items(conditions)
+        .iter()
+        .find(|condition| condition["type"] == kind)?["status"]
+        .as_str()
 }
 
 fn pool_term(meta: &Meta) -> Option<String> {
-    meta.label(capi::POOL_NAME).map(|label| in_namespace(&meta.key.namespace, "pool", label))
+    meta.label(capi::POOL_NAME)
+        .map(|label| in_namespace(&meta.key.namespace, "pool", label))
 }
 
 fn security_groups(by_role: &Value) -> crate::model::selector::Labels {
@@ -61,24 +65,47 @@ fn security_groups(by_role: &Value) -> crate::model::selector::Labels {
 }
 
 fn pool_spec(spec: &Value) -> Result<Arc<PoolSpec>, String> {
-    let read_elsewhere = ["providerID", "providerIDList", "additionalTags", "lifecycleHooks"];
-    let rest = spec.as_object().into_iter().flatten().filter(|(name, _)| !read_elsewhere.contains(&name.as_str()));
-    let parsed = serde_json::from_value(rest.map(|(name, value)| (name.clone(), value.clone())).collect());
+    let read_elsewhere = [
+        "providerID",
+        "providerIDList",
+        "additionalTags",
+        "lifecycleHooks",
+    ];
+    let rest = spec
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| !read_elsewhere.contains(&name.as_str()));
+    let parsed = serde_json::from_value(
+        rest.map(|(name, value)| (name.clone(), value.clone()))
+            .collect(),
+    );
     parsed.map(Arc::new).map_err(|error| {
         let error = error.to_string();
-        format!("the spec is not supported: {}", line(error.split(", expected").next().unwrap_or_default(), 200))
+        format!(
+            "the spec is not supported: {}",
+            line(error.split(", expected").next().unwrap_or_default(), 200)
+        )
     })
 }
 
 fn cloned(raw: &Raw, meta: &Meta) -> Option<Box<(String, Extras)>> {
-    meta.annotation(capi::CLONED_FROM_KIND).filter(|kind| kind.starts_with("AWSMachineTemplate."))?;
-    Some(Box::new((meta.annotation(capi::CLONED_FROM_NAME)?.to_owned(), Extras::deserialize(&raw.spec).ok()?)))
+    meta.annotation(capi::CLONED_FROM_KIND)
+        .filter(|kind| kind.starts_with("AWSMachineTemplate."))?;
+    Some(Box::new((
+        meta.annotation(capi::CLONED_FROM_NAME)?.to_owned(),
+        Extras::deserialize(&raw.spec).ok()?,
+    )))
 }
 
-object!(MachineTemplate, |raw, meta| MachineTemplate { meta, extras: field(&raw.spec["template"]["spec"]) });
+object!(MachineTemplate, |raw, meta| MachineTemplate {
+    meta,
+    extras: field(&raw.spec["template"]["spec"])
+});
 
 object!(Policy, |raw, meta| {
-    let settings = Option::<Settings>::deserialize(&raw.spec).map_err(|error| line(&error.to_string(), 300));
+    let settings =
+        Option::<Settings>::deserialize(&raw.spec).map_err(|error| line(&error.to_string(), 300));
     Policy {
         meta,
         settings: settings.map(|settings| Arc::new(settings.unwrap_or_default())),
@@ -90,8 +117,15 @@ object!(
     Retirement,
     |raw, meta| {
         // What cannot be read must not pass for a person's order, which is what an empty spec is.
-        let spec = Option::deserialize(&raw.spec).map_or_else(|_| Record::by_agent().spec, Option::unwrap_or_default);
-        Retirement { meta, record: Record { spec, status: field(&raw.status) } }
+        let spec = Option::deserialize(&raw.spec)
+            .map_or_else(|_| Record::by_agent().spec, Option::unwrap_or_default);
+        Retirement {
+            meta,
+            record: Record {
+                spec,
+                status: field(&raw.status),
+            },
+        }
     },
     |this| vec![this.record.spec.pool.as_ref().map(|pool| in_namespace(
         &this.meta.key.namespace,
@@ -100,7 +134,12 @@ object!(
     ))]
 );
 
-object!(Namespace, |_, meta| Namespace { meta: Meta { annotations: Default::default(), ..meta } });
+object!(Namespace, |_, meta| Namespace {
+    meta: Meta {
+        annotations: Default::default(),
+        ..meta
+    }
+});
 
 object!(Cluster, |raw, meta| Cluster {
     meta,
@@ -144,15 +183,25 @@ object!(
         template_annotations: field(&raw.spec["template"]["metadata"]["annotations"]),
         bootstrap_secret: text(&raw.spec["template"]["spec"]["bootstrap"]["dataSecretName"]),
         version: text(&raw.spec["template"]["spec"]["version"]),
-        ready_replicas: raw.status.get("initialization").and_then(|_| field(&raw.status["readyReplicas"])),
+        ready_replicas: raw
+            .status
+            .get("initialization")
+            .and_then(|_| field(&raw.status["readyReplicas"])),
         failure_domains: field(&raw.spec["failureDomains"]),
-        listed: items(&raw.spec["providerIDList"]).iter().filter_map(instance).collect(),
+        listed: items(&raw.spec["providerIDList"])
+            .iter()
+            .filter_map(instance)
+            .collect(),
     },
     |this| {
         let key = &this.meta.key;
         vec![
             Some(in_namespace(&key.namespace, "pool", &pool_label(&key.name))),
-            Some(in_namespace(&key.namespace, "infra", &this.infrastructure.name)),
+            Some(in_namespace(
+                &key.namespace,
+                "infra",
+                &this.infrastructure.name,
+            )),
         ]
     }
 );
@@ -161,7 +210,10 @@ object!(InfraPool, |raw, meta| InfraPool {
     meta,
     managed: raw.kind == super::kinds::AWS_MANAGED_MACHINE_POOL.kind,
     node_group: text(&raw.spec["eksNodegroupName"]),
-    listed: items(&raw.spec["providerIDList"]).iter().filter_map(instance).collect(),
+    listed: items(&raw.spec["providerIDList"])
+        .iter()
+        .filter_map(instance)
+        .collect(),
     hooks: field(&raw.spec["lifecycleHooks"]),
     hooks_claimed: raw.metadata.hooks_claimed,
     tags: field(&raw.spec["additionalTags"]),
@@ -171,10 +223,16 @@ object!(InfraPool, |raw, meta| InfraPool {
     refresh: field(&raw.spec["refreshPreferences"]),
     provider_id: text(&raw.spec["providerID"]),
     provider_ids: field(&raw.spec["providerIDList"]),
-    status: ["ready", "replicas", "conditions", "launchTemplateID", "launchTemplateVersion"]
-        .map(|name| (name, raw.status[name].clone()))
-        .into_iter()
-        .collect(),
+    status: [
+        "ready",
+        "replicas",
+        "conditions",
+        "launchTemplateID",
+        "launchTemplateVersion"
+    ]
+    .map(|name| (name, raw.status[name].clone()))
+    .into_iter()
+    .collect(),
 });
 
 object!(
@@ -196,12 +254,24 @@ object!(
     },
     |this| {
         // Until Cluster API copies the provider id, only the name tells which instance it is.
-        let named = || this.meta.label(capi::POOL_NAME).and(InstanceId::from_pair_name(&this.meta.key.name));
-        let id = this.instance.clone().or_else(named).map(|id| id.to_string());
+        let named = || {
+            this.meta
+                .label(capi::POOL_NAME)
+                .and(InstanceId::from_pair_name(&this.meta.key.name))
+        };
+        let id = this
+            .instance
+            .clone()
+            .or_else(named)
+            .map(|id| id.to_string());
         vec![
             id,
             pool_term(&this.meta),
-            Some(in_namespace(&this.meta.key.namespace, "infra", &this.infrastructure.name)),
+            Some(in_namespace(
+                &this.meta.key.namespace,
+                "infra",
+                &this.infrastructure.name,
+            )),
         ]
     }
 );
@@ -216,22 +286,47 @@ object!(
         status: field(&raw.status)
     },
     |this| {
-        let made_by_capa = pool_term(&this.meta).filter(|_| this.generated_name).map(|pool| format!("{pool}/capa"));
-        let template = this.cloned.as_ref().map(|cloned| in_namespace(&this.meta.key.namespace, "template", &cloned.0));
-        vec![this.instance.as_ref().map(InstanceId::to_string), pool_term(&this.meta), made_by_capa, template]
+        let made_by_capa = pool_term(&this.meta)
+            .filter(|_| this.generated_name)
+            .map(|pool| format!("{pool}/capa"));
+        let template = this
+            .cloned
+            .as_ref()
+            .map(|cloned| in_namespace(&this.meta.key.namespace, "template", &cloned.0));
+        vec![
+            this.instance.as_ref().map(InstanceId::to_string),
+            pool_term(&this.meta),
+            made_by_capa,
+            template,
+        ]
     }
 );
 
-object!(DrainRule, |raw, meta| DrainRule { meta, spec: field(&raw.spec) });
+object!(DrainRule, |raw, meta| DrainRule {
+    meta,
+    spec: field(&raw.spec)
+});
 
 object!(
     Node,
     |raw, mut meta| {
-        let names = [Some(meta.key.name.as_str()), meta.label("kubernetes.io/hostname")].into_iter().flatten();
-        let hostnames = names.filter(|_| text(&raw.spec["providerID"]).is_none()).map(str::to_owned).collect();
-        let is_control_plane = meta.labels.contains_key("node-role.kubernetes.io/control-plane");
-        meta.labels.retain(|key, _| key == node::EXCLUDE_FROM_LOAD_BALANCERS);
-        meta.annotations.retain(|key, _| key == names::NODE_MARKS || key == node::SCALE_DOWN_DISABLED);
+        let names = [
+            Some(meta.key.name.as_str()),
+            meta.label("kubernetes.io/hostname"),
+        ]
+        .into_iter()
+        .flatten();
+        let hostnames = names
+            .filter(|_| text(&raw.spec["providerID"]).is_none())
+            .map(str::to_owned)
+            .collect();
+        let is_control_plane = meta
+            .labels
+            .contains_key("node-role.kubernetes.io/control-plane");
+        meta.labels
+            .retain(|key, _| key == node::EXCLUDE_FROM_LOAD_BALANCERS);
+        meta.annotations
+            .retain(|key, _| key == names::NODE_MARKS || key == node::SCALE_DOWN_DISABLED);
         Node {
             meta,
             hostnames,
@@ -259,7 +354,8 @@ object!(
 );
 
 object!(Pod, |raw, mut meta| {
-    let bound_to_node = meta.has("kubernetes.io/config.mirror") || meta.controller_kind.as_deref() == Some("DaemonSet");
+    let bound_to_node = meta.has("kubernetes.io/config.mirror")
+        || meta.controller_kind.as_deref() == Some("DaemonSet");
     let do_not_disrupt = meta.annotation("karpenter.sh/do-not-disrupt") == Some("true")
         || meta.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
     meta.annotations.clear();
@@ -270,7 +366,9 @@ object!(Pod, |raw, mut meta| {
     Pod {
         bound_to_node,
         do_not_disrupt,
-        has_local_data: items(&raw.spec["volumes"]).iter().any(|volume| volume.get("emptyDir").is_some()),
+        has_local_data: items(&raw.spec["volumes"])
+            .iter()
+            .any(|volume| volume.get("emptyDir").is_some()),
         finished: raw.status["phase"] == "Succeeded" || raw.status["phase"] == "Failed",
         grace: secs(
             raw.metadata
@@ -278,7 +376,10 @@ object!(Pod, |raw, mut meta| {
                 .or(raw.spec["terminationGracePeriodSeconds"].as_i64())
                 .unwrap_or(30),
         ),
-        claims: items(&raw.spec["volumes"]).iter().filter_map(claim).collect(),
+        claims: items(&raw.spec["volumes"])
+            .iter()
+            .filter_map(claim)
+            .collect(),
         meta,
     }
 });

@@ -71,7 +71,8 @@ impl<T: Object> Contents<T> {
             self.index.remove(&(term, key.clone()));
         }
         if let Some(new) = new {
-            self.index.extend(new.index().into_iter().map(|term| (term, key.clone())));
+            self.index
+                .extend(new.index().into_iter().map(|term| (term, key.clone())));
             self.objects.insert(key.clone(), new);
         }
         old
@@ -80,8 +81,12 @@ impl<T: Object> Contents<T> {
 
 impl<T: Object> Store<T> {
     pub fn new(kind: Kind) -> Arc<Self> {
-        let contents =
-            Contents { objects: BTreeMap::new(), index: BTreeSet::new(), watched_to: 0, unseen: BTreeSet::new() };
+        let contents = Contents {
+            objects: BTreeMap::new(),
+            index: BTreeSet::new(),
+            watched_to: 0,
+            unseen: BTreeSet::new(),
+        };
         Arc::new(Self {
             kind,
             health: watch::Sender::default(),
@@ -105,15 +110,22 @@ impl<T: Object> Store<T> {
 
     pub fn within(&self, namespace: &str) -> Vec<Arc<T>> {
         let contents = self.contents.read();
-        let range = contents.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
+        let range = contents
+            .objects
+            .range(Key::new(namespace, "")..)
+            .take_while(|(key, _)| key.namespace == namespace);
         range.map(|(_, object)| object.clone()).collect()
     }
 
     pub fn find(&self, term: &str) -> Vec<Arc<T>> {
         let contents = self.contents.read();
-        let range =
-            contents.index.range((term.to_owned(), Key::default())..).take_while(|(indexed, _)| indexed == term);
-        range.filter_map(|(_, key)| contents.objects.get(key).cloned()).collect()
+        let range = contents
+            .index
+            .range((term.to_owned(), Key::default())..)
+            .take_while(|(indexed, _)| indexed == term);
+        range
+            .filter_map(|(_, key)| contents.objects.get(key).cloned())
+            .collect()
     }
 
     pub fn has(&self, term: &str) -> bool {
@@ -137,7 +149,9 @@ impl<T: Object> Store<T> {
         let Some(old) = self.get(key) else { return };
         let mut new = T::clone(&old);
         change(&mut new);
-        self.contents.write().replace(key, Some(Arc::new(new.clone())));
+        self.contents
+            .write()
+            .replace(key, Some(Arc::new(new.clone())));
         self.announce(Some(&old), Some(&new));
     }
 
@@ -145,7 +159,11 @@ impl<T: Object> Store<T> {
         let (key, version, new) = (raw.key(), raw.version(), Arc::new(T::read(raw)));
         let mut contents = self.contents.write();
         let listed = watched && contents.unseen.contains(&key);
-        let superseded = contents.objects.get(&key).is_some_and(|held| held.meta().version.0 > version) && !listed;
+        let superseded = contents
+            .objects
+            .get(&key)
+            .is_some_and(|held| held.meta().version.0 > version)
+            && !listed;
         if watched {
             contents.watched_to = contents.watched_to.max(version);
         }
@@ -160,7 +178,10 @@ impl<T: Object> Store<T> {
     fn remove(&self, key: &Key, version: Option<u64>) {
         let mut contents = self.contents.write();
         contents.watched_to = contents.watched_to.max(version.unwrap_or(0));
-        if contents.objects.get(key).is_some_and(|held| version.is_none_or(|version| held.meta().version.0 <= version))
+        if contents
+            .objects
+            .get(key)
+            .is_some_and(|held| version.is_none_or(|version| held.meta().version.0 <= version))
         {
             let old = contents.replace(key, None);
             drop(contents);
@@ -180,14 +201,18 @@ impl<T: Object> Store<T> {
         let mut listing = Some(api.clock.now());
         let failure = loop {
             let next = match listing {
-                Some(_) => tokio::time::timeout(CALL_TIMEOUT * 2, events.next()).await.ok().flatten(),
+                Some(_) => tokio::time::timeout(CALL_TIMEOUT * 2, events.next())
+                    .await
+                    .ok()
+                    .flatten(),
                 None => events.next().await,
             };
             match next.unwrap_or_else(|| Err(Failure::new(Class::Unavailable, "no answer"))) {
                 Ok(Event::Init) => {
                     listing = Some(api.clock.now());
                     let mut contents = self.contents.write();
-                    (contents.unseen, contents.watched_to) = (contents.objects.keys().cloned().collect(), 0);
+                    (contents.unseen, contents.watched_to) =
+                        (contents.objects.keys().cloned().collect(), 0);
                 }
                 Ok(Event::InitApply(raw) | Event::Apply(raw)) => self.put(&raw, true),
                 Ok(Event::Delete(raw)) => self.remove(&raw.key(), Some(raw.version())),
@@ -195,18 +220,27 @@ impl<T: Object> Store<T> {
                     let unseen = std::mem::take(&mut self.contents.write().unseen);
                     unseen.iter().for_each(|key| self.remove(key, None));
                     api.count("watch", self.kind.plural, None);
-                    self.health.send_replace(Health { listed_at: listing.take(), failure: None });
+                    self.health.send_replace(Health {
+                        listed_at: listing.take(),
+                        failure: None,
+                    });
                 }
                 // The watch's place in history has expired, which is routine. It lists again by itself.
                 Err(failure) if failure.class == Class::Gone && listing.is_none() => {}
                 Err(failure) => {
-                    break Failure::new(failure.class, format!("watch {}: {failure}", self.kind.full_name()));
+                    break Failure::new(
+                        failure.class,
+                        format!("watch {}: {failure}", self.kind.full_name()),
+                    );
                 }
             }
         };
         api.count("watch", self.kind.plural, Some(&failure));
         self.health.send_if_modified(|health| {
-            health.failure.replace(failure.clone()).is_none_or(|old| old.class != failure.class)
+            health
+                .failure
+                .replace(failure.clone())
+                .is_none_or(|old| old.class != failure.class)
         });
         failure
     }

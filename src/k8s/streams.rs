@@ -23,13 +23,19 @@ pub struct Streams {
 
 impl Streams {
     pub fn new(config: Config) -> Self {
-        Self { config, connections: Mutex::default() }
+        Self {
+            config,
+            connections: Mutex::default(),
+        }
     }
 
     /// The place on the connection is taken for as long as the result is held.
     pub fn place(&self) -> kube::Result<Arc<Client>> {
         let mut connections = self.connections.lock();
-        if let Some(roomy) = connections.iter().find(|client| Arc::strong_count(client) <= WATCHES_PER_CONNECTION) {
+        if let Some(roomy) = connections
+            .iter()
+            .find(|client| Arc::strong_count(client) <= WATCHES_PER_CONNECTION)
+        {
             return Ok(roomy.clone());
         }
         let client = Arc::new(self.connect()?);
@@ -59,6 +65,9 @@ impl Streams {
             .layer(config.base_uri_layer())
             .option_layer(config.auth_layer()?)
             .layer(config.extra_headers_layer()?);
-        Ok(Client::new(layers.map_err(BoxError::from).service(http), &config.default_namespace))
+        Ok(Client::new(
+            layers.map_err(BoxError::from).service(http),
+            &config.default_namespace,
+        ))
     }
 }

@@ -50,7 +50,14 @@ impl Workload {
     }
 
     pub fn failure(&self) -> Option<String> {
-        self.unusable.lock().clone().or_else(|| self.nodes.health.borrow().failure.as_ref().map(Failure::to_string))
+        self.unusable.lock().clone().or_else(|| {
+            self.nodes
+                .health
+                .borrow()
+                .failure
+                .as_ref()
+                .map(Failure::to_string)
+        })
     }
 
     pub fn relist(&self) {
@@ -78,14 +85,17 @@ impl Workload {
                 .unwrap_or_default();
             let kubeconfig = secrets.get(&key).and_then(|secret| secret.text("value"));
             if kubeconfig != in_use || kubeconfig.is_none() {
-                let missing = health
-                    .failure
-                    .unwrap_or_else(|| Failure::new(Class::Gone, "does not exist, or has no key named value"));
+                let missing = health.failure.unwrap_or_else(|| {
+                    Failure::new(Class::Gone, "does not exist, or has no key named value")
+                });
                 let connected = match &kubeconfig {
                     Some(text) => management.transport.connect(text).await,
                     None => Err(missing),
                 };
-                self.adopt(connected.map(|transport| management.workload(transport)), &key);
+                self.adopt(
+                    connected.map(|transport| management.workload(transport)),
+                    &key,
+                );
                 in_use = kubeconfig;
             }
             let Some(api) = self.api.borrow().clone() else {
@@ -99,11 +109,17 @@ impl Workload {
             };
             if failure.class == Class::Unauthenticated {
                 // The Secret's watch may be the one that is stuck.
-                management.get(kinds::SECRET, &key).await.into_iter().flatten().for_each(|raw| secrets.absorb(&raw));
+                management
+                    .get(kinds::SECRET, &key)
+                    .await
+                    .into_iter()
+                    .flatten()
+                    .for_each(|raw| secrets.absorb(&raw));
             }
             // Pod watches on the same path may be hanging.
             self.api.send_modify(|_| {});
-            let _ = tokio::time::timeout(delays.next().unwrap_or_default(), changed.notified()).await;
+            let _ =
+                tokio::time::timeout(delays.next().unwrap_or_default(), changed.notified()).await;
         }
     }
 
@@ -119,7 +135,10 @@ impl Workload {
 
     /// A client that works is kept when its Secret goes or turns bad: it can still drain.
     fn adopt(&self, api: Fallible<Api>, secret: &Key) {
-        let problem = api.as_ref().err().map(|failure| format!("Secret {secret} {failure}"));
+        let problem = api
+            .as_ref()
+            .err()
+            .map(|failure| format!("Secret {secret} {failure}"));
         if let Ok(api) = api {
             self.api.send_replace(Some(api));
         }
@@ -154,7 +173,11 @@ impl Workload {
         filter: Filter,
         on_health: impl Fn() + Send + 'static,
     ) -> Followed<T> {
-        let (mut clients, followed, mut health) = (self.api.subscribe(), store.clone(), store.health.subscribe());
+        let (mut clients, followed, mut health) = (
+            self.api.subscribe(),
+            store.clone(),
+            store.health.subscribe(),
+        );
         let follow = async move {
             loop {
                 let api = clients.borrow_and_update().clone();
@@ -184,23 +207,36 @@ impl Workload {
         }
     }
 
-    pub fn pods_on(&self, node: &str, wake: impl Fn() + Clone + Send + Sync + 'static) -> Followed<Pod> {
+    pub fn pods_on(
+        &self,
+        node: &str,
+        wake: impl Fn() + Clone + Send + Sync + 'static,
+    ) -> Followed<Pod> {
         let store = Store::new(kinds::POD);
         let on_change = wake.clone();
         store.on_change(move |_, _| on_change());
-        self.follow(store, Filter { fields: Some(format!("spec.nodeName={node}")), ..Filter::default() }, wake)
+        self.follow(
+            store,
+            Filter {
+                fields: Some(format!("spec.nodeName={node}")),
+                ..Filter::default()
+            },
+            wake,
+        )
     }
 
     /// Watched only once a drain rule needs their labels.
     pub fn namespaces(&self, wake: impl Fn() + Send + 'static) -> &Store<Namespace> {
-        &self.namespaces.get_or_init(|| self.follow(Store::new(kinds::NAMESPACE), Filter::default(), wake)).store
+        &self
+            .namespaces
+            .get_or_init(|| self.follow(Store::new(kinds::NAMESPACE), Filter::default(), wake))
+            .store
     }
 
     pub fn api(&self) -> Fallible<Api> {
-        self.api
-            .borrow()
-            .clone()
-            .ok_or_else(|| Failure::new(Class::Unavailable, "not connected to the workload cluster"))
+        self.api.borrow().clone().ok_or_else(|| {
+            Failure::new(Class::Unavailable, "not connected to the workload cluster")
+        })
     }
 
     pub async fn write(&self, write: &WorkloadWrite, priority: Priority) -> Fallible {
@@ -229,14 +265,18 @@ impl Workload {
         match unless_gone(answer) {
             Ok(_) if api.is_dry_run() => {
                 if let WorkloadWrite::EditNode(edit) = write {
-                    self.nodes.pretend(&edit.edit.of.key, |node| edit.apply(node));
+                    self.nodes
+                        .pretend(&edit.edit.of.key, |node| edit.apply(node));
                 }
             }
             Ok(Some(raw)) if request.verb == Verb::Merge => self.nodes.absorb(&raw),
             Ok(_) => {}
             Err(failure) => {
                 if failure.class == Class::Conflict && request.verb == Verb::Merge {
-                    api.get(kinds::NODE, &request.key).await?.iter().for_each(|raw| self.nodes.absorb(raw));
+                    api.get(kinds::NODE, &request.key)
+                        .await?
+                        .iter()
+                        .for_each(|raw| self.nodes.absorb(raw));
                 }
                 // The watch may be just as dead, and not know it.
                 if matches!(failure.class, Class::Unavailable | Class::Unauthenticated) {
@@ -253,12 +293,19 @@ impl Workload {
         let api = self.api()?;
         let mut handles = Vec::new();
         for claim in claims {
-            let Some(name) = api.get(kinds::CLAIM, claim).await?.and_then(|claim| text(&claim.spec["volumeName"]))
+            let Some(name) = api
+                .get(kinds::CLAIM, claim)
+                .await?
+                .and_then(|claim| text(&claim.spec["volumeName"]))
             else {
                 continue;
             };
-            let Some(volume) = api.get(kinds::VOLUME, &Key::global(name)).await? else { continue };
-            let in_tree = volume.spec["awsElasticBlockStore"]["volumeID"].as_str().and_then(|id| id.rsplit('/').next());
+            let Some(volume) = api.get(kinds::VOLUME, &Key::global(name)).await? else {
+                continue;
+            };
+            let in_tree = volume.spec["awsElasticBlockStore"]["volumeID"]
+                .as_str()
+                .and_then(|id| id.rsplit('/').next());
             handles.extend(
                 text(&volume.spec["csi"]["volumeHandle"])
                     .map(|handle| format!("^{handle}"))

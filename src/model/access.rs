@@ -27,8 +27,17 @@ pub struct Role {
 
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let identity = self.roles.last().map(|role| &role.arn).or(self.secret.as_ref());
-        write!(f, "{} in {}", identity.map_or("own credentials", String::as_str), self.region)
+        let identity = self
+            .roles
+            .last()
+            .map(|role| &role.arn)
+            .or(self.secret.as_ref());
+        write!(
+            f,
+            "{} in {}",
+            identity.map_or("own credentials", String::as_str),
+            self.region
+        )
     }
 }
 
@@ -57,7 +66,10 @@ impl std::str::FromStr for QueueAddress {
     type Err = String;
     fn from_str(url: &str) -> Result<Self, String> {
         let url = url.trim();
-        let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://")).unwrap_or_default();
+        let rest = url
+            .strip_prefix("https://")
+            .or_else(|| url.strip_prefix("http://"))
+            .unwrap_or_default();
         let parts: Vec<&str> = rest.trim_end_matches('/').split('/').collect();
         let &[host, .., account, name] = parts.as_slice() else {
             return Err(
@@ -69,7 +81,12 @@ impl std::str::FromStr for QueueAddress {
             ["sqs" | "sqs-fips", region] | [region, "queue"] => Some((*region).to_owned()),
             _ => None,
         });
-        Ok(Self { url: url.to_owned(), region, account: account.to_owned(), name: name.to_owned() })
+        Ok(Self {
+            url: url.to_owned(),
+            region,
+            account: account.to_owned(),
+            name: name.to_owned(),
+        })
     }
 }
 

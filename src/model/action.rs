@@ -137,29 +137,51 @@ impl ObjectWrite {
 impl std::fmt::Display for Action {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Object(ObjectWrite::Create { target, key, .. }) => write!(f, "create {target:?} {key}"),
-            Self::Object(ObjectWrite::Apply { target, key, .. }) => write!(f, "apply {target:?} {key}"),
-            Self::Object(ObjectWrite::Patch { target, of, .. } | ObjectWrite::Edit(target, Edit { of, .. })) => {
+            Self::Object(ObjectWrite::Create { target, key, .. }) => {
+                write!(f, "create {target:?} {key}")
+            }
+            Self::Object(ObjectWrite::Apply { target, key, .. }) => {
+                write!(f, "apply {target:?} {key}")
+            }
+            Self::Object(
+                ObjectWrite::Patch { target, of, .. } | ObjectWrite::Edit(target, Edit { of, .. }),
+            ) => {
                 write!(f, "patch {target:?} {}", of.key)
             }
             Self::Object(ObjectWrite::PatchStatus { target, of, .. }) => {
                 write!(f, "update the status of {target:?} {}", of.key)
             }
-            Self::Object(ObjectWrite::Delete(target, of)) => write!(f, "delete {target:?} {}", of.key),
+            Self::Object(ObjectWrite::Delete(target, of)) => {
+                write!(f, "delete {target:?} {}", of.key)
+            }
             Self::Workload(WorkloadWrite::EditNode(change)) => {
-                let verb = change.cordoned.map_or("mark", |cordoned| if cordoned { "cordon" } else { "uncordon" });
+                let verb =
+                    change.cordoned.map_or(
+                        "mark",
+                        |cordoned| if cordoned { "cordon" } else { "uncordon" },
+                    );
                 write!(f, "{verb} Node {}", change.edit.of.key)
             }
-            Self::Workload(WorkloadWrite::DeleteNode(node)) => write!(f, "delete Node {}", node.key),
-            Self::Workload(WorkloadWrite::Evict { pod, .. }) => write!(f, "evict Pod {}", pod.meta.key),
-            Self::Workload(WorkloadWrite::DeletePod { pod, .. }) => write!(f, "delete Pod {}", pod.meta.key),
+            Self::Workload(WorkloadWrite::DeleteNode(node)) => {
+                write!(f, "delete Node {}", node.key)
+            }
+            Self::Workload(WorkloadWrite::Evict { pod, .. }) => {
+                write!(f, "evict Pod {}", pod.meta.key)
+            }
+            Self::Workload(WorkloadWrite::DeletePod { pod, .. }) => {
+                write!(f, "delete Pod {}", pod.meta.key)
+            }
             Self::Aws(AwsWrite::Heartbeat(action)) => write!(f, "heartbeat hook {}", action.hook),
             Self::Aws(AwsWrite::Complete(action, result)) => {
                 write!(f, "complete hook {} with {}", action.hook, result.as_str())
             }
             Self::Aws(AwsWrite::Terminate { instance, .. }) => write!(f, "terminate {instance}"),
-            Self::Aws(AwsWrite::PutHook { group, hook, .. }) => write!(f, "put hook {} on group {group}", hook.name),
-            Self::Aws(AwsWrite::DeleteHook { group, name }) => write!(f, "delete hook {name} from group {group}"),
+            Self::Aws(AwsWrite::PutHook { group, hook, .. }) => {
+                write!(f, "put hook {} on group {group}", hook.name)
+            }
+            Self::Aws(AwsWrite::DeleteHook { group, name }) => {
+                write!(f, "delete hook {name} from group {group}")
+            }
             Self::Aws(AwsWrite::Provision(write)) => write.fmt(f),
         }
     }

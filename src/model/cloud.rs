@@ -45,7 +45,10 @@ impl Lifecycle {
             ["Warmed", ..] => Stage::Warm,
             _ => Stage::Other,
         };
-        Self { stage, waiting: stage != Stage::Other && state.ends_with(":Wait") }
+        Self {
+            stage,
+            waiting: stage != Stage::Other && state.ends_with(":Wait"),
+        }
     }
 }
 
@@ -117,18 +120,32 @@ impl Roster {
         is_buried: impl Fn(&InstanceId) -> bool,
     ) -> Self {
         let first_read_at = previous.map_or(read_at, |roster| roster.first_read_at);
-        let mut next = Self { read_at, first_read_at, ..Self::default() };
+        let mut next = Self {
+            read_at,
+            first_read_at,
+            ..Self::default()
+        };
         for (group, listings) in groups {
             let name: Arc<str> = group.name.as_str().into();
             for listing in listings {
                 let known = previous.and_then(|roster| roster.members.get(&listing.id));
-                let (since, not_before) = match known.filter(|known| known.listing.lifecycle == listing.lifecycle) {
-                    Some(unchanged) => (unchanged.since, unchanged.not_before),
-                    None => (read_at, previous.map(|roster| roster.read_at)),
-                };
-                let has_served = listing.lifecycle.stage.is_serving() || known.is_some_and(|known| known.has_served);
-                next.members
-                    .insert(listing.id.clone(), Member { listing, group: name.clone(), since, not_before, has_served });
+                let (since, not_before) =
+                    match known.filter(|known| known.listing.lifecycle == listing.lifecycle) {
+                        Some(unchanged) => (unchanged.since, unchanged.not_before),
+                        None => (read_at, previous.map(|roster| roster.read_at)),
+                    };
+                let has_served = listing.lifecycle.stage.is_serving()
+                    || known.is_some_and(|known| known.has_served);
+                next.members.insert(
+                    listing.id.clone(),
+                    Member {
+                        listing,
+                        group: name.clone(),
+                        since,
+                        not_before,
+                        has_served,
+                    },
+                );
             }
             next.groups.push(group);
         }
@@ -151,7 +168,9 @@ impl Roster {
 
     /// The members that the group itself lists, which leaves out its warm pool.
     pub fn listed(&self) -> impl Iterator<Item = &Member> {
-        self.members.values().filter(|member| !member.listing.lifecycle.stage.is_warm())
+        self.members
+            .values()
+            .filter(|member| !member.listing.lifecycle.stage.is_warm())
     }
 }
 
@@ -185,7 +204,14 @@ impl Power {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let all = [Self::Pending, Self::Running, Self::Stopping, Self::Stopped, Self::ShuttingDown, Self::Terminated];
+        let all = [
+            Self::Pending,
+            Self::Running,
+            Self::Stopping,
+            Self::Stopped,
+            Self::ShuttingDown,
+            Self::Terminated,
+        ];
         all.into_iter().find(|power| power.as_str() == text)
     }
 

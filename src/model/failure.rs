@@ -45,7 +45,10 @@ impl Failure {
     }
 
     pub fn new(class: Class, message: impl AsRef<str>) -> Self {
-        Self { class, message: line(message.as_ref(), 600) }
+        Self {
+            class,
+            message: line(message.as_ref(), 600),
+        }
     }
 }
 

@@ -26,7 +26,9 @@ impl Transition {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Launching, Self::Terminating].into_iter().find(|transition| transition.as_str() == text)
+        [Self::Launching, Self::Terminating]
+            .into_iter()
+            .find(|transition| transition.as_str() == text)
     }
 }
 
@@ -45,7 +47,9 @@ impl HookResult {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Continue, Self::Abandon].into_iter().find(|result| result.as_str() == text)
+        [Self::Continue, Self::Abandon]
+            .into_iter()
+            .find(|result| result.as_str() == text)
     }
 }
 
@@ -68,16 +72,27 @@ impl Hook {
 
     /// A third of the timeout leaves room for retries. Where that is unknown, this is still within the shortest.
     pub fn heartbeat_pace(&self) -> Span {
-        if self.timeout == Self::UNKNOWN_TIMEOUT { secs(20) } else { self.timeout / 3 }
+        if self.timeout == Self::UNKNOWN_TIMEOUT {
+            secs(20)
+        } else {
+            self.timeout / 3
+        }
     }
 
     /// No heartbeat can hold an instance longer than this.
     pub fn longest_wait(&self) -> Span {
-        if self.timeout == Self::UNKNOWN_TIMEOUT { hours(48) } else { (self.timeout * 100).min(hours(48)) }
+        if self.timeout == Self::UNKNOWN_TIMEOUT {
+            hours(48)
+        } else {
+            (self.timeout * 100).min(hours(48))
+        }
     }
 
     pub fn is_served(&self, settings: &Hooks, queues: &[QueueAddress]) -> bool {
-        let targets_our_queue = self.target.as_ref().is_some_and(|arn| queues.iter().any(|queue| queue.has_arn(arn)));
+        let targets_our_queue = self
+            .target
+            .as_ref()
+            .is_some_and(|arn| queues.iter().any(|queue| queue.has_arn(arn)));
         is_served_by_name(&self.name, settings)
             || (settings.serve.is_none() && targets_our_queue && !is_eks(&self.name))
     }
@@ -88,15 +103,23 @@ pub fn is_eks(name: &str) -> bool {
 }
 
 pub fn is_valid_name(name: &str) -> bool {
-    (1..=255).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_/".contains(&b))
+    (1..=255).contains(&name.len())
+        && name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_/".contains(&b))
 }
 
 pub fn is_served_by_name(name: &str, settings: &Hooks) -> bool {
-    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix));
+    let matches = |pattern: &str| {
+        pattern
+            .strip_suffix('*')
+            .map_or(pattern == name, |prefix| name.starts_with(prefix))
+    };
     let named = match &settings.serve {
         // A hook that we add and never complete would hold every instance for its whole timeout.
         Some(patterns) => {
-            patterns.iter().any(|pattern| matches(pattern)) || (settings.add_drain_hook && name == DRAIN_HOOK)
+            patterns.iter().any(|pattern| matches(pattern))
+                || (settings.add_drain_hook && name == DRAIN_HOOK)
         }
         None => SERVED_BY_DEFAULT.into_iter().any(matches),
     };
@@ -113,7 +136,10 @@ pub struct DeclaredHook {
     pub heartbeat_timeout: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_result: Option<String>,
-    #[serde(rename = "notificationTargetARN", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "notificationTargetARN",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub target: Option<String>,
     #[serde(rename = "roleARN", skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
@@ -137,29 +163,57 @@ impl DeclaredHook {
         let invalid = |problem: &str| format!("hook {}: {problem}", brief(&self.name));
         let filled = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
         if !is_valid_name(&self.name) {
-            return Err(invalid("the name must be 1 to 255 letters, digits, '-', '_' or '/'"));
+            return Err(invalid(
+                "the name must be 1 to 255 letters, digits, '-', '_' or '/'",
+            ));
         }
         if is_eks(&self.name) {
             return Err(invalid("the name belongs to EKS"));
         }
         let timeout = match &self.heartbeat_timeout {
-            Some(text) => secs(text.parse::<Span>().map_err(|error| invalid(&error))?.whole_seconds()),
+            Some(text) => secs(
+                text.parse::<Span>()
+                    .map_err(|error| invalid(&error))?
+                    .whole_seconds(),
+            ),
             None => hours(1),
         };
         if !(secs(30)..=hours(2)).contains(&timeout) {
-            return Err(invalid(&format!("heartbeatTimeout is {timeout}; AWS allows 30s to 2h")));
+            return Err(invalid(&format!(
+                "heartbeatTimeout is {timeout}; AWS allows 30s to 2h"
+            )));
         }
-        let (target, role, metadata) = (filled(&self.target), filled(&self.role), filled(&self.notification_metadata));
+        let (target, role, metadata) = (
+            filled(&self.target),
+            filled(&self.role),
+            filled(&self.notification_metadata),
+        );
         if target.is_some() != role.is_some() {
-            return Err(invalid("notificationTargetARN and roleARN must be set together"));
+            return Err(invalid(
+                "notificationTargetARN and roleARN must be set together",
+            ));
         }
-        if metadata.as_ref().is_some_and(|text| text.len() > 4000 || !text.is_ascii()) {
-            return Err(invalid("notificationMetadata must be at most 4000 ASCII characters"));
+        if metadata
+            .as_ref()
+            .is_some_and(|text| text.len() > 4000 || !text.is_ascii())
+        {
+            return Err(invalid(
+                "notificationMetadata must be at most 4000 ASCII characters",
+            ));
         }
-        let transition =
-            Transition::parse(&self.lifecycle_transition).ok_or_else(|| invalid("unknown lifecycleTransition"))?;
+        let transition = Transition::parse(&self.lifecycle_transition)
+            .ok_or_else(|| invalid("unknown lifecycleTransition"))?;
         let default_result = HookResult::parse(self.default_result.as_deref().unwrap_or("ABANDON"))
             .ok_or_else(|| invalid("defaultResult must be CONTINUE or ABANDON"))?;
-        Ok(Hook { name: self.name.clone(), transition, timeout, default_result, target, role, metadata, heard: false })
+        Ok(Hook {
+            name: self.name.clone(),
+            transition,
+            timeout,
+            default_result,
+            target,
+            role,
+            metadata,
+            heard: false,
+        })
     }
 }

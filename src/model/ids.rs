@@ -16,8 +16,10 @@ pub struct InstanceId(Arc<str>);
 impl InstanceId {
     pub fn parse(text: &str) -> Option<Self> {
         let tail = text.strip_prefix("i-")?;
-        let valid =
-            (1..=32).contains(&tail.len()) && tail.bytes().all(|b| b.is_ascii_digit() || b.is_ascii_lowercase());
+        let valid = (1..=32).contains(&tail.len())
+            && tail
+                .bytes()
+                .all(|b| b.is_ascii_digit() || b.is_ascii_lowercase());
         valid.then(|| Self(text.into()))
     }
 
@@ -57,7 +59,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn global(name: impl Into<String>) -> Self {
@@ -87,7 +92,10 @@ pub struct InstanceKey {
 
 impl InstanceKey {
     pub fn new(namespace: &str, id: &InstanceId) -> Self {
-        Self { namespace: namespace.to_owned(), id: id.clone() }
+        Self {
+            namespace: namespace.to_owned(),
+            id: id.clone(),
+        }
     }
 
     pub fn of_retirement(key: &Key) -> Option<Self> {
@@ -121,7 +129,10 @@ pub fn pool_label(pool: &str) -> String {
     if pool.len() <= MAX_NAME {
         return pool.to_owned();
     }
-    format!("hash_{}_z", URL_SAFE_NO_PAD.encode(fnv1a(pool).to_be_bytes()))
+    format!(
+        "hash_{}_z",
+        URL_SAFE_NO_PAD.encode(fnv1a(pool).to_be_bytes())
+    )
 }
 
 #[cfg(test)]
@@ -132,7 +143,8 @@ mod tests {
     fn long_pool_names_give_short_distinct_pair_names_that_keep_the_id() {
         let id = InstanceId::parse("i-0123456789abcdef0").unwrap();
         assert_eq!(pair_name("web", &id), "web-i-0123456789abcdef0");
-        let [first, second] = ["a", "b"].map(|end| pair_name(&format!("{}{end}", "x.".repeat(40)), &id));
+        let [first, second] =
+            ["a", "b"].map(|end| pair_name(&format!("{}{end}", "x.".repeat(40)), &id));
         assert_ne!(first, second);
         assert!(first.len() <= MAX_NAME && !first.contains(".-"), "{first}");
         assert_eq!(InstanceId::from_pair_name(&first), Some(id));
@@ -142,7 +154,10 @@ mod tests {
     fn only_instances_are_read_from_provider_ids_and_arns() {
         let id = InstanceId::parse("i-0abc");
         assert_eq!(InstanceId::from_provider_id("aws:///eu-west-1a/i-0abc"), id);
-        assert_eq!(InstanceId::from_id_or_arn("arn:aws:ec2:eu-west-1:1:instance/i-0abc"), id);
+        assert_eq!(
+            InstanceId::from_id_or_arn("arn:aws:ec2:eu-west-1:1:instance/i-0abc"),
+            id
+        );
         assert_eq!(InstanceId::from_provider_id("gce:///zone/i-0abc"), None);
         assert_eq!(InstanceId::from_id_or_arn("vol-0abc"), None);
         assert_eq!(InstanceId::parse("i-../x"), None);

@@ -32,13 +32,27 @@ pub struct TaintRule {
 
 /// The id of the cause's event in hexadecimal, or the instance's where there was no event.
 pub fn event_code(cause: Option<&Cause>, instance: &InstanceId) -> String {
-    super::text::hex(cause.and_then(|cause| cause.event_id.as_deref()).unwrap_or(instance.as_str()))
+    super::text::hex(
+        cause
+            .and_then(|cause| cause.event_id.as_deref())
+            .unwrap_or(instance.as_str()),
+    )
 }
 
 impl Manners {
     pub fn taint(&self, cause: &Cause, instance: &InstanceId) -> Option<Taint> {
         let rule = self.taints.iter().find(|rule| rule.cause == cause.kind)?;
-        let value = rule.value_prefix.chars().chain(event_code(Some(cause), instance).chars()).take(63).collect();
-        Some(Taint { key: rule.key.clone(), value: Some(value), effect: rule.effect.to_owned(), time_added: None })
+        let value = rule
+            .value_prefix
+            .chars()
+            .chain(event_code(Some(cause), instance).chars())
+            .take(63)
+            .collect();
+        Some(Taint {
+            key: rule.key.clone(),
+            value: Some(value),
+            effect: rule.effect.to_owned(),
+            time_added: None,
+        })
     }
 }

@@ -25,7 +25,8 @@ pub const ADDITIONAL_GROUPS: &str = "poolwarden.dev/additional-security-groups";
 /// On an AWSMachine: the tags and security groups that it has from its template.
 pub const PROPAGATED: &str = "poolwarden.dev/propagated";
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/poolwarden";
-pub const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/poolwarden";
+pub const PRE_TERMINATE_HOOK: &str =
+    "pre-terminate.delete.hook.machine.cluster.x-k8s.io/poolwarden";
 
 pub mod capi {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
@@ -43,14 +44,16 @@ pub mod capi {
     pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
     pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
-    pub const EXCLUDE_VOLUME_WAIT: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+    pub const EXCLUDE_VOLUME_WAIT: &str =
+        "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
     pub const PRE_DRAIN_PREFIX: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
     pub const PRE_TERMINATE_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
 }
 
 pub mod capa {
     pub const POOL_FINALIZER: &str = "awsmachinepool.infrastructure.cluster.x-k8s.io";
-    pub const MANAGED_POOL_FINALIZER: &str = "awsmanagedmachinepools.infrastructure.cluster.x-k8s.io";
+    pub const MANAGED_POOL_FINALIZER: &str =
+        "awsmanagedmachinepools.infrastructure.cluster.x-k8s.io";
 
     pub const LAST_APPLIED_TAGS: &str = "sigs.k8s.io/cluster-api-provider-aws-last-applied-tags";
     pub const BOOTSTRAP_SECRET: &str = "sigs.k8s.io/cluster-api-provider-aws/bootstrap-data-secret";
@@ -61,17 +64,23 @@ pub mod capa {
     pub const IMAGE_OWNER: &str = "819546954734";
 
     pub fn is_owned(tags: &crate::model::selector::Labels, cluster: &str) -> bool {
-        ownership_tags(cluster).iter().any(|tag| tags.get(tag).is_some_and(|value| value == "owned"))
+        ownership_tags(cluster)
+            .iter()
+            .any(|tag| tags.get(tag).is_some_and(|value| value == "owned"))
     }
 
     /// Either tag, with the value `owned`, ties an AWS resource to its cluster.
     pub fn ownership_tags(cluster: &str) -> [String; 2] {
-        [format!("sigs.k8s.io/cluster-api-provider-aws/cluster/{cluster}"), format!("kubernetes.io/cluster/{cluster}")]
+        [
+            format!("sigs.k8s.io/cluster-api-provider-aws/cluster/{cluster}"),
+            format!("kubernetes.io/cluster/{cluster}"),
+        ]
     }
 }
 
 pub mod node {
-    pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+    pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+        "node.kubernetes.io/exclude-from-external-load-balancers";
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 }

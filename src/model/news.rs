@@ -25,22 +25,36 @@ pub enum Milestone {
 
 impl Milestone {
     pub fn between(old: &Status, new: &Status, timeout: Span) -> Vec<Self> {
-        let stuck = |status: &Status| status.drain_time >= Some(timeout) && status.outcome.is_none() && !status.forced;
+        let stuck = |status: &Status| {
+            status.drain_time >= Some(timeout) && status.outcome.is_none() && !status.forced
+        };
         let cordon_only = |status: &Status| {
-            status.phase == Phase::Cordoned && status.drain_started_at.is_none() && status.cordoned_at.is_some()
+            status.phase == Phase::Cordoned
+                && status.drain_started_at.is_none()
+                && status.cordoned_at.is_some()
         };
         let had_node = new.node.is_some() || new.outcome != Some(Outcome::Skipped);
         let all = [
             (Self::Noticed, new.cause.is_some() && old.cause != new.cause),
-            (Self::Cordoned, new.cordoned_at.is_some() && old.cordoned_at.is_none()),
+            (
+                Self::Cordoned,
+                new.cordoned_at.is_some() && old.cordoned_at.is_none(),
+            ),
             (
                 Self::Drained,
-                (had_node && new.outcome.is_some() && old.outcome.is_none()) || (cordon_only(new) && !cordon_only(old)),
+                (had_node && new.outcome.is_some() && old.outcome.is_none())
+                    || (cordon_only(new) && !cordon_only(old)),
             ),
             (Self::DrainFailed, stuck(new) && !stuck(old)),
-            (Self::Cancelled, new.phase == Phase::Cancelled && old.phase != Phase::Cancelled),
+            (
+                Self::Cancelled,
+                new.phase == Phase::Cancelled && old.phase != Phase::Cancelled,
+            ),
         ];
-        all.into_iter().filter(|(_, reached)| *reached).map(|(milestone, _)| milestone).collect()
+        all.into_iter()
+            .filter(|(_, reached)| *reached)
+            .map(|(milestone, _)| milestone)
+            .collect()
     }
 }
 
@@ -58,7 +72,15 @@ impl News<'_> {
 
     /// The cause that decided the response.
     pub fn cause(&self) -> Option<&Cause> {
-        let record = self.view.record.as_ref().filter(|_| self.milestone != Milestone::Launched)?;
-        record.spec.causes.iter().rfind(|cause| Some(cause.kind) == record.status.cause)
+        let record = self
+            .view
+            .record
+            .as_ref()
+            .filter(|_| self.milestone != Milestone::Launched)?;
+        record
+            .spec
+            .causes
+            .iter()
+            .rfind(|cause| Some(cause.kind) == record.status.cause)
     }
 }

@@ -67,19 +67,29 @@ impl Notice {
     /// What either side leaves unsaid cannot disagree.
     pub fn is_from(&self, account: Option<&str>, region: &str) -> bool {
         self.region.as_ref().is_none_or(|named| named == region)
-            && self.account.as_deref().zip(account).is_none_or(|(named, account)| named == account)
+            && self
+                .account
+                .as_deref()
+                .zip(account)
+                .is_none_or(|(named, account)| named == account)
     }
 }
 
 impl Event {
     pub fn label(&self) -> &'static str {
         match self {
-            Self::Hook { transition: Transition::Launching, .. } => "launch_hook",
+            Self::Hook {
+                transition: Transition::Launching,
+                ..
+            } => "launch_hook",
             Self::Hook { .. } => "terminate_hook",
             Self::Activity { .. } => "activity",
             Self::Refresh { .. } => "refresh",
             Self::State { .. } => "state_change",
-            Self::Warning { kind: CauseKind::Rebalance, .. } => "rebalance",
+            Self::Warning {
+                kind: CauseKind::Rebalance,
+                ..
+            } => "rebalance",
             Self::Warning { .. } => "interruption",
             Self::ScheduledChange { .. } => "scheduled_change",
             Self::Test => "test",
@@ -114,21 +124,30 @@ pub fn parse(body: &str) -> Result<Notice, String> {
         time: time("time"),
         event: Event::Other,
     };
-    let warning = |kind| instance(detail, "instance-id").map(|instance| Event::Warning { instance, kind });
+    let warning =
+        |kind| instance(detail, "instance-id").map(|instance| Event::Warning { instance, kind });
     let event = match (source, detail_type) {
         ("aws.autoscaling", _) if is_test(detail) => Event::Test,
-        ("aws.autoscaling", "EC2 Instance-launch Lifecycle Action" | "EC2 Instance-terminate Lifecycle Action") => {
-            lifecycle_action(detail)?
-        }
+        (
+            "aws.autoscaling",
+            "EC2 Instance-launch Lifecycle Action" | "EC2 Instance-terminate Lifecycle Action",
+        ) => lifecycle_action(detail)?,
         ("aws.autoscaling", kind) if kind.starts_with("EC2 Auto Scaling Instance Refresh") => {
-            Event::Refresh { group: group(detail)? }
+            Event::Refresh {
+                group: group(detail)?,
+            }
         }
-        ("aws.autoscaling", kind) if kind.starts_with("EC2 Instance ") => Event::Activity { group: group(detail)? },
+        ("aws.autoscaling", kind) if kind.starts_with("EC2 Instance ") => Event::Activity {
+            group: group(detail)?,
+        },
         ("aws.ec2", "EC2 Instance State-change Notification") => {
             let instance = instance(detail, "instance-id")?;
-            Power::parse(required(detail, "state")?).map_or(Event::Other, |power| Event::State { instance, power })
+            Power::parse(required(detail, "state")?)
+                .map_or(Event::Other, |power| Event::State { instance, power })
         }
-        ("aws.ec2", "EC2 Spot Instance Interruption Warning") => warning(CauseKind::SpotInterruption)?,
+        ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
+            warning(CauseKind::SpotInterruption)?
+        }
         ("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning") => {
             warning(CauseKind::CapacityReservationInterruption)?
         }
@@ -143,7 +162,8 @@ fn parse_json(text: &str) -> Result<Value, String> {
     if text.len() > MAX_BODY {
         return Err(format!("{} bytes is more than 1 MiB", text.len()));
     }
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| format!("not JSON: {error}"))
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("not JSON: {error}"))
 }
 
 fn direct(message: &Value) -> Result<Event, String> {
@@ -151,8 +171,12 @@ fn direct(message: &Value) -> Result<Event, String> {
         Ok(Event::Test)
     } else if message.get("LifecycleTransition").is_some() {
         lifecycle_action(message)
-    } else if optional(message, "Event").is_some_and(|event| event.starts_with("autoscaling:EC2_INSTANCE_")) {
-        Ok(Event::Activity { group: group(message)? })
+    } else if optional(message, "Event")
+        .is_some_and(|event| event.starts_with("autoscaling:EC2_INSTANCE_"))
+    {
+        Ok(Event::Activity {
+            group: group(message)?,
+        })
     } else {
         Err("neither an EventBridge event nor an Auto Scaling notification".into())
     }
@@ -163,9 +187,15 @@ fn is_test(fields: &Value) -> bool {
 }
 
 fn lifecycle_action(fields: &Value) -> Result<Event, String> {
-    let (name, transition) = (required(fields, "LifecycleHookName")?, required(fields, "LifecycleTransition")?);
+    let (name, transition) = (
+        required(fields, "LifecycleHookName")?,
+        required(fields, "LifecycleTransition")?,
+    );
     if !hook::is_valid_name(name) {
-        return Err(format!("LifecycleHookName {} is not a hook's name", brief(name)));
+        return Err(format!(
+            "LifecycleHookName {} is not a hook's name",
+            brief(name)
+        ));
     }
     Ok(Event::Hook {
         group: group(fields)?,
@@ -182,20 +212,36 @@ fn health(envelope: Notice, detail: &Value) -> Result<Notice, String> {
         return Ok(envelope);
     }
     let closed = detail["statusCode"] == "closed";
-    let entities = detail["affectedEntities"].as_array().into_iter().flatten().filter_map(|entity| {
-        let instance = InstanceId::from_id_or_arn(entity["entityValue"].as_str()?)?;
-        Some(Entity { instance, closed: closed || entity["status"] == "RESOLVED" })
-    });
+    let entities = detail["affectedEntities"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|entity| {
+            let instance = InstanceId::from_id_or_arn(entity["entityValue"].as_str()?)?;
+            Some(Entity {
+                instance,
+                closed: closed || entity["status"] == "RESOLVED",
+            })
+        });
     let start = optional(detail, "startTime").and_then(health_time);
     if start.is_none() && !closed {
-        return Err(format!("startTime {} is not a date", brief(required(detail, "startTime")?)));
+        return Err(format!(
+            "startTime {} is not a date",
+            brief(required(detail, "startTime")?)
+        ));
     }
     // Backup copies and organisation feeds arrive under another region or account than the instance's.
     Ok(Notice {
         id: envelope.id,
-        account: optional(detail, "affectedAccount").map(str::to_owned).or(envelope.account),
-        region: optional(detail, "eventRegion").map(str::to_owned).or(envelope.region),
-        time: optional(detail, "lastUpdatedTime").and_then(health_time).or(envelope.time),
+        account: optional(detail, "affectedAccount")
+            .map(str::to_owned)
+            .or(envelope.account),
+        region: optional(detail, "eventRegion")
+            .map(str::to_owned)
+            .or(envelope.region),
+        time: optional(detail, "lastUpdatedTime")
+            .and_then(health_time)
+            .or(envelope.time),
         event: Event::ScheduledChange {
             arn: clip(required(detail, "eventArn")?, 400),
             start,
@@ -208,7 +254,9 @@ fn health(envelope: Notice, detail: &Value) -> Result<Notice, String> {
 fn health_time(text: &str) -> Option<Time> {
     let date = text.split_once(',').map_or(text, |(_, date)| date).trim();
     let mail = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date);
-    mail.map(|stamp| Time(stamp.as_millisecond())).ok().or_else(|| text.parse().ok())
+    mail.map(|stamp| Time(stamp.as_millisecond()))
+        .ok()
+        .or_else(|| text.parse().ok())
 }
 
 fn optional<'a>(fields: &'a Value, key: &str) -> Option<&'a str> {
@@ -240,16 +288,32 @@ mod tests {
     }
 
     fn envelope(source: &str, kind: &str, detail: Value) -> String {
-        json!({"source": source, "detail-type": kind, "region": "us-west-2", "detail": detail}).to_string()
+        json!({"source": source, "detail-type": kind, "region": "us-west-2", "detail": detail})
+            .to_string()
     }
 
     #[test]
     fn all_four_forms_of_a_hook_read_alike() {
-        let bare =
-            [action().to_string(), envelope("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", action())];
-        let wrapped = bare.clone().map(|body| json!({"Type": "Notification", "Message": body}).to_string());
+        let bare = [
+            action().to_string(),
+            envelope(
+                "aws.autoscaling",
+                "EC2 Instance-terminate Lifecycle Action",
+                action(),
+            ),
+        ];
+        let wrapped = bare
+            .clone()
+            .map(|body| json!({"Type": "Notification", "Message": body}).to_string());
         for body in bare.iter().chain(&wrapped) {
-            let Event::Hook { group, instance, name, transition, .. } = parse(body).unwrap().event else {
+            let Event::Hook {
+                group,
+                instance,
+                name,
+                transition,
+                ..
+            } = parse(body).unwrap().event
+            else {
                 panic!("{body}")
             };
             assert_eq!(
@@ -268,10 +332,18 @@ mod tests {
                                  {"entityValue": "arn:aws:ec2:eu-west-1:1:instance/i-0b", "status": "RESOLVED"}],
         });
         let notice = parse(&envelope("aws.health", "AWS Health Event", detail)).unwrap();
-        let Event::ScheduledChange { start, entities, .. } = notice.event else { panic!() };
+        let Event::ScheduledChange {
+            start, entities, ..
+        } = notice.event
+        else {
+            panic!()
+        };
         assert_eq!(notice.region.as_deref(), Some("eu-west-1"));
         assert_eq!(start, "2027-06-05T15:10:09Z".parse().ok());
-        let entities: Vec<_> = entities.iter().map(|entity| (entity.instance.as_str(), entity.closed)).collect();
+        let entities: Vec<_> = entities
+            .iter()
+            .map(|entity| (entity.instance.as_str(), entity.closed))
+            .collect();
         assert_eq!(entities, [("i-0a", false), ("i-0b", true)]);
     }
 
@@ -284,10 +356,16 @@ mod tests {
             (" ".repeat(MAX_BODY + 1), "1 MiB"),
             ("[]".to_owned(), "neither"),
             (json!({"Message": "hello"}).to_string(), "inside SNS"),
-            (envelope("aws.ec2", "EC2 Spot Instance Interruption Warning", hostile), "not an instance id"),
+            (
+                envelope("aws.ec2", "EC2 Spot Instance Interruption Warning", hostile),
+                "not an instance id",
+            ),
         ] {
             let error = parse(&body).unwrap_err();
-            assert!(error.contains(cause) && error.len() < 200 && !error.contains('\u{1b}'), "{error}");
+            assert!(
+                error.contains(cause) && error.len() < 200 && !error.contains('\u{1b}'),
+                "{error}"
+            );
         }
     }
 
@@ -299,7 +377,10 @@ mod tests {
             let at = random.usize(..bytes.len());
             bytes[at] = random.u8(..);
             let parsed = parse(&String::from_utf8_lossy(&bytes)).map(|notice| notice.event);
-            assert!(matches!(parsed, Err(_) | Ok(Event::Hook { .. })), "{parsed:?}");
+            assert!(
+                matches!(parsed, Err(_) | Ok(Event::Hook { .. })),
+                "{parsed:?}"
+            );
         }
     }
 }

@@ -65,7 +65,9 @@ impl Meta {
     }
 
     pub fn is_paused_by_user(&self) -> bool {
-        self.annotation(capi::PAUSED).is_some_and(|value| value != names::AGENT) || self.has(capi::DELETE_FOR_MOVE)
+        self.annotation(capi::PAUSED)
+            .is_some_and(|value| value != names::AGENT)
+            || self.has(capi::DELETE_FOR_MOVE)
     }
 
     /// Sorts the oldest first, with a stable order within one second.
@@ -74,7 +76,11 @@ impl Meta {
     }
 
     pub fn edit(&self) -> Edit {
-        Edit { of: self.clone(), annotations: BTreeMap::new(), finalizers: None }
+        Edit {
+            of: self.clone(),
+            annotations: BTreeMap::new(),
+            finalizers: None,
+        }
     }
 }
 
@@ -89,7 +95,8 @@ pub struct Edit {
 impl Edit {
     pub fn annotate(mut self, key: &str, value: Option<&str>) -> Self {
         if self.of.annotation(key) != value {
-            self.annotations.insert(key.to_owned(), value.map(str::to_owned));
+            self.annotations
+                .insert(key.to_owned(), value.map(str::to_owned));
         }
         self
     }
@@ -105,7 +112,9 @@ impl Edit {
     pub fn finalizer(mut self, name: &str, wanted: bool) -> Self {
         // The API server refuses new finalizers on a deleted object.
         if self.of.has_finalizer(name) != wanted && !(wanted && self.of.is_deleting()) {
-            let list = self.finalizers.get_or_insert_with(|| self.of.finalizers.clone());
+            let list = self
+                .finalizers
+                .get_or_insert_with(|| self.of.finalizers.clone());
             list.retain(|finalizer| finalizer != name);
             list.extend(wanted.then(|| name.to_owned()));
         }
@@ -115,9 +124,12 @@ impl Edit {
     pub fn apply(&self, meta: &mut Meta) {
         for (key, value) in &self.annotations {
             meta.annotations.remove(key);
-            meta.annotations.extend(value.clone().map(|value| (key.clone(), value)));
+            meta.annotations
+                .extend(value.clone().map(|value| (key.clone(), value)));
         }
-        self.finalizers.iter().for_each(|finalizers| meta.finalizers.clone_from(finalizers));
+        self.finalizers
+            .iter()
+            .for_each(|finalizers| meta.finalizers.clone_from(finalizers));
     }
 
     pub fn needed(self) -> Option<Self> {
@@ -208,7 +220,9 @@ pub struct MachinePool {
 
 impl MachinePool {
     pub fn is_autoscaled(&self) -> bool {
-        self.meta.annotation(capi::REPLICAS_MANAGED_BY).is_some_and(|value| value != "false")
+        self.meta
+            .annotation(capi::REPLICAS_MANAGED_BY)
+            .is_some_and(|value| value != "false")
     }
 }
 
@@ -237,7 +251,8 @@ pub struct InfraPool {
 impl InfraPool {
     /// Taken over from CAPA.
     pub fn is_held(&self) -> bool {
-        self.meta.annotation(capi::PAUSED) == Some(names::AGENT) || self.meta.has_finalizer(names::FINALIZER)
+        self.meta.annotation(capi::PAUSED) == Some(names::AGENT)
+            || self.meta.has_finalizer(names::FINALIZER)
     }
 
     pub fn last_applied_tags(&self) -> Labels {
@@ -248,7 +263,11 @@ impl InfraPool {
     }
 
     pub fn target(&self) -> Target {
-        if self.managed { Target::AwsManagedMachinePool } else { Target::AwsMachinePool }
+        if self.managed {
+            Target::AwsManagedMachinePool
+        } else {
+            Target::AwsMachinePool
+        }
     }
 }
 
@@ -267,7 +286,11 @@ pub struct Machine {
 impl Machine {
     pub fn is_control_plane(&self) -> bool {
         self.meta.labels.contains_key(capi::CONTROL_PLANE)
-            || self.meta.controller_kind.as_ref().is_some_and(|kind| kind.ends_with("ControlPlane"))
+            || self
+                .meta
+                .controller_kind
+                .as_ref()
+                .is_some_and(|kind| kind.ends_with("ControlPlane"))
     }
 
     pub fn has_our_hooks(&self) -> bool {
@@ -275,9 +298,16 @@ impl Machine {
     }
 
     pub fn foreign_hooks(&self, prefix: &str) -> Vec<&str> {
-        let foreign =
-            |key: &&str| key.starts_with(prefix) && ![names::PRE_DRAIN_HOOK, names::PRE_TERMINATE_HOOK].contains(key);
-        self.meta.annotations.keys().map(String::as_str).filter(foreign).collect()
+        let foreign = |key: &&str| {
+            key.starts_with(prefix)
+                && ![names::PRE_DRAIN_HOOK, names::PRE_TERMINATE_HOOK].contains(key)
+        };
+        self.meta
+            .annotations
+            .keys()
+            .map(String::as_str)
+            .filter(foreign)
+            .collect()
     }
 }
 
@@ -355,7 +385,10 @@ pub struct RuleTerm {
 impl RuleTerm {
     /// An empty list matches everything.
     pub fn any_match(terms: &[Self], own: &Labels, parent: &Labels) -> bool {
-        terms.is_empty() || terms.iter().any(|term| term.selector.matches(own) && term.parent.matches(parent))
+        terms.is_empty()
+            || terms
+                .iter()
+                .any(|term| term.selector.matches(own) && term.parent.matches(parent))
     }
 }
 
@@ -368,6 +401,9 @@ pub struct Secret {
 
 impl Secret {
     pub fn text(&self, key: &str) -> Option<String> {
-        self.data.get(key).map(|bytes| String::from_utf8_lossy(bytes).into_owned()).filter(|text| !text.is_empty())
+        self.data
+            .get(key)
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+            .filter(|text| !text.is_empty())
     }
 }

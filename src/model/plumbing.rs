@@ -29,18 +29,30 @@ pub fn rules() -> [(&'static str, Value); 3] {
     ]);
     let scheduled = json!({"service": ["EC2"], "eventTypeCategory": ["scheduledChange"]});
     [
-        ("autoscaling", json!({"source": ["aws.autoscaling"], "detail-type": autoscaling})),
+        (
+            "autoscaling",
+            json!({"source": ["aws.autoscaling"], "detail-type": autoscaling}),
+        ),
         ("ec2", json!({"source": ["aws.ec2"], "detail-type": ec2})),
-        ("health", json!({"source": ["aws.health"], "detail-type": ["AWS Health Event"], "detail": scheduled})),
+        (
+            "health",
+            json!({"source": ["aws.health"], "detail-type": ["AWS Health Event"], "detail": scheduled}),
+        ),
     ]
 }
 
 /// The event types that we read and that none of these patterns lets through.
 pub fn missing_events(patterns: &[Value]) -> Vec<String> {
     let admits = |terms: &Value, text: &str| {
-        let matches =
-            |term: &Value| term == text || term["prefix"].as_str().is_some_and(|prefix| text.starts_with(prefix));
-        terms.as_array().is_none_or(|terms| terms.iter().any(matches))
+        let matches = |term: &Value| {
+            term == text
+                || term["prefix"]
+                    .as_str()
+                    .is_some_and(|prefix| text.starts_with(prefix))
+        };
+        terms
+            .as_array()
+            .is_none_or(|terms| terms.iter().any(matches))
     };
     let mut missing = Vec::new();
     for (_, rule) in rules() {
@@ -56,7 +68,11 @@ pub fn missing_events(patterns: &[Value]) -> Vec<String> {
                     .iter()
                     .any(|kind| admits(&pattern["detail-type"], kind))
         };
-        missing.extend(kinds.filter(|kind| !patterns.iter().any(|pattern| routed(kind, pattern))).map(str::to_owned));
+        missing.extend(
+            kinds
+                .filter(|kind| !patterns.iter().any(|pattern| routed(kind, pattern)))
+                .map(str::to_owned),
+        );
     }
     missing
 }
@@ -66,8 +82,12 @@ pub fn loss_without(action: &str) -> &'static str {
     match action.split_once(':').map_or(action, |(_, name)| name) {
         "ReceiveMessage" => "only the resync finds leaving instances, and Spot warnings are missed",
         "DeleteMessage" => "messages come back until they expire",
-        "ChangeMessageVisibility" => "on a shared queue, others' messages wait out their visibility timeout",
-        "GetQueueAttributes" => "unreadable messages stay until they expire or move to a dead-letter queue",
+        "ChangeMessageVisibility" => {
+            "on a shared queue, others' messages wait out their visibility timeout"
+        }
+        "GetQueueAttributes" => {
+            "unreadable messages stay until they expire or move to a dead-letter queue"
+        }
         "CompleteLifecycleAction" => "drained instances wait out their hooks",
         "RecordLifecycleActionHeartbeat" => "a drain that outlasts its hook's timeout is cut short",
         "DescribeLifecycleHooks" => {
@@ -80,9 +100,10 @@ pub fn loss_without(action: &str) -> &'static str {
         | "DescribeWarmPool"
         | "DescribeNodegroup" => "instances cannot be found or confirmed",
         "PutLifecycleHook" | "DeleteLifecycleHook" => "hooks are not kept as declared",
-        "DescribeLaunchTemplateVersions" | "DescribeInstanceRefreshes" | "ListUpdates" | "DescribeUpdate" => {
-            "rollouts are neither reported nor started"
-        }
+        "DescribeLaunchTemplateVersions"
+        | "DescribeInstanceRefreshes"
+        | "ListUpdates"
+        | "DescribeUpdate" => "rollouts are neither reported nor started",
         "StartInstanceRefresh" => "no rollout is started",
         "ListRuleNamesByTarget" | "DescribeRule" => "the rules cannot be checked",
         _ => "the change that needs it is not made",

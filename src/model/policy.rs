@@ -117,12 +117,19 @@ pub struct Hooks {
 
 impl Default for Hooks {
     fn default() -> Self {
-        Self { serve: None, add_drain_hook: true, prune: false, launch_timeout: mins(15) }
+        Self {
+            serve: None,
+            add_drain_hook: true,
+            prune: false,
+            launch_timeout: mins(15),
+        }
     }
 }
 
 /// Each response includes the ones before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Response {
     Report,
     Cordon,
@@ -194,6 +201,9 @@ pub struct Rollout {
 
 impl Default for Rollout {
     fn default() -> Self {
-        Self { settle: secs(30), hold: false }
+        Self {
+            settle: secs(30),
+            hold: false,
+        }
     }
 }

@@ -6,7 +6,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::hook::Hook;
-use super::launch::{Filter, MetadataOptions, Mixed, PrivateDns, RefreshPreferences, UserData, Volume};
+use super::launch::{
+    Filter, MetadataOptions, Mixed, PrivateDns, RefreshPreferences, UserData, Volume,
+};
 use super::names::capa;
 use super::selector::Labels;
 use super::time::Time;
@@ -98,8 +100,16 @@ pub struct Query {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageQuery {
     Id(String),
-    Newest { owner: String, name: String, instance_type: String },
-    Parameter { x86: String, arm: String, instance_type: String },
+    Newest {
+        owner: String,
+        name: String,
+        instance_type: String,
+    },
+    Parameter {
+        x86: String,
+        arm: String,
+        instance_type: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -166,9 +176,16 @@ pub struct TagChange {
 impl TagChange {
     /// Only keys in `ours` are ever removed.
     pub fn between(actual: &Labels, wanted: &Labels, ours: &BTreeSet<String>) -> Option<Self> {
-        let set: Labels = wanted.clone().into_iter().filter(|(key, value)| actual.get(key) != Some(value)).collect();
-        let remove: BTreeSet<String> =
-            ours.iter().filter(|key| actual.contains_key(*key) && !wanted.contains_key(*key)).cloned().collect();
+        let set: Labels = wanted
+            .clone()
+            .into_iter()
+            .filter(|(key, value)| actual.get(key) != Some(value))
+            .collect();
+        let remove: BTreeSet<String> = ours
+            .iter()
+            .filter(|key| actual.contains_key(*key) && !wanted.contains_key(*key))
+            .cloned()
+            .collect();
         (!set.is_empty() || !remove.is_empty()).then_some(Self { set, remove })
     }
 }
@@ -250,23 +267,46 @@ impl fmt::Display for Provision {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::CreateTemplate { name, .. } => write!(f, "create launch template {name}"),
-            Self::AddVersion { template, .. } => write!(f, "add a version to launch template {template}"),
+            Self::AddVersion { template, .. } => {
+                write!(f, "add a version to launch template {template}")
+            }
             Self::DeleteVersions { template, numbers } => {
-                write!(f, "delete {} versions of launch template {template}", numbers.len())
+                write!(
+                    f,
+                    "delete {} versions of launch template {template}",
+                    numbers.len()
+                )
             }
             Self::DeleteTemplate { template } => write!(f, "delete launch template {template}"),
             Self::CreateGroup { group, .. } => write!(f, "create group {group}"),
             Self::Resize { group, sizes } => write!(f, "resize group {group} to {sizes:?}"),
             Self::Reshape { group, .. } => write!(f, "update group {group}"),
-            Self::Suspend { group, processes, suspended } => {
-                write!(f, "{} {} on group {group}", if *suspended { "suspend" } else { "resume" }, processes.join(", "))
+            Self::Suspend {
+                group,
+                processes,
+                suspended,
+            } => {
+                write!(
+                    f,
+                    "{} {} on group {group}",
+                    if *suspended { "suspend" } else { "resume" },
+                    processes.join(", ")
+                )
             }
             Self::TagGroup { group, .. } => write!(f, "tag group {group}"),
             Self::DeleteGroup { group, .. } => write!(f, "delete group {group}"),
-            Self::StartRefresh { group, .. } => write!(f, "start an instance refresh of group {group}"),
-            Self::CancelRefresh { group } => write!(f, "cancel the instance refresh of group {group}"),
-            Self::Tag { first, then, .. } => write!(f, "tag {} resources", first.len() + then.len()),
-            Self::SetSecurityGroups { interface, .. } => write!(f, "set the security groups of {interface}"),
+            Self::StartRefresh { group, .. } => {
+                write!(f, "start an instance refresh of group {group}")
+            }
+            Self::CancelRefresh { group } => {
+                write!(f, "cancel the instance refresh of group {group}")
+            }
+            Self::Tag { first, then, .. } => {
+                write!(f, "tag {} resources", first.len() + then.len())
+            }
+            Self::SetSecurityGroups { interface, .. } => {
+                write!(f, "set the security groups of {interface}")
+            }
         }
     }
 }

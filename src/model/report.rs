@@ -101,7 +101,12 @@ pub const PAUSED: &str = "Paused";
 pub const DRAINS_ON_DELETION: &str = "DrainsOnDeletion";
 
 /// A pool is protected unless one of these is false. The others only inform.
-pub const REQUIRED: &[&str] = &[GROUP_READY, WORKLOAD_REACHABLE, LIFECYCLE_HOOK_READY, PROVISIONED];
+pub const REQUIRED: &[&str] = &[
+    GROUP_READY,
+    WORKLOAD_REACHABLE,
+    LIFECYCLE_HOOK_READY,
+    PROVISIONED,
+];
 
 impl Condition {
     /// The time and generation are filled in when the status is written.
@@ -123,6 +128,8 @@ impl Condition {
 
 impl PoolReport {
     pub fn problems(&self) -> impl Iterator<Item = &Condition> {
-        self.conditions.iter().filter(|condition| !condition.holds() && REQUIRED.contains(&condition.r#type.as_str()))
+        self.conditions
+            .iter()
+            .filter(|condition| !condition.holds() && REQUIRED.contains(&condition.r#type.as_str()))
     }
 }

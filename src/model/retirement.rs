@@ -181,7 +181,15 @@ impl Phase {
 
 impl Cause {
     pub fn new(kind: CauseKind, time: Time, now: Time) -> Self {
-        Self { kind, id: None, event_id: None, time: time.min(now), noticed_at: now, deadline: None, withdrawn: false }
+        Self {
+            kind,
+            id: None,
+            event_id: None,
+            time: time.min(now),
+            noticed_at: now,
+            deadline: None,
+            withdrawn: false,
+        }
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
@@ -191,14 +199,23 @@ impl Cause {
 
 impl Record {
     pub fn by_agent() -> Self {
-        Self { spec: Spec { origin: Origin::Agent, ..Spec::default() }, status: Status::default() }
+        Self {
+            spec: Spec {
+                origin: Origin::Agent,
+                ..Spec::default()
+            },
+            status: Status::default(),
+        }
     }
 
     /// The next retirement of the same instance. Closed Health events stay known, so a replay cannot reopen them.
     pub fn successor(&self) -> Self {
         let mut next = Self::by_agent();
-        let closed =
-            self.spec.causes.iter().filter(|cause| cause.withdrawn && cause.kind == CauseKind::ScheduledChange);
+        let closed = self
+            .spec
+            .causes
+            .iter()
+            .filter(|cause| cause.withdrawn && cause.kind == CauseKind::ScheduledChange);
         next.spec.causes = closed.cloned().collect();
         (next.spec.cluster, next.spec.pool) = (self.spec.cluster.clone(), self.spec.pool.clone());
         next
@@ -209,18 +226,29 @@ impl Record {
     }
 
     pub fn standing(&self, kind: CauseKind) -> Option<&Cause> {
-        self.spec.causes.iter().find(|cause| cause.kind == kind && !cause.withdrawn)
+        self.spec
+            .causes
+            .iter()
+            .find(|cause| cause.kind == kind && !cause.withdrawn)
     }
 
     /// Whether a message that carries `cause` says anything new. Messages repeat and arrive in any order.
     pub fn is_news(&self, cause: &Cause) -> bool {
-        match self.spec.causes.iter().find(|known| known.is_same_as(cause)) {
+        match self
+            .spec
+            .causes
+            .iter()
+            .find(|known| known.is_same_as(cause))
+        {
             None => true,
             Some(known) if cause.kind == CauseKind::ScheduledChange => {
                 (cause.time, cause.withdrawn) > (known.time, known.withdrawn)
             }
             Some(known) if known.withdrawn => cause.time > known.time,
-            Some(_) => self.status.finished_at.is_some_and(|finished| cause.time > finished),
+            Some(_) => self
+                .status
+                .finished_at
+                .is_some_and(|finished| cause.time > finished),
         }
     }
 
@@ -230,8 +258,13 @@ impl Record {
         causes.push(cause);
         if causes.len() > MAX_CAUSES {
             // Only Health events can be this many; closed and distant ones matter least.
-            let health = causes.iter().enumerate().filter(|(_, cause)| cause.kind == CauseKind::ScheduledChange);
-            let least = health.max_by_key(|(_, cause)| (cause.withdrawn, cause.deadline)).map_or(0, |(index, _)| index);
+            let health = causes
+                .iter()
+                .enumerate()
+                .filter(|(_, cause)| cause.kind == CauseKind::ScheduledChange);
+            let least = health
+                .max_by_key(|(_, cause)| (cause.withdrawn, cause.deadline))
+                .map_or(0, |(index, _)| index);
             causes.remove(least);
         }
     }

@@ -10,12 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use super::text::brief;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Time(pub i64);
 
 /// A length of time, written as Go and Kubernetes write it: `90s`, `1h30m`, `1.5h`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Span(pub i64);
 
@@ -104,21 +108,30 @@ impl Div<i64> for Span {
 impl FromStr for Time {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let stamp: jiff::Timestamp = text.parse().map_err(|_| format!("{} is not an RFC 3339 time", brief(text)))?;
+        let stamp: jiff::Timestamp = text
+            .parse()
+            .map_err(|_| format!("{} is not an RFC 3339 time", brief(text)))?;
         Ok(Self(stamp.as_millisecond()))
     }
 }
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        jiff::Timestamp::from_millisecond(self.0.max(0)).unwrap_or(jiff::Timestamp::MAX).fmt(f)
+        jiff::Timestamp::from_millisecond(self.0.max(0))
+            .unwrap_or(jiff::Timestamp::MAX)
+            .fmt(f)
     }
 }
 
 impl FromStr for Span {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let invalid = || format!("{} is not a duration; write it like 90s, 15m or 1h30m", brief(text));
+        let invalid = || {
+            format!(
+                "{} is not a duration; write it like 90s, 15m or 1h30m",
+                brief(text)
+            )
+        };
         if text == "0" {
             return Ok(Self::ZERO);
         }
@@ -202,7 +215,12 @@ mod tests {
 
     #[test]
     fn durations_read_as_go_writes_them() {
-        for (text, span) in [("90s", secs(90)), ("1h30m", mins(90)), ("1.5h", mins(90)), ("15m0s", mins(15))] {
+        for (text, span) in [
+            ("90s", secs(90)),
+            ("1h30m", mins(90)),
+            ("1.5h", mins(90)),
+            ("15m0s", mins(15)),
+        ] {
             assert_eq!(text.parse(), Ok(span));
         }
     }
@@ -210,7 +228,10 @@ mod tests {
     #[test]
     fn anything_else_is_refused_with_an_example() {
         for text in ["", "90", "1d", "-5s", "1 h", "s", "1..2s", "1h30", "1H"] {
-            assert!(text.parse::<Span>().unwrap_err().contains("1h30m"), "{text}");
+            assert!(
+                text.parse::<Span>().unwrap_err().contains("1h30m"),
+                "{text}"
+            );
         }
     }
 
@@ -226,6 +247,9 @@ mod tests {
 
     #[test]
     fn absurd_values_saturate() {
-        assert_eq!(Time(1) + "99999999999999999999999h".parse().unwrap(), Time::NEVER);
+        assert_eq!(
+            Time(1) + "99999999999999999999999h".parse().unwrap(),
+            Time::NEVER
+        );
     }
 }

@@ -80,7 +80,9 @@ pub enum Pairing {
 
 impl Scope {
     pub fn pool_key(&self) -> Option<Key> {
-        self.pool_name.as_ref().map(|name| self.cluster_key.sibling(name))
+        self.pool_name
+            .as_ref()
+            .map(|name| self.cluster_key.sibling(name))
     }
 
     /// Whether we may do things of our own choosing.
@@ -142,7 +144,8 @@ impl InstanceView {
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.member().is_some_and(|member| member.listing.lifecycle.waiting)
+        self.member()
+            .is_some_and(|member| member.listing.lifecycle.waiting)
     }
 
     pub fn group_read_at(&self) -> Option<Time> {
@@ -161,7 +164,9 @@ impl InstanceView {
     }
 
     pub fn inspected_at(&self) -> Option<Time> {
-        self.inspection.as_ref().map(|inspection| inspection.read_at)
+        self.inspection
+            .as_ref()
+            .map(|inspection| inspection.read_at)
     }
 
     pub fn is_down(&self) -> bool {
@@ -169,22 +174,36 @@ impl InstanceView {
     }
 
     pub fn is_node_ready(&self) -> bool {
-        self.node.present().is_some_and(|node| node.readiness == Readiness::Ready)
+        self.node
+            .present()
+            .is_some_and(|node| node.readiness == Readiness::Ready)
     }
 
     /// An id that EC2 does not know may be too new, or in another account, so it counts only if nothing says otherwise.
     pub fn is_gone(&self) -> bool {
-        let Some(inspection) = &self.inspection else { return false };
+        let Some(inspection) = &self.inspection else {
+            return false;
+        };
         match (inspection.power(), &self.seat) {
             (Some(power), _) => power == Power::Terminated,
-            (None, Seat::Unlisted { since, .. }) => inspection.read_at >= *since && !self.is_node_ready(),
+            (None, Seat::Unlisted { since, .. }) => {
+                inspection.read_at >= *since && !self.is_node_ready()
+            }
             (None, Seat::Ungrouped) => self.machine.is_none() && !self.is_node_ready(),
             (None, _) => false,
         }
     }
 
     pub fn is_detached(&self) -> bool {
-        let Seat::Unlisted { since, read_at, group_exists: true, .. } = self.seat else { return false };
+        let Seat::Unlisted {
+            since,
+            read_at,
+            group_exists: true,
+            ..
+        } = self.seat
+        else {
+            return false;
+        };
         let confirmed = since + DETACH_CONFIRMATION;
         read_at > confirmed
             && self.inspected_at() > Some(confirmed)
@@ -197,11 +216,22 @@ impl InstanceView {
 
     /// Ours on some evidence other than a message or a Retirement, which anyone may have written.
     pub fn is_ours(&self) -> bool {
-        self.has_pair() || matches!(self.seat, Seat::Listed { .. } | Seat::Unlisted { was_member: true, .. })
+        self.has_pair()
+            || matches!(
+                self.seat,
+                Seat::Listed { .. }
+                    | Seat::Unlisted {
+                        was_member: true,
+                        ..
+                    }
+            )
     }
 
     fn pair_metas(&self) -> impl Iterator<Item = &Meta> {
-        self.machine.iter().map(|machine| &machine.meta).chain(self.aws_machine.iter().map(|aws| &aws.meta))
+        self.machine
+            .iter()
+            .map(|machine| &machine.meta)
+            .chain(self.aws_machine.iter().map(|aws| &aws.meta))
     }
 
     pub fn is_paused(&self) -> bool {
@@ -214,7 +244,9 @@ impl InstanceView {
     }
 
     pub fn machine_has(&self, annotation: &str) -> bool {
-        self.machine.as_ref().is_some_and(|machine| machine.meta.has(annotation))
+        self.machine
+            .as_ref()
+            .is_some_and(|machine| machine.meta.has(annotation))
     }
 
     pub fn is_pair_deleted(&self) -> bool {
@@ -222,6 +254,9 @@ impl InstanceView {
     }
 
     pub fn served(&self, transition: Transition) -> impl Iterator<Item = &Hook> {
-        self.hooks.iter().flatten().filter(move |hook| hook.transition == transition)
+        self.hooks
+            .iter()
+            .flatten()
+            .filter(move |hook| hook.transition == transition)
     }
 }

@@ -59,11 +59,15 @@ impl NodeEdit {
     pub fn apply(&self, node: &mut Node) {
         self.edit.apply(&mut node.meta);
         node.cordoned = self.cordoned.unwrap_or(node.cordoned);
-        self.taints.iter().for_each(|taints| node.taints.clone_from(taints));
+        self.taints
+            .iter()
+            .for_each(|taints| node.taints.clone_from(taints));
         if let Some(excluded) = self.excluded_from_load_balancers {
             let label = names::node::EXCLUDE_FROM_LOAD_BALANCERS;
             node.meta.labels.remove(label);
-            node.meta.labels.extend(excluded.then(|| (label.to_owned(), self.exclusion_value.clone())));
+            node.meta
+                .labels
+                .extend(excluded.then(|| (label.to_owned(), self.exclusion_value.clone())));
         }
     }
 }

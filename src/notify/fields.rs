@@ -23,7 +23,13 @@ pub struct Naming {
 pub fn naming(cause: Option<CauseKind>) -> Naming {
     use CauseKind::*;
     let (kind, id_prefix, reason, taint, what) = match cause {
-        None => ("ASG_LAUNCH_LIFECYCLE", "asg-lifecycle-term-", "UnknownInterruption", None, "has been launched"),
+        None => (
+            "ASG_LAUNCH_LIFECYCLE",
+            "asg-lifecycle-term-",
+            "UnknownInterruption",
+            None,
+            "has been launched",
+        ),
         Some(Termination | WarmPoolReturn) => (
             "ASG_LIFECYCLE",
             "asg-lifecycle-term-",
@@ -31,9 +37,13 @@ pub fn naming(cause: Option<CauseKind>) -> Naming {
             Some("asg-lifecycle-termination"),
             "is leaving its Auto Scaling group",
         ),
-        Some(SpotInterruption | CapacityReservationInterruption) => {
-            ("SPOT_ITN", "spot-itn-event-", "SpotInterruption", Some("spot-itn"), "is being reclaimed by EC2")
-        }
+        Some(SpotInterruption | CapacityReservationInterruption) => (
+            "SPOT_ITN",
+            "spot-itn-event-",
+            "SpotInterruption",
+            Some("spot-itn"),
+            "is being reclaimed by EC2",
+        ),
         Some(Rebalance) => (
             "REBALANCE_RECOMMENDATION",
             "rebalance-recommendation-event-",
@@ -48,23 +58,44 @@ pub fn naming(cause: Option<CauseKind>) -> Naming {
             Some("scheduled-maintenance"),
             "has maintenance scheduled",
         ),
-        Some(InstanceDown) => ("STATE_CHANGE", "ec2-state-change-event-", "StateChange", None, "is no longer running"),
-        Some(MachineDeleted | Requested | Remediation | Detached | Standby) => {
-            ("RETIREMENT", "retirement-", "Retirement", None, "is being retired")
-        }
+        Some(InstanceDown) => (
+            "STATE_CHANGE",
+            "ec2-state-change-event-",
+            "StateChange",
+            None,
+            "is no longer running",
+        ),
+        Some(MachineDeleted | Requested | Remediation | Detached | Standby) => (
+            "RETIREMENT",
+            "retirement-",
+            "Retirement",
+            None,
+            "is being retired",
+        ),
     };
-    Naming { kind, id_prefix, reason, taint, what }
+    Naming {
+        kind,
+        id_prefix,
+        reason,
+        taint,
+        what,
+    }
 }
 
 /// Every field, with no value.
 pub fn blank() -> Value {
     let mut fields = json!({"NodeLabels": {}, "Pods": [], "IsManaged": true, "InProgress": false, "NodeProcessed": false, "IsRebalanceRecommendation": false});
-    TEXT_FIELDS.split_whitespace().for_each(|name| fields[name] = "".into());
+    TEXT_FIELDS
+        .split_whitespace()
+        .for_each(|name| fields[name] = "".into());
     fields
 }
 
 fn go_time(time: Time) -> String {
-    jiff::Timestamp::from_millisecond(time.0).unwrap_or_default().strftime("%Y-%m-%d %H:%M:%S +0000 UTC").to_string()
+    jiff::Timestamp::from_millisecond(time.0)
+        .unwrap_or_default()
+        .strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
+        .to_string()
 }
 
 pub fn of(news: &News) -> Value {
@@ -72,11 +103,22 @@ pub fn of(news: &News) -> Value {
     let (id, kind, instance) = (&view.key.id, cause.map(|cause| cause.kind), view.instance());
     let naming = naming(kind);
     let start = cause.map_or(news.now, |cause| {
-        cause.deadline.filter(|_| cause.kind == CauseKind::ScheduledChange).unwrap_or(cause.time)
+        cause
+            .deadline
+            .filter(|_| cause.kind == CauseKind::ScheduledChange)
+            .unwrap_or(cause.time)
     });
-    let address =
-        |kind: &str| instance?.addresses.iter().find(|address| address.r#type == kind).map(|address| &address.address);
-    let zone = view.member().map(|member| member.listing.zone.as_str()).filter(|zone| !zone.is_empty());
+    let address = |kind: &str| {
+        instance?
+            .addresses
+            .iter()
+            .find(|address| address.r#type == kind)
+            .map(|address| &address.address)
+    };
+    let zone = view
+        .member()
+        .map(|member| member.listing.zone.as_str())
+        .filter(|zone| !zone.is_empty());
     let outcome = match status.and_then(|status| status.outcome) {
         _ if news.milestone == Milestone::DrainFailed => "Blocked".to_owned(),
         outcome => outcome.map_or_else(|| "Cordoned".to_owned(), |outcome| format!("{outcome:?}")),

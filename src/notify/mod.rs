@@ -68,7 +68,8 @@ fn headers(text: Option<&str>) -> anyhow::Result<HeaderMap> {
                 r#"the webhook's headers must be a JSON object of strings, such as {{"Authorization": "Bearer abc"}}"#
             )
         })?;
-    let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+    let mut headers =
+        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
     for (name, value) in given {
         let name = HeaderName::try_from(name).context("a webhook header's name")?;
         let value = HeaderValue::try_from(value.trim())
@@ -88,9 +89,16 @@ fn load(file: &PathBuf) -> anyhow::Result<Template> {
 impl Webhook {
     pub fn new(options: Options) -> anyhow::Result<Self> {
         let url = reqwest::Url::parse(options.url.trim()).context("the webhook's URL")?;
-        ensure!(matches!(url.scheme(), "http" | "https"), "the webhook's URL must begin with https:// or http://");
+        ensure!(
+            matches!(url.scheme(), "http" | "https"),
+            "the webhook's URL must begin with https:// or http://"
+        );
         let headers = headers(options.headers.as_deref())?;
-        let json = headers[CONTENT_TYPE].as_bytes().to_ascii_lowercase().windows(4).any(|part| part == b"json");
+        let json = headers[CONTENT_TYPE]
+            .as_bytes()
+            .to_ascii_lowercase()
+            .windows(4)
+            .any(|part| part == b"json");
         let template = match &options.template_file {
             Some(file) => load(file)?,
             None => Template::parse(&options.template, &fields::blank())
@@ -102,11 +110,15 @@ impl Webhook {
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none());
         if let Some(proxy) = &options.proxy {
-            client = client
-                .proxy(reqwest::Proxy::all(proxy.trim()).map_err(|_| anyhow!("the webhook's proxy is not a URL"))?);
+            client = client.proxy(
+                reqwest::Proxy::all(proxy.trim())
+                    .map_err(|_| anyhow!("the webhook's proxy is not a URL"))?,
+            );
         }
-        let (pending, connections) =
-            (Arc::new(Semaphore::new(MOST_PENDING as usize)), Semaphore::new(MOST_CONNECTIONS));
+        let (pending, connections) = (
+            Arc::new(Semaphore::new(MOST_PENDING as usize)),
+            Semaphore::new(MOST_CONNECTIONS),
+        );
         let client = client.build().context("the webhook's client")?;
         Ok(Self(Arc::new(Sender {
             client,
@@ -129,18 +141,30 @@ impl Webhook {
 impl Sender {
     async fn send(&self, fields: &Value) -> Result<(), String> {
         let reread = self.file.as_ref().and_then(|file| {
-            load(file).inspect_err(|error| tracing::warn!("{error:#}; using it as it was at start-up")).ok()
+            load(file)
+                .inspect_err(|error| tracing::warn!("{error:#}; using it as it was at start-up"))
+                .ok()
         });
-        let body = reread.as_ref().unwrap_or(&self.template).render(fields, self.json)?;
+        let body = reread
+            .as_ref()
+            .unwrap_or(&self.template)
+            .render(fields, self.json)?;
         let mut delays = backoff(Duration::from_secs(30)).take(RETRIES);
         loop {
             let answer = {
                 let _connection = self.connections.acquire().await;
-                self.client.post(self.url.clone()).body(body.clone()).send().await.map(|response| response.status())
+                self.client
+                    .post(self.url.clone())
+                    .body(body.clone())
+                    .send()
+                    .await
+                    .map(|response| response.status())
             };
             let problem = match answer {
                 Ok(status) if status.is_success() => return Ok(()),
-                Ok(status) if !status.is_server_error() && !matches!(status.as_u16(), 408 | 429) => {
+                Ok(status)
+                    if !status.is_server_error() && !matches!(status.as_u16(), 408 | 429) =>
+                {
                     return Err(format!("it answered {status}"));
                 }
                 Ok(status) => format!("it answered {status}"),
@@ -163,8 +187,14 @@ impl Listener for Webhook {
         let Ok(permit) = sender.pending.clone().try_acquire_owned() else {
             return metrics().webhooks.with_label_values(&["dropped"]).inc();
         };
-        let (mut fields, node) =
-            (fields::of(news), news.view.node.present().map(|node| node.meta.key.clone()).zip(cluster.cloned()));
+        let (mut fields, node) = (
+            fields::of(news),
+            news.view
+                .node
+                .present()
+                .map(|node| node.meta.key.clone())
+                .zip(cluster.cloned()),
+        );
         tokio::spawn(async move {
             // The cache keeps no labels.
             if let Some((key, api)) = node
@@ -172,11 +202,13 @@ impl Listener for Webhook {
             {
                 fields["NodeLabels"] = json!(node.meta().labels);
             }
-            let sent = sender
-                .send(&fields)
-                .await
-                .inspect_err(|error| tracing::warn!(%instance, error, "the webhook was not delivered"));
-            metrics().webhooks.with_label_values(&[if sent.is_ok() { "sent" } else { "failed" }]).inc();
+            let sent = sender.send(&fields).await.inspect_err(
+                |error| tracing::warn!(%instance, error, "the webhook was not delivered"),
+            );
+            metrics()
+                .webhooks
+                .with_label_values(&[if sent.is_ok() { "sent" } else { "failed" }])
+                .inc();
             drop(permit);
         });
     }

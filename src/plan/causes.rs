@@ -60,17 +60,34 @@ pub fn observe(view: &InstanceView, record: &mut Record, now: Time) {
             && (has_history || (view.is_waiting() && now - member.since >= mins(1)))
     });
     let replacing = terminating || view.is_gone();
-    let down =
-        view.is_down() && !view.stage().is_some_and(Stage::is_warm) && (has_node || view.workload_failure.is_some());
+    let down = view.is_down()
+        && !view.stage().is_some_and(Stage::is_warm)
+        && (has_node || view.workload_failure.is_some());
     let unexplained = |record: &Record| {
-        !record.spec.causes.iter().any(|cause| !cause.withdrawn && ends_instance(cause.kind))
+        !record
+            .spec
+            .causes
+            .iter()
+            .any(|cause| !cause.withdrawn && ends_instance(cause.kind))
             || record.status.cordoned_at.is_none()
     };
     let seen = [
-        (CauseKind::Termination, terminating && !(view.is_gone() && !view.is_waiting() && !has_node), began),
+        (
+            CauseKind::Termination,
+            terminating && !(view.is_gone() && !view.is_waiting() && !has_node),
+            began,
+        ),
         (CauseKind::WarmPoolReturn, returning, began),
-        (CauseKind::Standby, view.stage() == Some(Stage::Standby) && settings.standby != Response::Report, now),
-        (CauseKind::Detached, view.is_ours() && view.is_detached(), now),
+        (
+            CauseKind::Standby,
+            view.stage() == Some(Stage::Standby) && settings.standby != Response::Report,
+            now,
+        ),
+        (
+            CauseKind::Detached,
+            view.is_ours() && view.is_detached(),
+            now,
+        ),
         (
             CauseKind::InstanceDown,
             view.is_ours()
@@ -80,12 +97,24 @@ pub fn observe(view: &InstanceView, record: &mut Record, now: Time) {
                 && !(view.is_gone() && record.status.drained_at.is_some()),
             now,
         ),
-        (CauseKind::MachineDeleted, is_deleted_by_person(view) && !replacing && unexplained(record), now),
-        (CauseKind::Remediation, needs_remediation(view) && view.is_free() && !replacing, now),
+        (
+            CauseKind::MachineDeleted,
+            is_deleted_by_person(view) && !replacing && unexplained(record),
+            now,
+        ),
+        (
+            CauseKind::Remediation,
+            needs_remediation(view) && view.is_free() && !replacing,
+            now,
+        ),
         (
             CauseKind::Requested,
             record.spec.origin == Origin::User
-                && record.spec.causes.iter().all(|cause| cause.kind != CauseKind::Requested),
+                && record
+                    .spec
+                    .causes
+                    .iter()
+                    .all(|cause| cause.kind != CauseKind::Requested),
             now,
         ),
     ];
@@ -98,12 +127,18 @@ pub fn observe(view: &InstanceView, record: &mut Record, now: Time) {
 
 fn ends_instance(kind: CauseKind) -> bool {
     use CauseKind::*;
-    matches!(kind, Termination | SpotInterruption | CapacityReservationInterruption)
+    matches!(
+        kind,
+        Termination | SpotInterruption | CapacityReservationInterruption
+    )
 }
 
 fn is_deleted_by_person(view: &InstanceView) -> bool {
     let ours_to_drain = match view.seat {
-        Seat::Ungrouped => view.machine.as_ref().is_some_and(|machine| machine.has_our_hooks()),
+        Seat::Ungrouped => view
+            .machine
+            .as_ref()
+            .is_some_and(|machine| machine.has_our_hooks()),
         Seat::Listed { .. } => true,
         Seat::Unknown | Seat::Unlisted { .. } => false,
     };
@@ -111,36 +146,75 @@ fn is_deleted_by_person(view: &InstanceView) -> bool {
 }
 
 fn needs_remediation(view: &InstanceView) -> bool {
-    let marked = view.machine.as_ref().is_some_and(|machine| machine.needs_remediation);
+    let marked = view
+        .machine
+        .as_ref()
+        .is_some_and(|machine| machine.needs_remediation);
     marked && view.scope.pool.is_some() && !view.machine_has(capi::SKIP_REMEDIATION)
 }
 
 /// Withdraws the causes that no longer hold. `None` when none is left.
-pub fn settle(view: &InstanceView, record: &mut Record, remediation_turn: bool, plan: &mut Plan) -> Option<Verdict> {
-    let judge = Judge { view, status: &record.status, origin: record.spec.origin, remediation_turn };
+pub fn settle(
+    view: &InstanceView,
+    record: &mut Record,
+    remediation_turn: bool,
+    plan: &mut Plan,
+) -> Option<Verdict> {
+    let judge = Judge {
+        view,
+        status: &record.status,
+        origin: record.spec.origin,
+        remediation_turn,
+    };
     let mut demands = Vec::new();
-    for cause in record.spec.causes.iter_mut().filter(|cause| !cause.withdrawn) {
+    for cause in record
+        .spec
+        .causes
+        .iter_mut()
+        .filter(|cause| !cause.withdrawn)
+    {
         match judge.judge(cause, plan) {
             Some(demand) => demands.push(demand),
             None => cause.withdrawn = true,
         }
     }
-    let pressing = || demands.iter().filter(|demand| demand.response >= Response::Drain);
-    let interrupted =
-        || pressing().filter(|demand| ends_instance(demand.kind) && demand.kind != CauseKind::Termination);
+    let pressing = || {
+        demands
+            .iter()
+            .filter(|demand| demand.response >= Response::Drain)
+    };
+    let interrupted = || {
+        pressing()
+            .filter(|demand| ends_instance(demand.kind) && demand.kind != CauseKind::Termination)
+    };
     let is_interruption = |demand: &Demand| interrupted().any(|other| other.kind == demand.kind);
     // An interruption ends the instance by itself, so for the drain it counts as no more than that.
-    let strength = |demand: &Demand| if is_interruption(demand) { Response::Drain } else { demand.response };
-    let strongest = demands
-        .iter()
-        .min_by_key(|demand| (std::cmp::Reverse(strength(demand)), demand.deadline.unwrap_or(Time::NEVER)))?;
+    let strength = |demand: &Demand| {
+        if is_interruption(demand) {
+            Response::Drain
+        } else {
+            demand.response
+        }
+    };
+    let strongest = demands.iter().min_by_key(|demand| {
+        (
+            std::cmp::Reverse(strength(demand)),
+            demand.deadline.unwrap_or(Time::NEVER),
+        )
+    })?;
     Some(Verdict {
-        lead: Demand { response: strength(strongest), ..strongest.clone() },
-        deadline: pressing().filter_map(|demand| Some((demand.deadline?, demand.since))).min(),
+        lead: Demand {
+            response: strength(strongest),
+            ..strongest.clone()
+        },
+        deadline: pressing()
+            .filter_map(|demand| Some((demand.deadline?, demand.since)))
+            .min(),
         undecided: demands.iter().any(|demand| demand.undecided),
         urgent: interrupted().next().is_some(),
         replace_early: interrupted().any(|demand| demand.response == Response::Replace),
-        ending: pressing().any(|demand| ends_instance(demand.kind) || demand.response == Response::Replace),
+        ending: pressing()
+            .any(|demand| ends_instance(demand.kind) || demand.response == Response::Replace),
     })
 }
 
@@ -169,16 +243,24 @@ impl Demand {
     }
 
     fn showing(self, phase: Phase, message: impl Into<String>) -> Self {
-        Self { phase, message: message.into(), ..self }
+        Self {
+            phase,
+            message: message.into(),
+            ..self
+        }
     }
 
     /// The cheap step is taken at once, the costly ones after AWS agrees.
     fn unconfirmed(cause: &Cause, at_most: Response) -> Self {
-        Self::of(cause, at_most.min(Response::Cordon)).showing(Phase::Pending, "confirming with AWS")
+        Self::of(cause, at_most.min(Response::Cordon))
+            .showing(Phase::Pending, "confirming with AWS")
     }
 
     fn undecided(cause: &Cause, message: impl Into<String>) -> Self {
-        Self { undecided: true, ..Self::of(cause, Response::Report).showing(Phase::Pending, message) }
+        Self {
+            undecided: true,
+            ..Self::of(cause, Response::Report).showing(Phase::Pending, message)
+        }
     }
 }
 
@@ -187,35 +269,54 @@ impl Judge<'_> {
         let (view, settings) = (self.view, &self.view.scope.settings.causes);
         if !view.is_ours() && self.status.drained_at.is_none() {
             // A read made after the cause was noticed must say so: the instance may be brand new.
-            let denied = view.group_read_at() > Some(cause.noticed_at) || view.seat == Seat::Ungrouped;
+            let denied =
+                view.group_read_at() > Some(cause.noticed_at) || view.seat == Seat::Ungrouped;
             plan.reads.group |= !denied;
-            return (!denied).then(|| Demand::undecided(cause, "looking for the instance in the selected pools"));
+            return (!denied).then(|| {
+                Demand::undecided(cause, "looking for the instance in the selected pools")
+            });
         }
         match cause.kind {
             CauseKind::Termination => self.termination(cause, plan),
             CauseKind::WarmPoolReturn => self.warm_pool_return(cause, plan),
-            CauseKind::SpotInterruption | CauseKind::CapacityReservationInterruption => self.interruption(cause, plan),
+            CauseKind::SpotInterruption | CauseKind::CapacityReservationInterruption => {
+                self.interruption(cause, plan)
+            }
             CauseKind::InstanceDown => self.instance_down(cause, plan),
             CauseKind::Rebalance => self.rebalance(cause, plan),
             CauseKind::ScheduledChange => self.scheduled_change(cause, plan),
-            CauseKind::Requested if self.origin == Origin::User => self.chosen(cause, settings.request, plan),
+            CauseKind::Requested if self.origin == Origin::User => {
+                self.chosen(cause, settings.request, plan)
+            }
             CauseKind::MachineDeleted
                 if view.seat == Seat::Ungrouped && (view.is_pair_deleted() || !view.has_pair()) =>
             {
                 self.chosen(cause, Response::Replace, plan)
             }
-            CauseKind::MachineDeleted if view.is_pair_deleted() => self.chosen(cause, settings.request, plan),
-            CauseKind::Remediation if needs_remediation(view) && !self.remediation_turn => Some(
-                Demand::of(cause, Response::Report)
-                    .showing(Phase::Queued, "another instance of the pool is being remediated"),
-            ),
-            CauseKind::Remediation if needs_remediation(view) => self.chosen(cause, settings.remediation, plan),
+            CauseKind::MachineDeleted if view.is_pair_deleted() => {
+                self.chosen(cause, settings.request, plan)
+            }
+            CauseKind::Remediation if needs_remediation(view) && !self.remediation_turn => {
+                Some(Demand::of(cause, Response::Report).showing(
+                    Phase::Queued,
+                    "another instance of the pool is being remediated",
+                ))
+            }
+            CauseKind::Remediation if needs_remediation(view) => {
+                self.chosen(cause, settings.remediation, plan)
+            }
             CauseKind::Standby | CauseKind::Detached if view.seat == Seat::Unknown => {
                 Some(self.unreadable(cause, plan))
             }
-            CauseKind::Standby if view.stage() == Some(Stage::Standby) => self.chosen(cause, settings.standby, plan),
+            CauseKind::Standby if view.stage() == Some(Stage::Standby) => {
+                self.chosen(cause, settings.standby, plan)
+            }
             CauseKind::Detached if matches!(view.seat, Seat::Unlisted { .. }) => {
-                Some(if view.is_detached() { Demand::of(cause, settings.detach) } else { self.unreadable(cause, plan) })
+                Some(if view.is_detached() {
+                    Demand::of(cause, settings.detach)
+                } else {
+                    self.unreadable(cause, plan)
+                })
             }
             _ => None,
         }
@@ -224,7 +325,15 @@ impl Judge<'_> {
     fn unreadable(&self, cause: &Cause, plan: &mut Plan) -> Demand {
         plan.poll_group(self.view, cause.noticed_at, secs(1));
         plan.poll_instance(self.view, cause.noticed_at, secs(1));
-        Demand::undecided(cause, self.view.scope.access.clone().err().unwrap_or_else(|| "waiting for AWS".into()))
+        Demand::undecided(
+            cause,
+            self.view
+                .scope
+                .access
+                .clone()
+                .err()
+                .unwrap_or_else(|| "waiting for AWS".into()),
+        )
     }
 
     fn is_refuted(cause: &Cause, read_at: Option<Time>) -> bool {
@@ -233,24 +342,36 @@ impl Judge<'_> {
 
     fn await_listing(&self, cause: &Cause, plan: &mut Plan) -> Option<Demand> {
         plan.poll_group(self.view, cause.noticed_at, EAGER);
-        (!Self::is_refuted(cause, self.view.group_read_at())).then(|| Demand::unconfirmed(cause, Response::Drain))
+        (!Self::is_refuted(cause, self.view.group_read_at()))
+            .then(|| Demand::unconfirmed(cause, Response::Drain))
     }
 
     /// A drain that our hooks hold the instance for, up to AWS's cap.
     fn held(&self, cause: &Cause) -> Demand {
-        let cap =
-            self.view.served(Transition::Terminating).map(Hook::longest_wait).min().filter(|_| self.view.is_waiting());
-        Demand { deadline: cap.map(|cap| cause.time + cap), ..Demand::of(cause, Response::Drain) }
+        let cap = self
+            .view
+            .served(Transition::Terminating)
+            .map(Hook::longest_wait)
+            .min()
+            .filter(|_| self.view.is_waiting());
+        Demand {
+            deadline: cap.map(|cap| cause.time + cap),
+            ..Demand::of(cause, Response::Drain)
+        }
     }
 
     fn termination(&self, cause: &Cause, plan: &mut Plan) -> Option<Demand> {
         let view = self.view;
         match &view.seat {
-            Seat::Listed { .. } if view.stage().is_some_and(Stage::is_terminating) => Some(self.held(cause)),
+            Seat::Listed { .. } if view.stage().is_some_and(Stage::is_terminating) => {
+                Some(self.held(cause))
+            }
             Seat::Listed { .. } if view.stage().is_some_and(Stage::is_warm) => None,
             Seat::Listed { .. } | Seat::Unknown => self.await_listing(cause, plan),
             Seat::Unlisted { .. } if view.is_detached() => None,
-            Seat::Unlisted { .. } if view.is_down() || self.status.drained_at.is_some() => Some(self.held(cause)),
+            Seat::Unlisted { .. } if view.is_down() || self.status.drained_at.is_some() => {
+                Some(self.held(cause))
+            }
             Seat::Unlisted { .. } => Some(self.unreadable(cause, plan)),
             Seat::Ungrouped => None,
         }
@@ -271,12 +392,17 @@ impl Judge<'_> {
     /// `None` until EC2 has been asked.
     fn is_interruptible(&self, cause: &Cause, plan: &mut Plan) -> Option<bool> {
         let view = self.view;
-        if view.aws_machine.as_ref().is_some_and(|aws| aws.status.interruptible) {
+        if view
+            .aws_machine
+            .as_ref()
+            .is_some_and(|aws| aws.status.interruptible)
+        {
             return Some(true);
         }
         let reserved = cause.kind == CauseKind::CapacityReservationInterruption;
-        let known =
-            view.instance().map(|instance| instance.interruptible || (reserved && instance.in_capacity_reservation));
+        let known = view.instance().map(|instance| {
+            instance.interruptible || (reserved && instance.in_capacity_reservation)
+        });
         if known.is_none() {
             plan.poll_instance(view, cause.noticed_at, EAGER);
         }
@@ -290,7 +416,10 @@ impl Judge<'_> {
             return None;
         }
         match self.is_interruptible(cause, plan) {
-            Some(true) => Some(Demand { deadline: Some(deadline), ..Demand::of(cause, response) }),
+            Some(true) => Some(Demand {
+                deadline: Some(deadline),
+                ..Demand::of(cause, response)
+            }),
             Some(false) => None,
             None => Some(Demand::unconfirmed(cause, response)),
         }
@@ -301,17 +430,23 @@ impl Judge<'_> {
         if view.stage().is_some_and(Stage::is_warm) {
             return None;
         }
-        plan.poll_instance(view, cause.noticed_at, if view.is_down() { secs(2) } else { EAGER });
+        plan.poll_instance(
+            view,
+            cause.noticed_at,
+            if view.is_down() { secs(2) } else { EAGER },
+        );
         if view.is_down() {
             return Some(Demand::of(cause, response));
         }
         let restarted = self.status.outcome.is_some() && view.power() == Some(Power::Running);
-        (!restarted && !Self::is_refuted(cause, view.inspected_at())).then(|| Demand::unconfirmed(cause, response))
+        (!restarted && !Self::is_refuted(cause, view.inspected_at()))
+            .then(|| Demand::unconfirmed(cause, response))
     }
 
     fn rebalance(&self, cause: &Cause, plan: &mut Plan) -> Option<Demand> {
         let settings = &self.view.scope.settings.causes;
-        let under_way = settings.rebalance == Response::Replace && self.status.drain_started_at.is_some();
+        let under_way =
+            settings.rebalance == Response::Replace && self.status.drain_started_at.is_some();
         if !under_way && plan.reached(cause.time + settings.rebalance_expiry) {
             return None;
         }
@@ -328,20 +463,29 @@ impl Judge<'_> {
     fn scheduled_change(&self, cause: &Cause, plan: &mut Plan) -> Option<Demand> {
         let settings = &self.view.scope.settings.causes;
         let start = cause.deadline?;
-        let under_way = settings.scheduled_change == Response::Replace && self.status.drain_started_at.is_some();
+        let under_way = settings.scheduled_change == Response::Replace
+            && self.status.drain_started_at.is_some();
         if !under_way && plan.reached(start + MAINTENANCE_WINDOW) {
             return None;
         }
         let begin = start - settings.scheduled_change_lead_time;
         if settings.scheduled_change != Response::Report && !plan.reached(begin) {
             let waiting = self.chosen(cause, Response::Report, plan)?;
-            let message = format!("AWS starts maintenance at {start}; the response begins at {begin}");
-            return Some(Demand { deadline: Some(start), ..waiting.showing(Phase::Scheduled, message) });
+            let message =
+                format!("AWS starts maintenance at {start}; the response begins at {begin}");
+            return Some(Demand {
+                deadline: Some(start),
+                ..waiting.showing(Phase::Scheduled, message)
+            });
         }
         // A start that had passed before we heard of it is no reason to break a budget.
         let deadline = Some(start).filter(|start| *start > cause.noticed_at);
         let demand = self.chosen(cause, settings.scheduled_change, plan)?;
-        Some(Demand { deadline, since: begin.max(cause.noticed_at), ..demand })
+        Some(Demand {
+            deadline,
+            since: begin.max(cause.noticed_at),
+            ..demand
+        })
     }
 
     /// A response of our own choosing, as opposed to one that AWS forces.
@@ -365,8 +509,13 @@ impl Judge<'_> {
             }
             (Seat::Unknown, _) => Some(self.unreadable(cause, plan)),
             _ if view.is_paused() => Some(Demand::undecided(cause, "paused")),
-            (_, Some(Stage::Standby | Stage::Detaching | Stage::Other)) if response == Response::Replace => {
-                Some(Demand::undecided(cause, "the instance is not in service, and is never terminated in that state"))
+            (_, Some(Stage::Standby | Stage::Detaching | Stage::Other))
+                if response == Response::Replace =>
+            {
+                Some(Demand::undecided(
+                    cause,
+                    "the instance is not in service, and is never terminated in that state",
+                ))
             }
             _ => Some(Demand::of(cause, response)),
         }

@@ -16,12 +16,17 @@ use crate::model::time::secs;
 /// Cluster API deletes the Node of an instance that leaves the list, so a draining one stays on it.
 pub fn members(view: &PoolView, plan: &mut Plan) {
     let (infra, owner) = (&view.pool.infra, &view.pool.machine_pool);
-    let Some(roster) = view.roster.as_ref().filter(|_| view.group_failure.is_none()) else { return };
+    let Some(roster) = view
+        .roster
+        .as_ref()
+        .filter(|_| view.group_failure.is_none())
+    else {
+        return;
+    };
     let group = roster.groups.first();
-    let draining = infra
-        .provider_ids
-        .iter()
-        .filter(|text| InstanceId::from_provider_id(text).is_some_and(|id| view.unlisted_draining.contains(&id)));
+    let draining = infra.provider_ids.iter().filter(|text| {
+        InstanceId::from_provider_id(text).is_some_and(|id| view.unlisted_draining.contains(&id))
+    });
     let list: BTreeSet<String> = roster
         .listed()
         .map(|member| member.listing.id.provider_id(&member.listing.zone))
@@ -32,16 +37,37 @@ pub fn members(view: &PoolView, plan: &mut Plan) {
     let status = json!({"replicas": list.len(), "ready": true});
     if list != infra.provider_ids || arn != infra.provider_id.as_ref() {
         let body = json!({"spec": {"providerID": arn, "providerIDList": list}});
-        plan.act(ObjectWrite::Patch { target: infra.target(), of, body }, "its members changed");
+        plan.act(
+            ObjectWrite::Patch {
+                target: infra.target(),
+                of,
+                body,
+            },
+            "its members changed",
+        );
     } else if group.is_some() && differs(&infra.status, &status) {
-        plan.act(ObjectWrite::PatchStatus { target: infra.target(), of, status }, "its members changed");
+        plan.act(
+            ObjectWrite::PatchStatus {
+                target: infra.target(),
+                of,
+                status,
+            },
+            "its members changed",
+        );
     }
-    let scaled = group
-        .filter(|group| owner.is_autoscaled() && !owner.meta.is_deleting() && owner.replicas != Some(group.desired));
-    if let Some(group) = scaled.filter(|_| plan.group_is_fresh(Some(roster.read_at), plan.now - secs(2))) {
+    let scaled = group.filter(|group| {
+        owner.is_autoscaled() && !owner.meta.is_deleting() && owner.replicas != Some(group.desired)
+    });
+    if let Some(group) =
+        scaled.filter(|_| plan.group_is_fresh(Some(roster.read_at), plan.now - secs(2)))
+    {
         let body = json!({"spec": {"replicas": group.desired}});
         plan.act(
-            ObjectWrite::Patch { target: Target::MachinePool, of: owner.meta.clone(), body },
+            ObjectWrite::Patch {
+                target: Target::MachinePool,
+                of: owner.meta.clone(),
+                body,
+            },
             "an autoscaler sizes its group",
         );
     }
@@ -50,28 +76,53 @@ pub fn members(view: &PoolView, plan: &mut Plan) {
 /// Cluster API's pool controller watches neither a paused pool nor the Machines that it counts.
 pub fn wake_owner(view: &PoolView, plan: &mut Plan) {
     let (infra, owner) = (&view.pool.infra, &view.pool.machine_pool);
-    let miscounted = infra.has_machine_kind && owner.ready_replicas.is_some_and(|count| count != view.ready_machines);
-    let published =
-        infra.is_held() && infra.status["ready"] == true && infra.status["replicas"] == infra.provider_ids.len();
+    let miscounted = infra.has_machine_kind
+        && owner
+            .ready_replicas
+            .is_some_and(|count| count != view.ready_machines);
+    let published = infra.is_held()
+        && infra.status["ready"] == true
+        && infra.status["replicas"] == infra.provider_ids.len();
     if published || miscounted {
-        let behind = (miscounted || owner.listed != infra.listed) && owner.meta.has_finalizer(capi::POOL_FINALIZER);
+        let behind = (miscounted || owner.listed != infra.listed)
+            && owner.meta.has_finalizer(capi::POOL_FINALIZER);
         let state = digest(json!([&infra.provider_ids, view.ready_machines]).to_string());
-        let wake =
-            Wake { target: Target::MachinePool, object: &owner.meta, state: &state, behind, debounce: secs(1) / 2 };
-        wake::plan(&wake, "Cluster API does not watch its paused pool or its Machines", plan);
+        let wake = Wake {
+            target: Target::MachinePool,
+            object: &owner.meta,
+            state: &state,
+            behind,
+            debounce: secs(1) / 2,
+        };
+        wake::plan(
+            &wake,
+            "Cluster API does not watch its paused pool or its Machines",
+            plan,
+        );
     }
 }
 
 fn differs(held: &Value, wanted: &Value) -> bool {
-    wanted.as_object().into_iter().flatten().any(|(name, value)| held[name] != *value)
+    wanted
+        .as_object()
+        .into_iter()
+        .flatten()
+        .any(|(name, value)| held[name] != *value)
 }
 
 /// The template's id and CAPA's conditions.
 pub fn status(view: &PoolView, made: &provision::Outcome, plan: &mut Plan) {
     let infra = &view.pool.infra;
-    let mut conditions = infra.status["conditions"].as_array().cloned().unwrap_or_default();
+    let mut conditions = infra.status["conditions"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     let either = made.template.clone().or(made.group.clone());
-    for (kind, obstacle) in [("Ready", &either), ("ASGReady", &made.group), ("LaunchTemplateReady", &made.template)] {
+    for (kind, obstacle) in [
+        ("Ready", &either),
+        ("ASGReady", &made.group),
+        ("LaunchTemplateReady", &made.template),
+    ] {
         let mut condition = match obstacle {
             Some(("Pending", _)) if conditions.iter().any(|held| held["type"] == kind) => continue,
             Some((reason, message)) => {
@@ -80,9 +131,12 @@ pub fn status(view: &PoolView, made: &provision::Outcome, plan: &mut Plan) {
             None => json!({"type": kind, "status": "True"}),
         };
         let index = conditions.iter().position(|held| held["type"] == kind);
-        let unchanged = index.map(|index| &conditions[index]).filter(|held| held["status"] == condition["status"]);
+        let unchanged = index
+            .map(|index| &conditions[index])
+            .filter(|held| held["status"] == condition["status"]);
         let now = || json!(crate::model::time::Time(plan.now.0 / 1000 * 1000));
-        condition["lastTransitionTime"] = unchanged.map_or_else(now, |held| held["lastTransitionTime"].clone());
+        condition["lastTransitionTime"] =
+            unchanged.map_or_else(now, |held| held["lastTransitionTime"].clone());
         match index {
             Some(index) => conditions[index] = condition,
             None => conditions.push(condition),
@@ -99,6 +153,13 @@ pub fn status(view: &PoolView, made: &provision::Outcome, plan: &mut Plan) {
         "launchTemplateVersion": template.map(|template| template.latest.number.to_string()),
     });
     if differs(&infra.status, &status) {
-        plan.act(ObjectWrite::PatchStatus { target: infra.target(), of: infra.meta.clone(), status }, "reporting");
+        plan.act(
+            ObjectWrite::PatchStatus {
+                target: infra.target(),
+                of: infra.meta.clone(),
+                status,
+            },
+            "reporting",
+        );
     }
 }

@@ -63,8 +63,14 @@ impl Pods {
             return Treatment::Skip;
         }
         let no_labels = Labels::new();
-        let namespace = self.namespace_labels.get(&pod.meta.key.namespace).unwrap_or(&no_labels);
-        let rule = self.rules.iter().find(|rule| RuleTerm::any_match(&rule.spec.pods, &pod.meta.labels, namespace));
+        let namespace = self
+            .namespace_labels
+            .get(&pod.meta.key.namespace)
+            .unwrap_or(&no_labels);
+        let rule = self
+            .rules
+            .iter()
+            .find(|rule| RuleTerm::any_match(&rule.spec.pods, &pod.meta.labels, namespace));
         let rule = rule.map(|rule| &rule.spec.drain);
         let label = pod.meta.label(capi::DRAIN).map(str::to_ascii_lowercase);
         match (label.as_deref(), rule.map(|rule| rule.behavior.as_str())) {
@@ -72,21 +78,32 @@ impl Pods {
             (Some("wait-completed"), _) => Treatment::Await("its drain label says wait-completed"),
             (_, Some("Skip")) => Treatment::Skip,
             (_, Some("WaitCompleted")) => Treatment::Await("a MachineDrainRule says WaitCompleted"),
-            _ if self.own_pod_uid.as_ref() == Some(&pod.meta.uid) => Treatment::Evict { order: i64::MAX },
-            _ if pod.do_not_disrupt && respect_do_not_disrupt => Treatment::Await("it is marked not to be disrupted"),
-            _ => Treatment::Evict { order: rule.map_or(0, |rule| rule.order.into()) },
+            _ if self.own_pod_uid.as_ref() == Some(&pod.meta.uid) => {
+                Treatment::Evict { order: i64::MAX }
+            }
+            _ if pod.do_not_disrupt && respect_do_not_disrupt => {
+                Treatment::Await("it is marked not to be disrupted")
+            }
+            _ => Treatment::Evict {
+                order: rule.map_or(0, |rule| rule.order.into()),
+            },
         }
     }
 
     /// The pods that stay on the node, whose volumes will therefore not detach.
     pub fn staying(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.list.iter().filter(|pod| !pod.finished && self.treatment(pod, false) == Treatment::Skip)
+        self.list
+            .iter()
+            .filter(|pod| !pod.finished && self.treatment(pod, false) == Treatment::Skip)
     }
 
     /// Evictions are getting no answer, so we cannot act.
     pub fn are_unanswered(&self) -> bool {
-        let mut attempts =
-            self.list.iter().filter(|pod| !pod.meta.is_deleting()).filter_map(|pod| self.attempts.get(&pod.meta.uid));
+        let mut attempts = self
+            .list
+            .iter()
+            .filter(|pod| !pod.meta.is_deleting())
+            .filter_map(|pod| self.attempts.get(&pod.meta.uid));
         attempts.any(|attempt| matches!(attempt.answer, Answer::Silent(_)))
     }
 
@@ -94,7 +111,10 @@ impl Pods {
     fn next_try(&self, pod: &Pod) -> Time {
         match self.attempts.get(&pod.meta.uid) {
             None => Time::default(),
-            Some(Attempt { answer: Answer::Accepted, .. }) => Time::NEVER,
+            Some(Attempt {
+                answer: Answer::Accepted,
+                ..
+            }) => Time::NEVER,
             Some(attempt) => attempt.at + secs(attempt.count).min(SLOWEST_RETRY),
         }
     }
@@ -103,7 +123,11 @@ impl Pods {
 impl Treatment {
     /// As in Cluster API, a pod that is waited for holds up every order above zero.
     fn order(self) -> i64 {
-        if let Self::Evict { order } = self { order } else { 0 }
+        if let Self::Evict { order } = self {
+            order
+        } else {
+            0
+        }
     }
 }
 
@@ -111,13 +135,21 @@ impl Treatment {
 fn last_moment(pod: &Pod, deadline: Time, since: Time) -> Time {
     let window = deadline - since;
     // Where the grace period never fitted, the budget and the pod share the time; two minutes go to the pod alone.
-    deadline - if pod.grace + MARGIN <= window { pod.grace + MARGIN } else { (window / 2).max(mins(2)) }
+    deadline
+        - if pod.grace + MARGIN <= window {
+            pod.grace + MARGIN
+        } else {
+            (window / 2).max(mins(2))
+        }
 }
 
 pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
     let mut progress = Progress::default();
     let may_force = limits.settings.at_deadline == AtDeadline::DeletePods;
-    let grace = limits.unreachable.then_some(UNREACHABLE_GRACE).or(limits.manners.pod_grace);
+    let grace = limits
+        .unreachable
+        .then_some(UNREACHABLE_GRACE)
+        .or(limits.manners.pod_grace);
     let mut leaving = Vec::new();
     for pod in &pods.list {
         let treatment = match pods.treatment(pod, limits.settings.respect_do_not_disrupt) {
@@ -133,8 +165,13 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             }
             other => other,
         };
-        let given_up = |end: Time, plan: &mut Plan| match (limits.unreachable, limits.timed_out && may_force) {
-            (true, _) => plan.reached(end.min(end - pod.grace + UNREACHABLE_GRACE) + UNREACHABLE_GRACE),
+        let given_up = |end: Time, plan: &mut Plan| match (
+            limits.unreachable,
+            limits.timed_out && may_force,
+        ) {
+            (true, _) => {
+                plan.reached(end.min(end - pod.grace + UNREACHABLE_GRACE) + UNREACHABLE_GRACE)
+            }
             (false, timed_out) => timed_out && plan.reached(end + MARGIN),
         };
         match pod.meta.deletion {
@@ -148,7 +185,11 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
     for (pod, treatment) in leaving {
         progress.remaining += 1;
         let mut block = |budget: Option<String>, reason: &str| {
-            progress.blockers.push(Blocker { pod: pod.meta.key.to_string(), budget, reason: line(reason, 200) });
+            progress.blockers.push(Blocker {
+                pod: pod.meta.key.to_string(),
+                budget,
+                reason: line(reason, 200),
+            });
         };
         if let Some(end) = pod.meta.deletion {
             if plan.reached(end + MARGIN) {
@@ -157,11 +198,15 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             continue;
         }
         let attempt = pods.attempts.get(&pod.meta.uid);
-        let out_of_time =
-            limits.timed_out || limits.deadline.is_some_and(|(at, since)| plan.reached(last_moment(pod, at, since)));
+        let out_of_time = limits.timed_out
+            || limits
+                .deadline
+                .is_some_and(|(at, since)| plan.reached(last_moment(pod, at, since)));
         // A node that has stopped reporting will never say that a pod has finished.
         let awaited = match treatment {
-            Treatment::Await(why) if !(limits.unreachable || (out_of_time && may_force)) => Some(why),
+            Treatment::Await(why) if !(limits.unreachable || (out_of_time && may_force)) => {
+                Some(why)
+            }
             _ => None,
         };
         match (attempt.map(|attempt| &attempt.answer), awaited) {
@@ -173,18 +218,31 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             (Some(Answer::Silent(reason)), _) => block(None, reason),
             _ => {}
         }
-        let refused =
-            attempt.filter(|attempt| attempt.was_deletion || matches!(attempt.answer, Answer::Refused { .. }));
+        let refused = attempt.filter(|attempt| {
+            attempt.was_deletion || matches!(attempt.answer, Answer::Refused { .. })
+        });
         if let Some(last) = refused.filter(|_| out_of_time && may_force) {
             if !last.was_deletion || plan.reached(pods.next_try(pod)) {
                 progress.forced = true;
-                plan.act(WorkloadWrite::DeletePod { pod: pod.clone(), grace }, "out of time");
+                plan.act(
+                    WorkloadWrite::DeletePod {
+                        pod: pod.clone(),
+                        grace,
+                    },
+                    "out of time",
+                );
             }
         } else if (out_of_time || (!limits.held && Some(treatment.order()) == current_order))
             && plan.reached(pods.next_try(pod))
         {
             progress.forced |= matches!(treatment, Treatment::Await(_)) && !limits.unreachable;
-            plan.act(WorkloadWrite::Evict { pod: pod.clone(), grace }, "draining");
+            plan.act(
+                WorkloadWrite::Evict {
+                    pod: pod.clone(),
+                    grace,
+                },
+                "draining",
+            );
         }
     }
     progress.blockers.truncate(10);
@@ -195,16 +253,26 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
 /// Only once nothing can be running are they removed without the kubelet's word. Returns how many are left to do.
 pub fn clear(pods: &Pods, powered_off: bool, plan: &mut Plan) -> i32 {
     let mut remaining = 0;
-    for pod in pods.list.iter().filter(|pod| !pod.bound_to_node && !pod.finished) {
+    for pod in pods
+        .list
+        .iter()
+        .filter(|pod| !pod.bound_to_node && !pod.finished)
+    {
         let cleared = pod.meta.deletion.is_some() && (!powered_off || pod.grace == Span::ZERO);
         if cleared {
             continue;
         }
         remaining += 1;
-        let last = pods.attempts.get(&pod.meta.uid).filter(|attempt| attempt.was_deletion);
+        let last = pods
+            .attempts
+            .get(&pod.meta.uid)
+            .filter(|attempt| attempt.was_deletion);
         if last.is_none_or(|last| plan.reached(last.at + secs(1))) {
             plan.act(
-                WorkloadWrite::DeletePod { pod: pod.clone(), grace: powered_off.then_some(Span::ZERO) },
+                WorkloadWrite::DeletePod {
+                    pod: pod.clone(),
+                    grace: powered_off.then_some(Span::ZERO),
+                },
                 "the instance is down",
             );
         }

@@ -15,7 +15,10 @@ pub fn resolve(
     namespace: &Meta,
     find: impl Fn(&Reference) -> Option<Arc<Identity>>,
 ) -> Result<Access, String> {
-    let mut access = Access { region: region.to_owned(), ..Access::default() };
+    let mut access = Access {
+        region: region.to_owned(),
+        ..Access::default()
+    };
     let mut next = first.cloned();
     while let Some(link) = next {
         let named = format!("{} {}", link.kind, link.name);
@@ -30,7 +33,9 @@ pub fn resolve(
             ));
         }
         if access.roles.len() == LONGEST_CHAIN {
-            return Err(format!("the chain through {named} loops or has more than {LONGEST_CHAIN} roles"));
+            return Err(format!(
+                "the chain through {named} loops or has more than {LONGEST_CHAIN} roles"
+            ));
         }
         access.roles.extend(identity.role.clone());
         access.secret.clone_from(&identity.secret);
@@ -41,11 +46,17 @@ pub fn resolve(
 }
 
 fn allows(identity: &Identity, namespace: &Meta) -> bool {
-    let Some(allowed) = &identity.allowed else { return false };
+    let Some(allowed) = &identity.allowed else {
+        return false;
+    };
     // As in CAPA: `{}` allows all, but an empty list allows none.
     if allowed.list.is_none() && allowed.selector.is_empty() {
         return true;
     }
-    allowed.list.iter().flatten().any(|name| *name == namespace.key.name)
+    allowed
+        .list
+        .iter()
+        .flatten()
+        .any(|name| *name == namespace.key.name)
         || (!allowed.selector.is_empty() && allowed.selector.matches(&namespace.labels))
 }

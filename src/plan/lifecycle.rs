@@ -25,10 +25,15 @@ pub struct Memory {
 
 pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
     let mut plan = Plan::new(now);
-    let Some(member) = view.member().filter(|_| view.scope.mode != Mode::Orphaned) else { return plan };
+    let Some(member) = view.member().filter(|_| view.scope.mode != Mode::Orphaned) else {
+        return plan;
+    };
     let stage = member.listing.lifecycle.stage;
     let completed = |hook: &Hook| {
-        let recorded = view.record.as_ref().filter(|record| !record.is_finished() || stage.is_terminating());
+        let recorded = view
+            .record
+            .as_ref()
+            .filter(|record| !record.is_finished() || stage.is_terminating());
         memory.settled.contains(&hook.name)
             || recorded.is_some_and(|record| record.status.completed_hooks.contains(&hook.name))
     };
@@ -42,14 +47,26 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
         .record
         .as_ref()
         .filter(|record| !record.is_finished())
-        .and_then(|record| record.standing(CauseKind::Termination).or(record.standing(CauseKind::WarmPoolReturn)));
+        .and_then(|record| {
+            record
+                .standing(CauseKind::Termination)
+                .or(record.standing(CauseKind::WarmPoolReturn))
+        });
     let announced_at = announced.map(|cause| cause.time);
     let beat = |hook: &Hook, began: Option<Time>, plan: &mut Plan| {
         let last = memory.heartbeats.get(&hook.name).copied().or(began);
         let began = announced_at.unwrap_or(member.since).min(member.since);
-        let given_up = view.scope.settings.manners.heartbeat_until.is_some_and(|limit| now >= began + limit);
+        let given_up = view
+            .scope
+            .settings
+            .manners
+            .heartbeat_until
+            .is_some_and(|limit| now >= began + limit);
         if !given_up && last.is_none_or(|last| plan.reached(last + pace(hook, view))) {
-            plan.act(AwsWrite::Heartbeat(action(hook)), "to keep the hook from lapsing");
+            plan.act(
+                AwsWrite::Heartbeat(action(hook)),
+                "to keep the hook from lapsing",
+            );
         }
     };
     if !view.is_waiting() {
@@ -59,7 +76,9 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
         }
         return plan;
     }
-    let began = member.not_before.map(|bound| announced.map_or(bound, |cause| bound.max(cause.time - secs(5))));
+    let began = member
+        .not_before
+        .map(|bound| announced.map_or(bound, |cause| bound.max(cause.time - secs(5))));
     if stage != Stage::Pending {
         open(Transition::Terminating)
             .filter(|_| stage != Stage::Warming || announced.is_some())
@@ -83,7 +102,9 @@ fn pace(hook: &Hook, view: &InstanceView) -> Span {
         .settings
         .manners
         .heartbeat_interval
-        .map_or(hook.heartbeat_pace(), |longest| longest.min(hook.heartbeat_pace()))
+        .map_or(hook.heartbeat_pace(), |longest| {
+            longest.min(hook.heartbeat_pace())
+        })
         * (60 + i64::from(fnv1a(view.key.id.as_str()) % 41))
         / 100
 }
@@ -101,8 +122,11 @@ fn launch_result(
             .then_some((HookResult::Continue, "warming needs no Node"));
     }
     if view.is_node_ready() {
-        let due = memory.ready_since.unwrap_or(plan.now) + view.scope.settings.manners.completion_delay;
-        return plan.reached(due).then_some((HookResult::Continue, "its Node is Ready"));
+        let due =
+            memory.ready_since.unwrap_or(plan.now) + view.scope.settings.manners.completion_delay;
+        return plan
+            .reached(due)
+            .then_some((HookResult::Continue, "its Node is Ready"));
     }
     let limit = member.since.max(memory.watching_since?) + view.scope.settings.hooks.launch_timeout;
     let failed = view.is_free()
@@ -110,8 +134,14 @@ fn launch_result(
         && plan.nodes_are_fresh(view, limit)
         && plan.group_is_fresh(view.group_read_at(), limit);
     match view.node {
-        Known::Present(_) if failed => Some((HookResult::Abandon, "its Node was not Ready within hooks.launchTimeout")),
-        Known::Absent if failed => Some((HookResult::Abandon, "no Node joined within hooks.launchTimeout")),
+        Known::Present(_) if failed => Some((
+            HookResult::Abandon,
+            "its Node was not Ready within hooks.launchTimeout",
+        )),
+        Known::Absent if failed => Some((
+            HookResult::Abandon,
+            "no Node joined within hooks.launchTimeout",
+        )),
         _ => None,
     }
 }

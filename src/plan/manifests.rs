@@ -15,7 +15,13 @@ fn labels(pool: &Pool, mut labels: Labels) -> Labels {
     let owner = &pool.machine_pool;
     labels.insert(capi::CLUSTER_NAME.into(), owner.cluster.clone());
     labels.insert(capi::POOL_NAME.into(), pool_label(&owner.meta.key.name));
-    labels.extend(owner.meta.labels.get_key_value(capi::WATCH_FILTER).map(|(key, value)| (key.clone(), value.clone())));
+    labels.extend(
+        owner
+            .meta
+            .labels
+            .get_key_value(capi::WATCH_FILTER)
+            .map(|(key, value)| (key.clone(), value.clone())),
+    );
     labels
 }
 

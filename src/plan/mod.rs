@@ -63,7 +63,13 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(now: Time) -> Self {
-        Self { now, steps: Vec::new(), reads: Reads::default(), inspect: Vec::new(), wake: None }
+        Self {
+            now,
+            steps: Vec::new(),
+            reads: Reads::default(),
+            inspect: Vec::new(),
+            wake: None,
+        }
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -81,12 +87,17 @@ impl Plan {
     }
 
     pub fn act(&mut self, action: impl Into<Action>, reason: &'static str) {
-        self.steps.push(Step { action: action.into(), reason });
+        self.steps.push(Step {
+            action: action.into(),
+            reason,
+        });
     }
 
     /// Plans the edit if it changes anything, and says whether it did.
     pub fn edit(&mut self, target: Target, edit: Edit, reason: &'static str) -> bool {
-        edit.needed().map(|edit| self.act(ObjectWrite::Edit(target, edit), reason)).is_some()
+        edit.needed()
+            .map(|edit| self.act(ObjectWrite::Edit(target, edit), reason))
+            .is_some()
     }
 
     pub fn wake_at(&mut self, time: Time) {
@@ -111,9 +122,9 @@ impl Plan {
     }
 
     fn poll_due(&mut self, last: Option<Time>, since: Time, fastest: Span) -> bool {
-        let due = last
-            .filter(|last| *last > since)
-            .map_or(since, |last| last + ((last - since) / 2).clamp(fastest, SLOWEST_POLL));
+        let due = last.filter(|last| *last > since).map_or(since, |last| {
+            last + ((last - since) / 2).clamp(fastest, SLOWEST_POLL)
+        });
         // Unhurried polls meet on a grid, so that a burst's share their calls.
         let grid = if fastest > POLL_GRID { POLL_GRID.0 } else { 1 };
         self.reached(Time(due.0.saturating_add(grid - 1) / grid * grid))

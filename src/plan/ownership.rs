@@ -29,8 +29,13 @@ pub struct Outcome {
 fn refusal(pool: &Pool) -> Option<(&'static str, String)> {
     match pool.pairing {
         _ if pool.infra.managed => Some(("ManagedPool", "EKS runs a managed pool's group".into())),
-        Pairing::Unsupported => Some(("ClusterAPITooOld", "Cluster API before 1.9 stops at paused objects".into())),
-        _ => blueprint::supported(&pool.infra).err().map(|field| ("UnsupportedSpec", field)),
+        Pairing::Unsupported => Some((
+            "ClusterAPITooOld",
+            "Cluster API before 1.9 stops at paused objects".into(),
+        )),
+        _ => blueprint::supported(&pool.infra)
+            .err()
+            .map(|field| ("UnsupportedSpec", field)),
     }
 }
 
@@ -41,15 +46,31 @@ pub fn is_wanted(scope: &Scope, pool: &Pool) -> bool {
 }
 
 pub fn plan(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, plan: &mut Plan) -> Outcome {
-    let (scope, Pool { infra, machine_pool, .. }) = (&view.scope, &view.pool);
+    let (
+        scope,
+        Pool {
+            infra,
+            machine_pool,
+            ..
+        },
+    ) = (&view.scope, &view.pool);
     let (wanted, held) = (is_wanted(scope, &view.pool), infra.is_held());
     let mut outcome = Outcome::default();
     if scope.settings.ownership == Ownership::Full {
-        let (reason, message) = refusal(&view.pool).unwrap_or((if held { "Full" } else { "Pending" }, String::new()));
-        outcome.conditions.push(Condition::new(report::OWNED, wanted && held, reason, message));
+        let (reason, message) =
+            refusal(&view.pool).unwrap_or((if held { "Full" } else { "Pending" }, String::new()));
+        outcome.conditions.push(Condition::new(
+            report::OWNED,
+            wanted && held,
+            reason,
+            message,
+        ));
     }
     let deleted = infra.meta.is_deleting() || machine_pool.meta.is_deleting();
-    let cluster_going = scope.cluster.as_ref().is_none_or(|cluster| cluster.meta.is_deleting());
+    let cluster_going = scope
+        .cluster
+        .as_ref()
+        .is_none_or(|cluster| cluster.meta.is_deleting());
     let past_saving = scope.access.is_err() && cluster_going;
     if held && deleted && scope.mode == Mode::WindingDown && !past_saving {
         contract::members(view, plan);
@@ -59,14 +80,22 @@ pub fn plan(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, plan: &mut 
         hand_back(view, plan);
     } else if wanted && scope.mode == Mode::Active {
         // The MachinePool names the cluster, so it has to outlast the drain of a deleted pool.
-        let hold = infra.meta.edit().set(capi::PAUSED, names::AGENT).finalizer(names::FINALIZER, true);
-        if !plan.edit(Target::MachinePool, machine_pool.meta.edit().finalizer(names::FINALIZER, true), "taking it over")
-            && !plan.edit(Target::AwsMachinePool, hold, "taking it over")
+        let hold = infra
+            .meta
+            .edit()
+            .set(capi::PAUSED, names::AGENT)
+            .finalizer(names::FINALIZER, true);
+        if !plan.edit(
+            Target::MachinePool,
+            machine_pool.meta.edit().finalizer(names::FINALIZER, true),
+            "taking it over",
+        ) && !plan.edit(Target::AwsMachinePool, hold, "taking it over")
         {
             run(view, hooks, choosing, &mut outcome, plan);
         }
     } else if !held {
-        let keeps_wake = scope.mode == Mode::Active && !machine_pool.meta.has_finalizer(names::FINALIZER);
+        let keeps_wake =
+            scope.mode == Mode::Active && !machine_pool.meta.has_finalizer(names::FINALIZER);
         if !keeps_wake {
             let_go(machine_pool, false, plan);
         }
@@ -77,24 +106,43 @@ pub fn plan(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, plan: &mut 
 
 /// Says whether AWS has been read since our last write, and a refused one may be tried again.
 fn may_write(view: &PoolView, plan: &mut Plan) -> bool {
-    let reads = [view.launch.as_ref().map(|facts| facts.read_at), view.roster.as_ref().map(|roster| roster.read_at)];
+    let reads = [
+        view.launch.as_ref().map(|facts| facts.read_at),
+        view.roster.as_ref().map(|roster| roster.read_at),
+    ];
     let [launch, group] = reads.map(|read_at| read_at > Some(view.written_at));
     plan.reads.launch |= !launch;
     plan.reads.group |= !group;
-    launch && group && view.write_refusal.as_ref().is_none_or(|(at, _)| plan.reached(*at + RETRY))
+    launch
+        && group
+        && view
+            .write_refusal
+            .as_ref()
+            .is_none_or(|(at, _)| plan.reached(*at + RETRY))
 }
 
-fn run(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, outcome: &mut Outcome, plan: &mut Plan) {
+fn run(
+    view: &PoolView,
+    hooks: &hooks::Outcome,
+    choosing: bool,
+    outcome: &mut Outcome,
+    plan: &mut Plan,
+) {
     let infra = &view.pool.infra;
     let spec = blueprint::supported(infra).ok().filter(|_| infra.is_held());
     spec.iter().for_each(|_| contract::members(view, plan));
-    let (Some(facts), Some(roster), Mode::Active) = (&view.launch, &view.roster, view.scope.mode) else {
-        let unknown = |message| RolloutReport { phase: RolloutPhase::Unknown, message, ..RolloutReport::default() };
+    let (Some(facts), Some(roster), Mode::Active) = (&view.launch, &view.roster, view.scope.mode)
+    else {
+        let unknown = |message| RolloutReport {
+            phase: RolloutPhase::Unknown,
+            message,
+            ..RolloutReport::default()
+        };
         outcome.rollout = view.launch_failure.clone().map(unknown);
         let unreadable = view.launch_failure.as_ref().filter(|_| spec.is_some());
-        outcome
-            .conditions
-            .extend(unreadable.map(|error| Condition::new(report::PROVISIONED, false, "Unreadable", error)));
+        outcome.conditions.extend(
+            unreadable.map(|error| Condition::new(report::PROVISIONED, false, "Unreadable", error)),
+        );
         return;
     };
     if infra.managed {
@@ -102,14 +150,34 @@ fn run(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, outcome: &mut Ou
         return;
     }
     let stored = Ledger::of(&infra.meta);
-    let restart = view.pool.machine_pool.meta.annotation(names::RESTARTED_AT).map(str::to_owned);
-    let mut ledger = stored.clone().unwrap_or(Ledger { noticed_at: plan.now, restart, ..Ledger::default() });
+    let restart = view
+        .pool
+        .machine_pool
+        .meta
+        .annotation(names::RESTARTED_AT)
+        .map(str::to_owned);
+    let mut ledger = stored.clone().unwrap_or(Ledger {
+        noticed_at: plan.now,
+        restart,
+        ..Ledger::default()
+    });
     if spec.is_none() {
         ledger.full = None;
     }
     let mut writes = Plan::new(plan.now);
     let mut made = spec.map(|spec| {
-        provision::plan(&provision::Inputs { view, spec, facts, roster, hooks, choosing }, &mut ledger, &mut writes)
+        provision::plan(
+            &provision::Inputs {
+                view,
+                spec,
+                facts,
+                roster,
+                hooks,
+                choosing,
+            },
+            &mut ledger,
+            &mut writes,
+        )
     });
     if let Some(made) = &mut made {
         let refused = view
@@ -118,18 +186,41 @@ fn run(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, outcome: &mut Ou
             .filter(|_| !writes.steps.is_empty())
             .map(|(_, refusal)| ("RefusedByAWS", refusal));
         let unmade = |exists: bool, what: &str| {
-            (!exists).then(|| refused.clone().unwrap_or(("Pending", format!("creating the {what}"))))
+            (!exists).then(|| {
+                refused
+                    .clone()
+                    .unwrap_or(("Pending", format!("creating the {what}")))
+            })
         };
-        made.template = made.template.take().or(unmade(facts.template.is_some(), "launch template"));
-        made.group = made.group.take().or(unmade(!roster.groups.is_empty(), "group"));
+        made.template = made
+            .template
+            .take()
+            .or(unmade(facts.template.is_some(), "launch template"));
+        made.group = made
+            .group
+            .take()
+            .or(unmade(!roster.groups.is_empty(), "group"));
         let obstacle = made.template.clone().or(made.group.clone()).or(refused);
         let (reason, message) = obstacle.clone().unwrap_or(("AsDeclared", String::new()));
-        outcome.conditions.push(Condition::new(report::PROVISIONED, obstacle.is_none(), reason, message));
+        outcome.conditions.push(Condition::new(
+            report::PROVISIONED,
+            obstacle.is_none(),
+            reason,
+            message,
+        ));
     }
     let revision = made.as_ref().and_then(|made| made.revision.clone());
-    let obstacle = made.as_ref().and_then(|made| made.template.clone().map(|(_, message)| message));
-    let inputs =
-        rollout::Inputs { view, facts, roster, revision, obstacle, may_end_instances: hooks.may_end_instances };
+    let obstacle = made
+        .as_ref()
+        .and_then(|made| made.template.clone().map(|(_, message)| message));
+    let inputs = rollout::Inputs {
+        view,
+        facts,
+        roster,
+        revision,
+        obstacle,
+        may_end_instances: hooks.may_end_instances,
+    };
     // Until the takeover is recorded, the rules of Shared would judge a pool that CAPA no longer runs.
     if spec.is_none() || ledger.full.is_some() {
         outcome.rollout = Some(rollout::plan(&inputs, &mut ledger, &mut writes));
@@ -142,7 +233,14 @@ fn run(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, outcome: &mut Ou
     // Any write to the pool wakes CAPA, which would drop a draining instance from the list.
     if stored.as_ref() != Some(&ledger) && (spec.is_some() || view.unlisted_draining.is_empty()) {
         let body = json!({"metadata": {"annotations": {names::LEDGER: ledger.text()}}});
-        plan.act(ObjectWrite::Patch { target: infra.target(), of: infra.meta.clone(), body }, "recording its rollout");
+        plan.act(
+            ObjectWrite::Patch {
+                target: infra.target(),
+                of: infra.meta.clone(),
+                body,
+            },
+            "recording its rollout",
+        );
     } else if stored.as_ref() == Some(&ledger) {
         plan.steps.extend(steps);
     }
@@ -156,17 +254,34 @@ fn run(view: &PoolView, hooks: &hooks::Outcome, choosing: bool, outcome: &mut Ou
 fn record_tags_for_capa(view: &PoolView, plan: &mut Plan) -> bool {
     let (infra, tags) = (&view.pool.infra, blueprint::additional_tags(view));
     let (applied, all) = (infra.last_applied_tags(), blueprint::tags(view));
-    let on_template =
-        view.launch.as_ref().and_then(|facts| facts.template.as_ref()).map(|template| &template.latest.tags);
-    let arrived =
-        on_template.is_some_and(|held| tags.keys().chain(applied.keys()).all(|key| held.get(key) == all.get(key)));
-    let edit = infra.meta.edit().set(capa::LAST_APPLIED_TAGS, &json!(tags).to_string());
-    arrived && applied != tags && plan.edit(infra.target(), edit, "so that handing it back rolls nothing")
+    let on_template = view
+        .launch
+        .as_ref()
+        .and_then(|facts| facts.template.as_ref())
+        .map(|template| &template.latest.tags);
+    let arrived = on_template.is_some_and(|held| {
+        tags.keys()
+            .chain(applied.keys())
+            .all(|key| held.get(key) == all.get(key))
+    });
+    let edit = infra
+        .meta
+        .edit()
+        .set(capa::LAST_APPLIED_TAGS, &json!(tags).to_string());
+    arrived
+        && applied != tags
+        && plan.edit(
+            infra.target(),
+            edit,
+            "so that handing it back rolls nothing",
+        )
 }
 
 fn hand_back(view: &PoolView, plan: &mut Plan) {
     let infra = &view.pool.infra;
-    let reachable = view.scope.mode != Mode::Orphaned && !view.is_out_of_reach() && view.launch_failure.is_none();
+    let reachable = view.scope.mode != Mode::Orphaned
+        && !view.is_out_of_reach()
+        && view.launch_failure.is_none();
     // CAPA would delete a drain hook that the spec does not declare yet, and drop a draining instance from the list.
     if !plan.steps.is_empty()
         || (reachable && (!may_write(view, plan) || !view.unlisted_draining.is_empty()))
@@ -174,13 +289,25 @@ fn hand_back(view: &PoolView, plan: &mut Plan) {
     {
         return;
     }
-    let mut ledger = Ledger { full: None, outdated: 0, ..Ledger::of(&infra.meta).unwrap_or_default() };
-    if let Some(template) = view.launch.as_ref().and_then(|facts| facts.template.as_ref()) {
+    let mut ledger = Ledger {
+        full: None,
+        outdated: 0,
+        ..Ledger::of(&infra.meta).unwrap_or_default()
+    };
+    if let Some(template) = view
+        .launch
+        .as_ref()
+        .and_then(|facts| facts.template.as_ref())
+    {
         // What earlier versions differ in was applied in place.
         (ledger.template, ledger.baseline) = (template.id.clone(), template.latest.number);
     }
-    let edit =
-        infra.meta.edit().unset(capi::PAUSED).finalizer(names::FINALIZER, false).set(names::LEDGER, &ledger.text());
+    let edit = infra
+        .meta
+        .edit()
+        .unset(capi::PAUSED)
+        .finalizer(names::FINALIZER, false)
+        .set(names::LEDGER, &ledger.text());
     plan.edit(infra.target(), edit, "handing it back to CAPA");
 }
 
@@ -190,7 +317,11 @@ fn delete(view: &PoolView, hooks: &hooks::Outcome, cluster_going: bool, plan: &m
     const REASON: &str = "its pool is deleted";
     let infra = &view.pool.infra;
     let finish = |plan: &mut Plan| {
-        let edit = infra.meta.edit().finalizer(names::FINALIZER, false).finalizer(capa::POOL_FINALIZER, false);
+        let edit = infra
+            .meta
+            .edit()
+            .finalizer(names::FINALIZER, false)
+            .finalizer(capa::POOL_FINALIZER, false);
         if !plan.edit(infra.target(), edit, "nothing of it is left in AWS") {
             let_go(&view.pool.machine_pool, false, plan);
         }
@@ -206,24 +337,60 @@ fn delete(view: &PoolView, hooks: &hooks::Outcome, cluster_going: bool, plan: &m
     }
     plan.wake_at(plan.now + secs(if roster.members.is_empty() { 2 } else { 5 }));
     let Some(group) = roster.groups.first() else {
-        return match facts.template.as_ref().filter(|template| provision::is_ours(view, template)) {
-            Some(template) => plan.act(Provision::DeleteTemplate { template: template.id.clone() }, REASON),
+        return match facts
+            .template
+            .as_ref()
+            .filter(|template| provision::is_ours(view, template))
+        {
+            Some(template) => plan.act(
+                Provision::DeleteTemplate {
+                    template: template.id.clone(),
+                },
+                REASON,
+            ),
             None => finish(plan),
         };
     };
     let name = || group.name.clone();
-    let only_warm =
-        roster.listed().next().is_none() && roster.members.values().all(|member| !member.listing.lifecycle.waiting);
+    let only_warm = roster.listed().next().is_none()
+        && roster
+            .members
+            .values()
+            .all(|member| !member.listing.lifecycle.waiting);
     if group.deleting {
         return;
     }
     if cluster_going || (group.max == 0 && only_warm) {
-        plan.act(Provision::DeleteGroup { group: name(), force: cluster_going || !roster.members.is_empty() }, REASON);
+        plan.act(
+            Provision::DeleteGroup {
+                group: name(),
+                force: cluster_going || !roster.members.is_empty(),
+            },
+            REASON,
+        );
     } else if group.max > 0 && (hooks.may_end_instances || roster.members.is_empty()) {
-        plan.act(Provision::Resize { group: name(), sizes: Sizes { min: 0, max: 0, desired: Some(0) } }, REASON);
+        plan.act(
+            Provision::Resize {
+                group: name(),
+                sizes: Sizes {
+                    min: 0,
+                    max: 0,
+                    desired: Some(0),
+                },
+            },
+            REASON,
+        );
     } else if group.max == 0 {
-        provision::processes(group, |process| process != "Terminate" && group.suspended.contains(process), plan);
-        if facts.refreshes.iter().any(|refresh| refresh.state == RefreshState::Running) {
+        provision::processes(
+            group,
+            |process| process != "Terminate" && group.suspended.contains(process),
+            plan,
+        );
+        if facts
+            .refreshes
+            .iter()
+            .any(|refresh| refresh.state == RefreshState::Running)
+        {
             plan.act(Provision::CancelRefresh { group: name() }, REASON);
         }
     }
@@ -233,13 +400,25 @@ fn delete(view: &PoolView, hooks: &hooks::Outcome, cluster_going: bool, plan: &m
 fn let_go(pool: &MachinePool, infra_gone: bool, plan: &mut Plan) {
     let (meta, deleting) = (&pool.meta, pool.meta.is_deleting());
     let edit = meta.edit().finalizer(names::FINALIZER, false);
-    let edit = if deleting { edit } else { edit.unset(names::WAKE) };
-    if !plan.edit(Target::MachinePool, edit, "its AWSMachinePool is no longer ours")
-        && infra_gone
+    let edit = if deleting {
+        edit
+    } else {
+        edit.unset(names::WAKE)
+    };
+    if !plan.edit(
+        Target::MachinePool,
+        edit,
+        "its AWSMachinePool is no longer ours",
+    ) && infra_gone
         && meta.has(names::WAKE)
     {
-        let wake =
-            Wake { target: Target::MachinePool, object: meta, state: "gone", behind: true, debounce: Span::ZERO };
+        let wake = Wake {
+            target: Target::MachinePool,
+            object: meta,
+            state: "gone",
+            behind: true,
+            debounce: Span::ZERO,
+        };
         wake::plan(&wake, "its paused AWSMachinePool is gone", plan);
     }
 }

@@ -28,7 +28,12 @@ pub fn plan(view: &InstanceView, capi_version: &str, now: Time) -> Plan {
         end(view, &mut plan);
     } else if lives_on(view, &mut plan) {
         unpair(view, &mut plan);
-    } else if let Some(pool) = view.scope.pool.as_ref().filter(|_| view.scope.mode == Mode::Active) {
+    } else if let Some(pool) = view
+        .scope
+        .pool
+        .as_ref()
+        .filter(|_| view.scope.mode == Mode::Active)
+    {
         keep(view, pool, capi_version, &mut plan);
     }
     plan
@@ -36,13 +41,21 @@ pub fn plan(view: &InstanceView, capi_version: &str, now: Time) -> Plan {
 
 fn hooks(machine: &Machine, wanted: bool) -> Edit {
     let value = wanted.then_some(names::AGENT);
-    machine.meta.edit().annotate(names::PRE_DRAIN_HOOK, value).annotate(names::PRE_TERMINATE_HOOK, value)
+    machine
+        .meta
+        .edit()
+        .annotate(names::PRE_DRAIN_HOOK, value)
+        .annotate(names::PRE_TERMINATE_HOOK, value)
 }
 
 /// Lets Cluster API finish deleting a Machine without a drain of its own.
 pub fn let_go(machine: &Machine) -> Edit {
-    let unset = [capi::EXCLUDE_DRAIN, capi::EXCLUDE_VOLUME_WAIT].into_iter().filter(|key| !machine.meta.has(key));
-    unset.fold(hooks(machine, false), |edit, key| edit.set(key, names::AGENT))
+    let unset = [capi::EXCLUDE_DRAIN, capi::EXCLUDE_VOLUME_WAIT]
+        .into_iter()
+        .filter(|key| !machine.meta.has(key));
+    unset.fold(hooks(machine, false), |edit, key| {
+        edit.set(key, names::AGENT)
+    })
 }
 
 /// A Machine outside pools only carries our hooks. Its AWSMachine is CAPA's.
@@ -54,9 +67,25 @@ fn lone_machine(view: &InstanceView, plan: &mut Plan) {
             plan.edit(Target::Machine, let_go(machine), "the instance is gone")
         }
         Mode::Active if machine.meta.is_deleting() => false,
-        Mode::Releasing if draining && view.record.as_ref().is_some_and(|record| !record.is_finished()) => false,
-        Mode::Active => plan.edit(Target::Machine, hooks(machine, true), "so that its drain is ours"),
-        _ => plan.edit(Target::Machine, hooks(machine, false), "it is no longer ours to drain"),
+        Mode::Releasing
+            if draining
+                && view
+                    .record
+                    .as_ref()
+                    .is_some_and(|record| !record.is_finished()) =>
+        {
+            false
+        }
+        Mode::Active => plan.edit(
+            Target::Machine,
+            hooks(machine, true),
+            "so that its drain is ours",
+        ),
+        _ => plan.edit(
+            Target::Machine,
+            hooks(machine, false),
+            "it is no longer ours to drain",
+        ),
     };
 }
 
@@ -64,7 +93,10 @@ fn lone_machine(view: &InstanceView, plan: &mut Plan) {
 fn lives_on(view: &InstanceView, plan: &mut Plan) -> bool {
     let blind = view.scope.access.is_err() || view.inspections_failing;
     let owned = view.aws_machine.as_ref().is_some_and(|aws| aws.is_ours())
-        || view.machine.as_ref().is_some_and(|machine| is_ours(view, machine) || machine.has_our_hooks());
+        || view
+            .machine
+            .as_ref()
+            .is_some_and(|machine| is_ours(view, machine) || machine.has_our_hooks());
     match view.scope.mode {
         _ if !owned => false,
         Mode::Releasing => true,
@@ -72,22 +104,23 @@ fn lives_on(view: &InstanceView, plan: &mut Plan) -> bool {
         Mode::Orphaned if blind => true,
         Mode::Orphaned => {
             // If the instance is gone after all, its Node should go with the Machine.
-            let asked =
-                view.inspected_at().filter(|at| plan.now - *at < secs(5) && view.power() != Some(Power::ShuttingDown));
-            plan.reads.instance = asked.is_none() && plan.reached(view.inspected_at().unwrap_or_default() + secs(2));
+            let asked = view
+                .inspected_at()
+                .filter(|at| plan.now - *at < secs(5) && view.power() != Some(Power::ShuttingDown));
+            plan.reads.instance =
+                asked.is_none() && plan.reached(view.inspected_at().unwrap_or_default() + secs(2));
             asked.is_some()
         }
         Mode::Active => {
-            let drained = view
-                .record
-                .as_ref()
-                .is_some_and(|record| record.is_finished() && record.standing(CauseKind::Detached).is_some());
-            let warm = matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
-            let unwanted = view
-                .scope
-                .pool
-                .as_ref()
-                .is_some_and(|pool| matches!(pool.pairing, Pairing::Off | Pairing::Unsupported));
+            let drained = view.record.as_ref().is_some_and(|record| {
+                record.is_finished() && record.standing(CauseKind::Detached).is_some()
+            });
+            let warm =
+                matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
+            let unwanted =
+                view.scope.pool.as_ref().is_some_and(|pool| {
+                    matches!(pool.pairing, Pairing::Off | Pairing::Unsupported)
+                });
             (view.is_detached() && drained) || warm || unwanted
         }
     }
@@ -110,10 +143,16 @@ fn is_ours(view: &InstanceView, machine: &Machine) -> bool {
 
 fn remove_aws_machine(aws: &AwsMachine, reason: &'static str, plan: &mut Plan) {
     // Finalizer first: an AWSMachine left deleting by a crash would read as a person's order.
-    if !plan.edit(Target::AwsMachine, aws.meta.edit().finalizer(names::FINALIZER, false), reason)
-        && !aws.meta.is_deleting()
+    if !plan.edit(
+        Target::AwsMachine,
+        aws.meta.edit().finalizer(names::FINALIZER, false),
+        reason,
+    ) && !aws.meta.is_deleting()
     {
-        plan.act(ObjectWrite::Delete(Target::AwsMachine, aws.meta.clone()), reason);
+        plan.act(
+            ObjectWrite::Delete(Target::AwsMachine, aws.meta.clone()),
+            reason,
+        );
     }
 }
 
@@ -122,32 +161,55 @@ fn unpair(view: &InstanceView, plan: &mut Plan) {
     const REASON: &str = "unpairing";
     let aws = view.aws_machine.as_ref().filter(|aws| aws.is_ours());
     let Some(machine) = &view.machine else {
-        return aws.into_iter().for_each(|aws| remove_aws_machine(aws, REASON, plan));
+        return aws
+            .into_iter()
+            .for_each(|aws| remove_aws_machine(aws, REASON, plan));
     };
     if !is_ours(view, machine) && !machine.meta.has(names::UNPAIR) {
-        plan.edit(Target::Machine, hooks(machine, false).unset(names::WAKE), "it is no longer ours to drain");
+        plan.edit(
+            Target::Machine,
+            hooks(machine, false).unset(names::WAKE),
+            "it is no longer ours to drain",
+        );
         return;
     }
     if plan.edit(
         Target::Machine,
-        machine.meta.edit().set(names::UNPAIR, "true").set(capi::PAUSED, names::AGENT),
+        machine
+            .meta
+            .edit()
+            .set(names::UNPAIR, "true")
+            .set(capi::PAUSED, names::AGENT),
         REASON,
     ) {
         return;
     }
     match aws.filter(|aws| aws.meta.has_finalizer(names::FINALIZER) || !aws.meta.is_deleting()) {
         Some(aws) => remove_aws_machine(aws, REASON, plan),
-        None if !machine.meta.is_deleting() => {
-            plan.act(ObjectWrite::Delete(Target::Machine, machine.meta.clone()), REASON)
-        }
-        None => drop(plan.edit(Target::Machine, machine.meta.edit().finalizer(capi::MACHINE_FINALIZER, false), REASON)),
+        None if !machine.meta.is_deleting() => plan.act(
+            ObjectWrite::Delete(Target::Machine, machine.meta.clone()),
+            REASON,
+        ),
+        None => drop(
+            plan.edit(
+                Target::Machine,
+                machine
+                    .meta
+                    .edit()
+                    .finalizer(capi::MACHINE_FINALIZER, false),
+                REASON,
+            ),
+        ),
     }
 }
 
 fn end(view: &InstanceView, plan: &mut Plan) {
     const REASON: &str = "the instance is gone";
     let aws = view.aws_machine.as_ref();
-    let since = view.inspection.as_ref().map_or(plan.now, |inspection| inspection.since);
+    let since = view
+        .inspection
+        .as_ref()
+        .map_or(plan.now, |inspection| inspection.since);
     let retiring = view.record.is_some() || view.scope.mode != Mode::Orphaned;
     // The retirement clears the pods and removes the Node first. Only the pair shows that they are ours.
     match view.node {
@@ -156,7 +218,10 @@ fn end(view: &InstanceView, plan: &mut Plan) {
         _ => {}
     }
     let Some(machine) = &view.machine else {
-        return aws.into_iter().filter(|aws| aws.is_ours()).for_each(|aws| remove_aws_machine(aws, REASON, plan));
+        return aws
+            .into_iter()
+            .filter(|aws| aws.is_ours())
+            .for_each(|aws| remove_aws_machine(aws, REASON, plan));
     };
     let ours = is_ours(view, machine);
     if !ours && !machine.has_our_hooks() && view.scope.mode != Mode::Active {
@@ -167,11 +232,18 @@ fn end(view: &InstanceView, plan: &mut Plan) {
         return unpair(view, plan);
     }
     if !machine.meta.is_deleting() {
-        return plan.act(ObjectWrite::Delete(Target::Machine, machine.meta.clone()), REASON);
+        return plan.act(
+            ObjectWrite::Delete(Target::Machine, machine.meta.clone()),
+            REASON,
+        );
     }
     let edited = plan.edit(Target::Machine, let_go(machine), REASON);
     match aws {
-        Some(aws) => drop(plan.edit(Target::AwsMachine, aws.meta.edit().finalizer(names::FINALIZER, false), REASON)),
+        Some(aws) => drop(plan.edit(
+            Target::AwsMachine,
+            aws.meta.edit().finalizer(names::FINALIZER, false),
+            REASON,
+        )),
         None if !edited => wake_machine(machine, "gone", true, plan),
         None => {}
     }
@@ -179,8 +251,18 @@ fn end(view: &InstanceView, plan: &mut Plan) {
 
 fn wake_machine(machine: &Machine, state: &str, behind: bool, plan: &mut Plan) {
     let behind = behind && machine.meta.has_finalizer(capi::MACHINE_FINALIZER);
-    let wake = Wake { target: Target::Machine, object: &machine.meta, state, behind, debounce: Span::ZERO };
-    wake::plan(&wake, "Cluster API does not watch its paused AWSMachine", plan);
+    let wake = Wake {
+        target: Target::Machine,
+        object: &machine.meta,
+        state,
+        behind,
+        debounce: Span::ZERO,
+    };
+    wake::plan(
+        &wake,
+        "Cluster API does not watch its paused AWSMachine",
+        plan,
+    );
 }
 
 fn keep(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Plan) {
@@ -193,7 +275,8 @@ fn keep(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Plan) {
     let unsettled = match (aws, view.power()) {
         (Some(aws), _) if !aws.is_ours() => false,
         (_, Some(power)) => {
-            power == Power::Pending || (aws.is_none() && pairable && !power.is_up() && !power.is_irreversible())
+            power == Power::Pending
+                || (aws.is_none() && pairable && !power.is_up() && !power.is_irreversible())
         }
         (Some(aws), None) => !aws.status.ready,
         (None, None) => pairable,
@@ -201,33 +284,60 @@ fn keep(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Plan) {
     if unsettled && !lifecycle.stage.is_terminating() {
         plan.poll_instance(
             view,
-            member.not_before.unwrap_or(member.since - secs(1)).max(member.since - secs(1)),
+            member
+                .not_before
+                .unwrap_or(member.since - secs(1))
+                .max(member.since - secs(1)),
             secs(1),
         );
     }
     let Some(aws) = aws else {
-        if let Some(instance) = view.instance().filter(|instance| pairable && instance.power.is_up()) {
+        if let Some(instance) = view
+            .instance()
+            .filter(|instance| pairable && instance.power.is_up())
+        {
             let name = view.machine.as_ref().map_or_else(
                 || pair_name(&pool.machine_pool.meta.key.name, &view.key.id),
                 |machine| machine.infrastructure.name.clone(),
             );
             let key = Key::new(&view.key.namespace, name);
             let body = manifests::aws_machine(&key, pool, member, instance);
-            plan.act(ObjectWrite::Create { target: Target::AwsMachine, key, body }, "a new member");
+            plan.act(
+                ObjectWrite::Create {
+                    target: Target::AwsMachine,
+                    key,
+                    body,
+                },
+                "a new member",
+            );
         }
         return;
     };
     if aws.is_ours() {
-        let marks = aws.meta.edit().set(capi::PAUSED, names::AGENT).finalizer(names::FINALIZER, true);
-        if plan.edit(Target::AwsMachine, marks, "to keep CAPA off the live instance") {
+        let marks = aws
+            .meta
+            .edit()
+            .set(capi::PAUSED, names::AGENT)
+            .finalizer(names::FINALIZER, true);
+        if plan.edit(
+            Target::AwsMachine,
+            marks,
+            "to keep CAPA off the live instance",
+        ) {
             return;
         }
         // An ending instance keeps its last status, so that a normal scale-in never shows as a failure.
-        let current =
-            view.instance().filter(|instance| !instance.power.is_irreversible()).map(manifests::aws_machine_status);
+        let current = view
+            .instance()
+            .filter(|instance| !instance.power.is_irreversible())
+            .map(manifests::aws_machine_status);
         if let Some(status) = current.filter(|status| *status != aws.status) {
             return plan.act(
-                ObjectWrite::PatchStatus { target: Target::AwsMachine, of: aws.meta.clone(), status: json!(status) },
+                ObjectWrite::PatchStatus {
+                    target: Target::AwsMachine,
+                    of: aws.meta.clone(),
+                    status: json!(status),
+                },
                 "the instance changed",
             );
         }
@@ -235,13 +345,34 @@ fn keep(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Plan) {
     let state = digest(json!(aws.status).to_string());
     match &view.machine {
         None if aws.is_ours() && pairable => {
-            let body = manifests::machine(&aws.meta.key, pool, capi_version, &wake::value(&state, 0, plan.now));
-            plan.act(ObjectWrite::Apply { target: Target::Machine, key: aws.meta.key.clone(), body }, "a new member");
+            let body = manifests::machine(
+                &aws.meta.key,
+                pool,
+                capi_version,
+                &wake::value(&state, 0, plan.now),
+            );
+            plan.act(
+                ObjectWrite::Apply {
+                    target: Target::Machine,
+                    key: aws.meta.key.clone(),
+                    body,
+                },
+                "a new member",
+            );
         }
-        Some(machine) if !machine.meta.is_deleting() && matches!(pool.pairing, Pairing::Create | Pairing::Adopt) => {
-            let marks = hooks(machine, true).annotate(names::POOL, aws.meta.annotation(names::POOL));
+        Some(machine)
+            if !machine.meta.is_deleting()
+                && matches!(pool.pairing, Pairing::Create | Pairing::Adopt) =>
+        {
+            let marks =
+                hooks(machine, true).annotate(names::POOL, aws.meta.annotation(names::POOL));
             if !plan.edit(Target::Machine, marks, "so that its drain is ours") && aws.is_ours() {
-                wake_machine(machine, &state, aws.status.ready && !machine.provisioned, plan);
+                wake_machine(
+                    machine,
+                    &state,
+                    aws.status.ready && !machine.provisioned,
+                    plan,
+                );
             }
         }
         _ => {}

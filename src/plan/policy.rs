@@ -29,14 +29,21 @@ pub fn plan(view: &PolicyView, now: Time) -> Plan {
         return plan;
     }
     let needed = view.leaves_marks && (!view.policy.is_leaving() || !view.holding.is_empty());
-    if plan.edit(Target::Policy, meta.edit().finalizer(names::FINALIZER, needed), "to release its pools before it goes")
-    {
+    if plan.edit(
+        Target::Policy,
+        meta.edit().finalizer(names::FINALIZER, needed),
+        "to release its pools before it goes",
+    ) {
         return plan;
     }
-    let (Some(mut pools), old) = (view.pools.clone(), &view.policy.status) else { return plan };
+    let (Some(mut pools), old) = (view.pools.clone(), &view.policy.status) else {
+        return plan;
+    };
     let stamp = |conditions: &mut Vec<Condition>, before: &[Condition]| {
         for condition in conditions {
-            let unchanged = before.iter().find(|old| old.r#type == condition.r#type && old.status == condition.status);
+            let unchanged = before
+                .iter()
+                .find(|old| old.r#type == condition.r#type && old.status == condition.status);
             condition.last_transition_time = unchanged.map_or(now, |old| old.last_transition_time);
             condition.observed_generation = meta.generation;
         }
@@ -44,15 +51,26 @@ pub fn plan(view: &PolicyView, now: Time) -> Plan {
     for pool in &mut pools {
         stamp(
             &mut pool.conditions,
-            old.pools.iter().find(|old| old.name == pool.name).map_or(&[], |old| &old.conditions),
+            old.pools
+                .iter()
+                .find(|old| old.name == pool.name)
+                .map_or(&[], |old| &old.conditions),
         );
     }
     let mut conditions = vec![ready(view, &pools), conflict(view)];
     stamp(&mut conditions, &old.conditions);
-    let status = PolicyStatus { observed_generation: meta.generation, conditions, pools };
+    let status = PolicyStatus {
+        observed_generation: meta.generation,
+        conditions,
+        pools,
+    };
     if status != *old {
         plan.act(
-            ObjectWrite::PatchStatus { target: Target::Policy, of: meta.clone(), status: json!(status) },
+            ObjectWrite::PatchStatus {
+                target: Target::Policy,
+                of: meta.clone(),
+                status: json!(status),
+            },
             "reporting",
         );
     }
@@ -62,13 +80,20 @@ pub fn plan(view: &PolicyView, now: Time) -> Plan {
 fn ready(view: &PolicyView, pools: &[PoolReport]) -> Condition {
     let problems: Vec<String> = pools
         .iter()
-        .flat_map(|pool| pool.problems().map(|problem| format!("{}: {}", pool.name, problem.reason)))
+        .flat_map(|pool| {
+            pool.problems()
+                .map(|problem| format!("{}: {}", pool.name, problem.reason))
+        })
         .collect();
     let (reason, message) = match &view.policy.settings {
-        _ if view.policy.is_leaving() && !view.holding.is_empty() => {
-            ("Releasing", format!("waiting for {}", view.holding.join(", ")))
-        }
-        _ if view.policy.is_leaving() => ("Released", format!("remove the annotation {} to resume", names::RELEASED)),
+        _ if view.policy.is_leaving() && !view.holding.is_empty() => (
+            "Releasing",
+            format!("waiting for {}", view.holding.join(", ")),
+        ),
+        _ if view.policy.is_leaving() => (
+            "Released",
+            format!("remove the annotation {} to resume", names::RELEASED),
+        ),
         Err(error) => ("InvalidSpec", error.clone()),
         Ok(_) if !problems.is_empty() => ("PoolsNotProtected", problems.join(", ")),
         Ok(_) => return Condition::new(READY, true, "Protected", format!("{} pools", pools.len())),
@@ -77,12 +102,19 @@ fn ready(view: &PolicyView, pools: &[PoolReport]) -> Condition {
 }
 
 fn conflict(view: &PolicyView) -> Condition {
-    let lost: Vec<String> =
-        view.shadowed.iter().map(|(pool, winner)| format!("{pool} belongs to the older policy {winner}")).collect();
+    let lost: Vec<String> = view
+        .shadowed
+        .iter()
+        .map(|(pool, winner)| format!("{pool} belongs to the older policy {winner}"))
+        .collect();
     Condition::new(
         CONFLICT,
         !lost.is_empty(),
-        if lost.is_empty() { "None" } else { "OlderPolicyWins" },
+        if lost.is_empty() {
+            "None"
+        } else {
+            "OlderPolicyWins"
+        },
         line(&lost.join(", "), 1000),
     )
 }

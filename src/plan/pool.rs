@@ -58,27 +58,39 @@ pub struct PoolView {
 
 impl PoolView {
     pub fn owns_hooks(&self) -> bool {
-        self.pool.infra.managed || (self.pool.infra.is_held() && ownership::is_wanted(&self.scope, &self.pool))
+        self.pool.infra.managed
+            || (self.pool.infra.is_held() && ownership::is_wanted(&self.scope, &self.pool))
     }
 
     /// There is no group that we could clean up, however long we waited.
     pub fn is_out_of_reach(&self) -> bool {
         self.scope.access.is_err()
-            || self.group_failure.as_ref().is_some_and(|failure| matches!(failure.class, Class::Invalid | Class::Gone))
+            || self
+                .group_failure
+                .as_ref()
+                .is_some_and(|failure| matches!(failure.class, Class::Invalid | Class::Gone))
     }
 }
 
 pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
     let mut plan = Plan::new(now);
     let (scope, infra) = (&view.scope, &view.pool.infra);
-    let claim = infra.meta.edit().annotate(names::POLICY, scope.policy.as_deref());
+    let claim = infra
+        .meta
+        .edit()
+        .annotate(names::POLICY, scope.policy.as_deref());
     // The claim goes on first and comes off last, so that a release can always tell what is left to undo.
     let claiming = scope.is_free() && plan.edit(infra.target(), claim, "a policy selects it");
     let mut deferred = Plan::new(now);
     let hooks = hooks::plan(view, if claiming { &mut deferred } else { &mut plan });
     let acting = !scope.paused && !claiming;
     let choosing = acting && scope.mode == Mode::Active && scale_in_chosen(view, &mut plan);
-    let owner = ownership::plan(view, &hooks, choosing, if acting { &mut plan } else { &mut deferred });
+    let owner = ownership::plan(
+        view,
+        &hooks,
+        choosing,
+        if acting { &mut plan } else { &mut deferred },
+    );
     plan.inspect.append(&mut deferred.inspect);
     match scope.mode {
         Mode::Active if acting => {
@@ -86,9 +98,11 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
             wake_capa(view, &mut plan);
             contract::wake_owner(view, &mut plan);
         }
-        Mode::Releasing | Mode::Orphaned if acting => {
-            release(view, hooks.released || scope.mode == Mode::Orphaned, &mut plan)
-        }
+        Mode::Releasing | Mode::Orphaned if acting => release(
+            view,
+            hooks.released || scope.mode == Mode::Orphaned,
+            &mut plan,
+        ),
         _ => {}
     }
     // A second write to one object would conflict with the first, whose result wakes the next pass anyway.
@@ -110,7 +124,14 @@ fn has_our_machine_kind(view: &PoolView) -> bool {
 
 fn set_machine_kind(view: &PoolView, kind: Option<&str>, reason: &'static str, plan: &mut Plan) {
     let (infra, status) = (&view.pool.infra, json!({"infrastructureMachineKind": kind}));
-    plan.act(ObjectWrite::PatchStatus { target: infra.target(), of: infra.meta.clone(), status }, reason);
+    plan.act(
+        ObjectWrite::PatchStatus {
+            target: infra.target(),
+            of: infra.meta.clone(),
+            status,
+        },
+        reason,
+    );
 }
 
 /// Once the kind is set, Cluster API counts ready replicas from the Machines, so they have to be there first.
@@ -119,12 +140,16 @@ fn machine_kind(view: &PoolView, plan: &mut Plan) {
     match view.pool.pairing {
         Pairing::Create if !infra.managed && !infra.has_machine_kind && !view.paired.is_empty() => {
             let Some(roster) = &view.roster else { return };
-            let mut in_service = roster.listed().filter(|member| member.listing.lifecycle.stage == Stage::InService);
+            let mut in_service = roster
+                .listed()
+                .filter(|member| member.listing.lifecycle.stage == Stage::InService);
             if in_service.all(|member| view.paired.contains(&member.listing.id)) {
                 set_machine_kind(view, Some("AWSMachine"), "its Machines are there", plan);
             }
         }
-        Pairing::Off if has_our_machine_kind(view) => set_machine_kind(view, None, "it has no pairs", plan),
+        Pairing::Off if has_our_machine_kind(view) => {
+            set_machine_kind(view, None, "it has no pairs", plan)
+        }
         _ => {}
     }
 }
@@ -137,9 +162,14 @@ fn release(view: &PoolView, hooks_released: bool, plan: &mut Plan) {
     if has_our_machine_kind(view) {
         set_machine_kind(view, None, "it is no longer selected", plan);
     } else if hooks_released && view.leftovers == 0 && !infra.is_held() && plan.steps.is_empty() {
-        let edit = [names::POLICY, names::WAKE, names::OWNED_HOOKS, names::LEDGER]
-            .into_iter()
-            .fold(infra.meta.edit(), |edit, key| edit.unset(key));
+        let edit = [
+            names::POLICY,
+            names::WAKE,
+            names::OWNED_HOOKS,
+            names::LEDGER,
+        ]
+        .into_iter()
+        .fold(infra.meta.edit(), |edit, key| edit.unset(key));
         plan.edit(infra.target(), edit, "it is no longer selected");
     }
 }
@@ -147,30 +177,44 @@ fn release(view: &PoolView, hooks_released: bool, plan: &mut Plan) {
 /// When replicas fall, the Machines marked for deletion leave, unless CAPA has already lowered the capacity.
 /// Says whether one is about to.
 fn scale_in_chosen(view: &PoolView, plan: &mut Plan) -> bool {
-    let (Some(roster), Some(hooks), Some(replicas)) = (&view.roster, &view.hooks, view.pool.machine_pool.replicas)
+    let (Some(roster), Some(hooks), Some(replicas)) =
+        (&view.roster, &view.hooks, view.pool.machine_pool.replicas)
     else {
         return false;
     };
-    let [group] = roster.groups.as_slice() else { return false };
+    let [group] = roster.groups.as_slice() else {
+        return false;
+    };
     let mut on_group = hooks.by_group.values().flatten();
     let drains = on_group.any(|hook| {
-        hook.transition == Transition::Terminating && hook.is_served(&view.scope.settings.hooks, &view.queues)
+        hook.transition == Transition::Terminating
+            && hook.is_served(&view.scope.settings.hooks, &view.queues)
     });
     let in_service = |id: &&InstanceId| {
-        roster.members.get(*id).is_some_and(|member| member.listing.lifecycle.stage == Stage::InService)
+        roster
+            .members
+            .get(*id)
+            .is_some_and(|member| member.listing.lifecycle.stage == Stage::InService)
     };
-    let Some(instance) = view.marked_for_deletion.iter().find(in_service) else { return false };
+    let Some(instance) = view.marked_for_deletion.iter().find(in_service) else {
+        return false;
+    };
     let ours_to_size = !view.pool.infra.managed && !view.pool.machine_pool.is_autoscaled();
     // CAPA is racing for the same decrement, so the read has to be as young as it can be.
     let choosing = drains && ours_to_size && group.desired > replicas.max(group.min);
     if choosing
         && plan.group_is_fresh(
             Some(roster.read_at),
-            view.written_at.max(view.replicas_seen_at).max(plan.now - secs(1) / 2),
+            view.written_at
+                .max(view.replicas_seen_at)
+                .max(plan.now - secs(1) / 2),
         )
     {
         plan.act(
-            AwsWrite::Terminate { instance: instance.clone(), lower_capacity: true },
+            AwsWrite::Terminate {
+                instance: instance.clone(),
+                lower_capacity: true,
+            },
             "replicas fell and its Machine is marked for deletion",
         );
     }
@@ -178,16 +222,36 @@ fn scale_in_chosen(view: &PoolView, plan: &mut Plan) -> bool {
 }
 
 fn wake_capa(view: &PoolView, plan: &mut Plan) {
-    let (Some(roster), infra) = (&view.roster, &view.pool.infra) else { return };
-    let members: BTreeSet<InstanceId> = roster.listed().map(|member| member.listing.id.clone()).collect();
+    let (Some(roster), infra) = (&view.roster, &view.pool.infra) else {
+        return;
+    };
+    let members: BTreeSet<InstanceId> = roster
+        .listed()
+        .map(|member| member.listing.id.clone())
+        .collect();
     // CAPA does not watch bootstrap Secrets, so a rotated join token would wait for its resync.
-    let latest = view.launch.as_ref().and_then(|facts| facts.template.as_ref()).map(|template| &template.latest);
-    let unapplied = view.bootstrap.present().zip(latest).filter(|(wanted, latest)| {
-        *latest.tags.get(capa::BOOTSTRAP_HASH).unwrap_or(&latest.user_data_hash) != wanted.hash
-            || latest.secret().is_some_and(|held| held != wanted.secret)
-    });
+    let latest = view
+        .launch
+        .as_ref()
+        .and_then(|facts| facts.template.as_ref())
+        .map(|template| &template.latest);
+    let unapplied = view
+        .bootstrap
+        .present()
+        .zip(latest)
+        .filter(|(wanted, latest)| {
+            *latest
+                .tags
+                .get(capa::BOOTSTRAP_HASH)
+                .unwrap_or(&latest.user_data_hash)
+                != wanted.hash
+                || latest.secret().is_some_and(|held| held != wanted.secret)
+        });
     // CAPA would drop the draining instance from the list, and Cluster API would then delete its Node.
-    if (members == infra.listed && unapplied.is_none()) || !view.unlisted_draining.is_empty() || infra.is_held() {
+    if (members == infra.listed && unapplied.is_none())
+        || !view.unlisted_draining.is_empty()
+        || infra.is_held()
+    {
         return;
     }
     let state = digest(
@@ -198,8 +262,16 @@ fn wake_capa(view: &PoolView, plan: &mut Plan) {
             .chain(unapplied.map(|(wanted, _)| wanted.hash.as_str()))
             .collect::<String>(),
     );
-    let behind = [capa::POOL_FINALIZER, capa::MANAGED_POOL_FINALIZER].iter().any(|name| infra.meta.has_finalizer(name));
-    let wake = Wake { target: infra.target(), object: &infra.meta, state: &state, behind, debounce: secs(1) };
+    let behind = [capa::POOL_FINALIZER, capa::MANAGED_POOL_FINALIZER]
+        .iter()
+        .any(|name| infra.meta.has_finalizer(name));
+    let wake = Wake {
+        target: infra.target(),
+        object: &infra.meta,
+        state: &state,
+        behind,
+        debounce: secs(1),
+    };
     wake::plan(&wake, "its providerIDList or user data is behind", plan);
 }
 
@@ -210,9 +282,18 @@ fn report(view: &PoolView, hooks: Condition, owner: ownership::Outcome) -> PoolR
         (_, Some(failure), _) if failure.class == Class::Invalid => {
             Condition::new(report::GROUP_READY, false, "NotOwned", &failure.message)
         }
-        (_, Some(failure), _) => Condition::new(report::GROUP_READY, false, "Unreadable", &failure.message),
-        (.., Some(roster)) if !roster.groups.is_empty() => Condition::new(report::GROUP_READY, true, "Found", ""),
-        _ => Condition::new(report::GROUP_READY, false, "NotFound", "the pool has no Auto Scaling group"),
+        (_, Some(failure), _) => {
+            Condition::new(report::GROUP_READY, false, "Unreadable", &failure.message)
+        }
+        (.., Some(roster)) if !roster.groups.is_empty() => {
+            Condition::new(report::GROUP_READY, true, "Found", "")
+        }
+        _ => Condition::new(
+            report::GROUP_READY,
+            false,
+            "NotFound",
+            "the pool has no Auto Scaling group",
+        ),
     };
     let workload = match &view.workload_failure {
         Some(failure) if scope.paused => {
@@ -238,7 +319,12 @@ fn report(view: &PoolView, hooks: Condition, owner: ownership::Outcome) -> PoolR
             "Cluster API before 1.9 stops at paused objects, so nodes are drained but get no pairs",
         ),
     };
-    let mut conditions = vec![group, workload, hooks, Condition::new(report::PAIRS_MANAGED, managed, reason, message)];
+    let mut conditions = vec![
+        group,
+        workload,
+        hooks,
+        Condition::new(report::PAIRS_MANAGED, managed, reason, message),
+    ];
     conditions.push(Condition::new(
         report::PAUSED,
         scope.paused,
@@ -247,17 +333,30 @@ fn report(view: &PoolView, hooks: Condition, owner: ownership::Outcome) -> PoolR
     ));
     conditions.extend(owner.conditions);
     if view.pool.infra.is_held() {
-        conditions.push(Condition::new(report::DRAINS_ON_DELETION, true, "FullOwnership", ""));
+        conditions.push(Condition::new(
+            report::DRAINS_ON_DELETION,
+            true,
+            "FullOwnership",
+            "",
+        ));
     } else if !view.pool.infra.managed {
         let message = "CAPA force-deletes the group of a deleted pool, which runs no hook; scale to zero first";
-        conditions.push(Condition::new(report::DRAINS_ON_DELETION, false, "SharedOwnership", message));
+        conditions.push(Condition::new(
+            report::DRAINS_ON_DELETION,
+            false,
+            "SharedOwnership",
+            message,
+        ));
     }
     let members: Vec<_> = roster.into_iter().flat_map(Roster::listed).collect();
     PoolReport {
         name: view.pool.machine_pool.meta.key.name.clone(),
         cluster: scope.cluster_key.name.clone(),
         members: members.len() as i32,
-        pairs: members.iter().filter(|member| view.paired.contains(&member.listing.id)).count() as i32,
+        pairs: members
+            .iter()
+            .filter(|member| view.paired.contains(&member.listing.id))
+            .count() as i32,
         rollout: owner.rollout,
         conditions,
     }

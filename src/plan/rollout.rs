@@ -42,16 +42,32 @@ impl Census {
         if !stage.is_warm() {
             self.serving += 1;
             self.current += i32::from(stale == Some(false));
-            self.ready +=
-                i32::from(stale == Some(false) && stage != Stage::Pending && view.ready.contains(&member.listing.id));
+            self.ready += i32::from(
+                stale == Some(false)
+                    && stage != Stage::Pending
+                    && view.ready.contains(&member.listing.id),
+            );
         }
     }
 
-    fn report(&self, view: &PoolView, roster: &Roster, unfinished: Option<(RolloutPhase, String)>) -> RolloutReport {
-        let instances = self.serving.max(roster.groups.iter().map(|group| group.desired).sum());
-        let waiting =
-            || (RolloutPhase::WaitingForNodes, format!("{} of {instances} instances have a Ready Node", self.ready));
-        let (phase, message) = unfinished.or((self.ready < instances).then(waiting)).unwrap_or_default();
+    fn report(
+        &self,
+        view: &PoolView,
+        roster: &Roster,
+        unfinished: Option<(RolloutPhase, String)>,
+    ) -> RolloutReport {
+        let instances = self
+            .serving
+            .max(roster.groups.iter().map(|group| group.desired).sum());
+        let waiting = || {
+            (
+                RolloutPhase::WaitingForNodes,
+                format!("{} of {instances} instances have a Ready Node", self.ready),
+            )
+        };
+        let (phase, message) = unfinished
+            .or((self.ready < instances).then(waiting))
+            .unwrap_or_default();
         RolloutReport {
             percent: (self.ready * 100).checked_div(instances).unwrap_or(100),
             up_to_date: self.current,
@@ -65,17 +81,24 @@ impl Census {
 }
 
 fn after_all(refreshes: &[Refresh]) -> Time {
-    refreshes.first().map_or_else(Time::default, |newest| newest.started + millis(1))
+    refreshes
+        .first()
+        .map_or_else(Time::default, |newest| newest.started + millis(1))
 }
 
 fn note_changes(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) {
     let (facts, pool) = (inputs.facts, &inputs.view.pool.machine_pool.meta);
     let mut noted = ledger.clone();
     let mut since = None;
-    if let Some(restart) = pool.annotation(names::RESTARTED_AT).filter(|value| ledger.restart.as_deref() != Some(value))
+    if let Some(restart) = pool
+        .annotation(names::RESTARTED_AT)
+        .filter(|value| ledger.restart.as_deref() != Some(value))
     {
-        (noted.restart, noted.restarted_at, since) =
-            (Some(restart.to_owned()), plan.now, Some(after_all(&facts.refreshes)));
+        (noted.restart, noted.restarted_at, since) = (
+            Some(restart.to_owned()),
+            plan.now,
+            Some(after_all(&facts.refreshes)),
+        );
     }
     match (&mut noted.full, &inputs.revision, &facts.template) {
         (Some(tenure), Some((revision, true)), _) if tenure.revision != *revision => {
@@ -97,10 +120,15 @@ fn note_changes(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) {
             return;
         }
         let ours = |refresh: &&Refresh| {
-            ledger.superseded.as_ref() == Some(&refresh.id) || (ledger.asked && refresh.started >= ledger.since)
+            ledger.superseded.as_ref() == Some(&refresh.id)
+                || (ledger.asked && refresh.started >= ledger.since)
         };
-        noted.superseded =
-            facts.refreshes.iter().filter(|refresh| refresh.is_active()).find(ours).map(|refresh| refresh.id.clone());
+        noted.superseded = facts
+            .refreshes
+            .iter()
+            .filter(|refresh| refresh.is_active())
+            .find(ours)
+            .map(|refresh| refresh.id.clone());
         (noted.noticed_at, noted.since, noted.asked) = (plan.now, since.max(ledger.since), false);
     }
     *ledger = noted;
@@ -109,25 +137,50 @@ fn note_changes(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) {
 /// Under Shared: what CAPA has yet to put into the template, and whether only a restart has to wait for it.
 fn awaiting_capa(view: &PoolView, facts: &LaunchFacts) -> Option<(&'static str, bool)> {
     let latest = &facts.template.as_ref()?.latest;
-    let secret =
-        view.pool.machine_pool.bootstrap_secret.as_ref().map(|name| view.pool.infra.meta.key.sibling(name).to_string());
-    let differs = |wanted: &str, held: &Option<String>| !wanted.is_empty() && held.as_deref() != Some(wanted);
-    let spec = view.pool.infra.spec.as_ref().ok().map(|spec| &spec.aws_launch_template);
-    if latest.secret().zip(secret).is_some_and(|(held, wanted)| held != wanted) {
+    let secret = view
+        .pool
+        .machine_pool
+        .bootstrap_secret
+        .as_ref()
+        .map(|name| view.pool.infra.meta.key.sibling(name).to_string());
+    let differs =
+        |wanted: &str, held: &Option<String>| !wanted.is_empty() && held.as_deref() != Some(wanted);
+    let spec = view
+        .pool
+        .infra
+        .spec
+        .as_ref()
+        .ok()
+        .map(|spec| &spec.aws_launch_template);
+    if latest
+        .secret()
+        .zip(secret)
+        .is_some_and(|(held, wanted)| held != wanted)
+    {
         return Some(("the new bootstrap Secret", false));
     }
-    if spec
-        .is_some_and(|spec| differs(&spec.ami.id, &latest.image) || differs(&spec.instance_type, &latest.instance_type))
-    {
+    if spec.is_some_and(|spec| {
+        differs(&spec.ami.id, &latest.image) || differs(&spec.instance_type, &latest.instance_type)
+    }) {
         return Some(("the new image or instance type", false));
     }
-    let hashes = latest.tags.get(capa::BOOTSTRAP_HASH).zip(view.bootstrap.present());
-    hashes.filter(|(held, wanted)| **held != wanted.hash).map(|_| ("the new bootstrap data", true))
+    let hashes = latest
+        .tags
+        .get(capa::BOOTSTRAP_HASH)
+        .zip(view.bootstrap.present());
+    hashes
+        .filter(|(held, wanted)| **held != wanted.hash)
+        .map(|_| ("the new bootstrap data", true))
 }
 
 /// `ledger` is changed to what must be stored before the plan's writes may be made.
 pub fn plan(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) -> RolloutReport {
-    let Inputs { view, facts, roster, .. } = *inputs;
+    let Inputs {
+        view,
+        facts,
+        roster,
+        ..
+    } = *inputs;
     note_changes(inputs, ledger, plan);
     let restart_done = facts
         .refreshes
@@ -138,18 +191,32 @@ pub fn plan(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) -> RolloutRep
     let mut restarts = false;
     for member in staleness::staying(roster) {
         let judged = facts.template.is_some() || restarting;
-        let stale = if judged { staleness::instance(view, member, plan) } else { None }.map(|instance| {
+        let stale = if judged {
+            staleness::instance(view, member, plan)
+        } else {
+            None
+        }
+        .map(|instance| {
             let restart = restarting && instance.launched < ledger.restarted_at;
             restarts |= restart;
             let lagging = match (&ledger.full, &facts.template, roster.groups.first()) {
                 (Some(tenure), ..) => {
                     staleness::revision_of(instance, tenure)
-                        != inputs.revision.as_ref().map_or(&tenure.revision, |(wanted, _)| wanted)
+                        != inputs
+                            .revision
+                            .as_ref()
+                            .map_or(&tenure.revision, |(wanted, _)| wanted)
                 }
-                (None, Some(template), Some(group)) => staleness::lags(member, instance, group, template, ledger),
+                (None, Some(template), Some(group)) => {
+                    staleness::lags(member, instance, group, template, ledger)
+                }
                 _ => false,
             };
-            let version = member.listing.template.as_ref().and_then(|from| from.version.parse::<i64>().ok());
+            let version = member
+                .listing
+                .template
+                .as_ref()
+                .and_then(|from| from.version.parse::<i64>().ok());
             if lagging
                 && ledger.full.is_none()
                 && !ledger.asked
@@ -161,8 +228,8 @@ pub fn plan(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) -> RolloutRep
         });
         census.count(view, member, stale.or((!judged).then_some(false)));
     }
-    let by_capa =
-        awaiting_capa(view, facts).filter(|(_, for_restarts)| ledger.full.is_none() && (restarts || !for_restarts));
+    let by_capa = awaiting_capa(view, facts)
+        .filter(|(_, for_restarts)| ledger.full.is_none() && (restarts || !for_restarts));
     let unnoted = view
         .pool
         .machine_pool
@@ -177,7 +244,8 @@ pub fn plan(inputs: &Inputs, ledger: &mut Ledger, plan: &mut Plan) -> RolloutRep
     let obstacle = inputs
         .obstacle
         .clone()
-        .or(by_capa.map(|(what, _)| format!("waiting for CAPA to put {what} into the launch template")))
+        .or(by_capa
+            .map(|(what, _)| format!("waiting for CAPA to put {what} into the launch template")))
         .or(unnoted.then(|| "updating the launch template".to_owned()));
     let unfinished = advance(inputs, &census, obstacle, ledger, plan);
     census.report(view, roster, unfinished)
@@ -189,7 +257,12 @@ fn ended_badly(refresh: &Refresh) -> (RolloutPhase, String) {
         RefreshState::Cancelled => "was cancelled",
         _ => "failed",
     };
-    (RolloutPhase::Failed, format!("{} {how}. {}", refresh.id, refresh.reason).trim_end().to_owned())
+    (
+        RolloutPhase::Failed,
+        format!("{} {how}. {}", refresh.id, refresh.reason)
+            .trim_end()
+            .to_owned(),
+    )
 }
 
 fn advance(
@@ -199,7 +272,12 @@ fn advance(
     ledger: &mut Ledger,
     plan: &mut Plan,
 ) -> Option<(RolloutPhase, String)> {
-    let Inputs { view, facts, roster, .. } = *inputs;
+    let Inputs {
+        view,
+        facts,
+        roster,
+        ..
+    } = *inputs;
     let pending = |message: &str| Some((RolloutPhase::Pending, message.to_owned()));
     let active = facts.refreshes.iter().find(|refresh| refresh.is_active());
     if active.is_some() && plan.reached(facts.read_at + secs(30)) {
@@ -208,14 +286,21 @@ fn advance(
     let rolling = active.map(|refresh| {
         (
             RolloutPhase::Rolling,
-            format!("instance refresh {} is running. {}", refresh.id, refresh.reason).trim_end().to_owned(),
+            format!(
+                "instance refresh {} is running. {}",
+                refresh.id, refresh.reason
+            )
+            .trim_end()
+            .to_owned(),
         )
     });
     // One that was superseded while it was pending can get a start time later than the change.
     let counted = facts.refreshes.first().filter(|refresh| {
-        refresh.started >= ledger.since.max(census.unexplained) && ledger.superseded.as_ref() != Some(&refresh.id)
+        refresh.started >= ledger.since.max(census.unexplained)
+            && ledger.superseded.as_ref() != Some(&refresh.id)
     });
-    let superseded = active.filter(|refresh| ledger.superseded.as_ref() == Some(&refresh.id) && ledger.full.is_some());
+    let superseded = active
+        .filter(|refresh| ledger.superseded.as_ref() == Some(&refresh.id) && ledger.full.is_some());
     match (counted, &obstacle) {
         _ if active.is_some() && superseded.is_none() => return rolling,
         (_, Some(obstacle)) => return rolling.or(pending(obstacle)),
@@ -241,8 +326,10 @@ fn advance(
         (!view.scope.is_free(), "a pause"),
     ];
     if let Some((_, hold)) = holds.into_iter().find(|(holds, _)| *holds) {
-        return rolling
-            .or(Some((RolloutPhase::Held, format!("{} instances are out of date; held by {hold}", census.stale))));
+        return rolling.or(Some((
+            RolloutPhase::Held,
+            format!("{} instances are out of date; held by {hold}", census.stale),
+        )));
     }
     let due = ledger.noticed_at + settings.settle;
     let group = roster.groups.first()?.name.clone();
@@ -262,18 +349,36 @@ fn advance(
             plan.reads.launch = plan.reached(facts.read_at + secs(5))
         }
         _ if !fresh => {}
-        Some(_) => plan.act(Provision::CancelRefresh { group }, "a newer change supersedes it"),
+        Some(_) => plan.act(
+            Provision::CancelRefresh { group },
+            "a newer change supersedes it",
+        ),
         None if !ledger.asked => (ledger.asked, ledger.since) = (true, after_all(&facts.refreshes)),
         None if plan.group_is_fresh(Some(roster.read_at), due) => {
-            plan.act(Provision::StartRefresh { group, preferences: preferences.clone() }, "instances are out of date");
+            plan.act(
+                Provision::StartRefresh {
+                    group,
+                    preferences: preferences.clone(),
+                },
+                "instances are out of date",
+            );
         }
         None => {}
     }
-    pending(view.write_refusal.as_ref().map_or("starting an instance refresh", |(_, refusal)| refusal))
+    pending(
+        view.write_refusal
+            .as_ref()
+            .map_or("starting an instance refresh", |(_, refusal)| refusal),
+    )
 }
 
 /// EKS rolls a managed pool by pinning a new template version on its group. It is only reported.
-pub fn of_managed(view: &PoolView, facts: &LaunchFacts, roster: &Roster, plan: &mut Plan) -> RolloutReport {
+pub fn of_managed(
+    view: &PoolView,
+    facts: &LaunchFacts,
+    roster: &Roster,
+    plan: &mut Plan,
+) -> RolloutReport {
     let mut census = Census::default();
     for member in staleness::staying(roster) {
         let wanted = roster
@@ -282,17 +387,28 @@ pub fn of_managed(view: &PoolView, facts: &LaunchFacts, roster: &Roster, plan: &
             .find(|group| *group.name == *member.group)
             .and_then(|group| group.shape.template.as_ref());
         let pinned = wanted.filter(|wanted| !wanted.version.starts_with('$'));
-        census.count(view, member, Some(pinned.is_some() && pinned != member.listing.template.as_ref()));
+        census.count(
+            view,
+            member,
+            Some(pinned.is_some() && pinned != member.listing.template.as_ref()),
+        );
     }
     let unfinished = match facts.refreshes.first() {
         Some(update) if update.is_active() => {
             plan.reads.launch |= plan.reached(facts.read_at + secs(15));
-            Some((RolloutPhase::Rolling, format!("EKS update {} is running", update.id)))
+            Some((
+                RolloutPhase::Rolling,
+                format!("EKS update {} is running", update.id),
+            ))
         }
-        Some(update) if update.state != RefreshState::Succeeded => {
-            Some(ended_badly(update)).map(|(phase, message)| (phase, format!("EKS update {message}")))
-        }
-        _ => (census.stale > 0).then(|| (RolloutPhase::Pending, "EKS has no update running".to_owned())),
+        Some(update) if update.state != RefreshState::Succeeded => Some(ended_badly(update))
+            .map(|(phase, message)| (phase, format!("EKS update {message}"))),
+        _ => (census.stale > 0).then(|| {
+            (
+                RolloutPhase::Pending,
+                "EKS has no update running".to_owned(),
+            )
+        }),
     };
     census.report(view, roster, unfinished)
 }

@@ -31,25 +31,42 @@ pub struct PoolObjects {
 }
 
 pub fn selects_pool(policy: &Policy, pool: &MachinePool) -> bool {
-    policy.settings.as_ref().is_ok_and(|settings| settings.selector.matches(&pool.meta.labels))
+    policy
+        .settings
+        .as_ref()
+        .is_ok_and(|settings| settings.selector.matches(&pool.meta.labels))
 }
 
 fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
-    let Ok(Some(machines)) = policy.settings.as_ref().map(|settings| &settings.machines) else { return false };
-    machine.is_none_or(|machine| !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels))
+    let Ok(Some(machines)) = policy.settings.as_ref().map(|settings| &settings.machines) else {
+        return false;
+    };
+    machine.is_none_or(|machine| {
+        !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels)
+    })
 }
 
 pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
     let (Some(machine_pool), Some(infra)) = (objects.machine_pool, objects.infra) else {
-        return Scope { pool_name: Some(objects.name), ..around.into_scope(None, Mode::Orphaned) };
+        return Scope {
+            pool_name: Some(objects.name),
+            ..around.into_scope(None, Mode::Orphaned)
+        };
     };
-    let deleting = around.is_deleting() || machine_pool.meta.is_deleting() || infra.meta.is_deleting();
-    let (policy, mode) = match around.choose(|policy| selects_pool(policy, &machine_pool), deleting) {
+    let deleting =
+        around.is_deleting() || machine_pool.meta.is_deleting() || infra.meta.is_deleting();
+    let (policy, mode) = match around.choose(|policy| selects_pool(policy, &machine_pool), deleting)
+    {
         Some((policy, mode)) => (Some(policy), mode),
         None => match infra.meta.annotation(names::POLICY) {
-            Some(name) => {
-                (around.policies.iter().find(|policy| policy.meta.key.name == name).cloned(), Mode::Releasing)
-            }
+            Some(name) => (
+                around
+                    .policies
+                    .iter()
+                    .find(|policy| policy.meta.key.name == name)
+                    .cloned(),
+                Mode::Releasing,
+            ),
             None => (None, Mode::Orphaned),
         },
     };
@@ -57,16 +74,31 @@ pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
     let pairing = match scope.settings.pairs {
         _ if !objects.capi_reads_paused => Pairing::Unsupported,
         Pairs::Off => Pairing::Off,
-        Pairs::Auto if !infra.managed && (objects.capa_makes_pairs || infra.machine_kind_claimed) => Pairing::Adopt,
+        Pairs::Auto
+            if !infra.managed && (objects.capa_makes_pairs || infra.machine_kind_claimed) =>
+        {
+            Pairing::Adopt
+        }
         Pairs::Auto | Pairs::Create => Pairing::Create,
     };
     scope.paused |= machine_pool.meta.is_paused_by_user() || infra.meta.is_paused_by_user();
-    Scope { pool_name: Some(objects.name), pool: Some(Pool { machine_pool, infra, pairing }), ..scope }
+    Scope {
+        pool_name: Some(objects.name),
+        pool: Some(Pool {
+            machine_pool,
+            infra,
+            pairing,
+        }),
+        ..scope
+    }
 }
 
 /// `machine` is `None` once it is deleted, while its Retirement still has a Node to remove.
 pub fn of_machine(around: Surroundings, machine: Option<&Machine>) -> Scope {
-    match around.choose(|policy| selects_machine(policy, machine), around.is_deleting()) {
+    match around.choose(
+        |policy| selects_machine(policy, machine),
+        around.is_deleting(),
+    ) {
         Some((policy, mode)) => around.into_scope(Some(policy), mode),
         None => around.into_scope(None, Mode::Orphaned),
     }
@@ -74,13 +106,28 @@ pub fn of_machine(around: Surroundings, machine: Option<&Machine>) -> Scope {
 
 impl Surroundings {
     fn is_deleting(&self) -> bool {
-        self.namespace_deleting || self.cluster.as_ref().is_some_and(|cluster| cluster.meta.is_deleting())
+        self.namespace_deleting
+            || self
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| cluster.meta.is_deleting())
     }
 
-    fn choose(&self, selects: impl Fn(&Policy) -> bool, deleting: bool) -> Option<(Arc<Policy>, Mode)> {
+    fn choose(
+        &self,
+        selects: impl Fn(&Policy) -> bool,
+        deleting: bool,
+    ) -> Option<(Arc<Policy>, Mode)> {
         // The first of the equal minima: the oldest policy that stays, else the oldest that leaves.
-        let policy = self.policies.iter().filter(|policy| selects(policy)).min_by_key(|policy| policy.is_leaving())?;
-        let mode = match (deleting && !policy.meta.has(names::RELEASED), policy.is_leaving()) {
+        let policy = self
+            .policies
+            .iter()
+            .filter(|policy| selects(policy))
+            .min_by_key(|policy| policy.is_leaving())?;
+        let mode = match (
+            deleting && !policy.meta.has(names::RELEASED),
+            policy.is_leaving(),
+        ) {
             (true, _) => Mode::WindingDown,
             (false, true) => Mode::Releasing,
             (false, false) => Mode::Active,
@@ -89,21 +136,33 @@ impl Surroundings {
     }
 
     fn into_scope(self, policy: Option<Arc<Policy>>, mode: Mode) -> Scope {
-        let mode = if self.cluster.is_some() { mode } else { Mode::Orphaned };
+        let mode = if self.cluster.is_some() {
+            mode
+        } else {
+            Mode::Orphaned
+        };
         // An unreadable policy may well select this pool, so nothing is taken away on its account.
-        let unreadable =
-            policy.is_none() && self.policies.iter().any(|policy| policy.settings.is_err() && !policy.is_leaving());
+        let unreadable = policy.is_none()
+            && self
+                .policies
+                .iter()
+                .any(|policy| policy.settings.is_err() && !policy.is_leaving());
         let ending = self.is_deleting() || self.cluster.is_none();
         Scope {
             mode,
             paused: unreadable
-                || self.cluster.as_ref().is_some_and(|cluster| cluster.paused || cluster.meta.is_paused_by_user()),
+                || self
+                    .cluster
+                    .as_ref()
+                    .is_some_and(|cluster| cluster.paused || cluster.meta.is_paused_by_user()),
             settings: policy
                 .as_ref()
                 .and_then(|policy| policy.settings.clone().ok())
                 .unwrap_or_else(|| Arc::new(Settings::default())),
             policy: policy.map(|policy| policy.meta.key.name.clone()),
-            access: self.access.or_else(|error| self.last_access.filter(|_| ending).ok_or(error)),
+            access: self
+                .access
+                .or_else(|error| self.last_access.filter(|_| ending).ok_or(error)),
             cluster_key: self.cluster_key,
             cluster: self.cluster,
             aws_name: self.aws_name,

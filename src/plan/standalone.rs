@@ -28,44 +28,96 @@ pub fn members(
 ) -> Vec<(Group, Vec<Listing>)> {
     let is_named = |instance: &Instance| {
         cluster.is_some_and(|name| {
-            capa::is_owned(&instance.tags, name) || instance.tags.get("eks:cluster-name").is_some_and(|tag| tag == name)
+            capa::is_owned(&instance.tags, name)
+                || instance
+                    .tags
+                    .get("eks:cluster-name")
+                    .is_some_and(|tag| tag == name)
         })
     };
-    let shown = candidates.iter().filter(|candidate| candidate.has_node || is_named(candidate.instance));
-    let earlier = previous.into_iter().flat_map(|roster| &roster.groups).map(|group| &group.name);
-    let ours: BTreeSet<&String> =
-        shown.filter_map(|candidate| candidate.seat.map(|(group, _)| group)).chain(earlier).collect();
-    let mut groups: BTreeMap<String, Vec<Listing>> = ours.iter().map(|name| ((*name).clone(), Vec::new())).collect();
-    for Candidate { id, instance, has_node, seat } in candidates {
+    let shown = candidates
+        .iter()
+        .filter(|candidate| candidate.has_node || is_named(candidate.instance));
+    let earlier = previous
+        .into_iter()
+        .flat_map(|roster| &roster.groups)
+        .map(|group| &group.name);
+    let ours: BTreeSet<&String> = shown
+        .filter_map(|candidate| candidate.seat.map(|(group, _)| group))
+        .chain(earlier)
+        .collect();
+    let mut groups: BTreeMap<String, Vec<Listing>> = ours
+        .iter()
+        .map(|name| ((*name).clone(), Vec::new()))
+        .collect();
+    for Candidate {
+        id,
+        instance,
+        has_node,
+        seat,
+    } in candidates
+    {
         let left_a_group = previous.is_some_and(|roster| {
             roster.departed.contains_key(*id)
-                || roster.members.get(*id).is_some_and(|member| &*member.group != NO_GROUP)
+                || roster
+                    .members
+                    .get(*id)
+                    .is_some_and(|member| &*member.group != NO_GROUP)
         });
         match seat {
-            Some((group, listing)) => {
-                groups.get_mut(group).into_iter().for_each(|members| members.push(listing.clone()))
-            }
-            None if *has_node && !left_a_group && (instance.power != Power::Terminated || previous.is_none()) => {
-                let lifecycle = Lifecycle { stage: Stage::Other, waiting: false };
-                let listing =
-                    Listing { id: (*id).clone(), zone: String::new(), lifecycle, healthy: true, template: None };
+            Some((group, listing)) => groups
+                .get_mut(group)
+                .into_iter()
+                .for_each(|members| members.push(listing.clone())),
+            None if *has_node
+                && !left_a_group
+                && (instance.power != Power::Terminated || previous.is_none()) =>
+            {
+                let lifecycle = Lifecycle {
+                    stage: Stage::Other,
+                    waiting: false,
+                };
+                let listing = Listing {
+                    id: (*id).clone(),
+                    zone: String::new(),
+                    lifecycle,
+                    healthy: true,
+                    template: None,
+                };
                 groups.entry(NO_GROUP.to_owned()).or_default().push(listing);
             }
             None => {}
         }
     }
-    groups.into_iter().map(|(name, members)| (Group { name, ..Group::default() }, members)).collect()
+    groups
+        .into_iter()
+        .map(|(name, members)| {
+            (
+                Group {
+                    name,
+                    ..Group::default()
+                },
+                members,
+            )
+        })
+        .collect()
 }
 
 /// `described` is `None` where IAM does not let us read the definitions. A hook that is only `named` is then taken to be a terminate hook.
-pub fn hooks(described: Option<Vec<Hook>>, heard: Option<&BTreeMap<String, String>>, named: &[String]) -> Vec<Hook> {
+pub fn hooks(
+    described: Option<Vec<Hook>>,
+    heard: Option<&BTreeMap<String, String>>,
+    named: &[String],
+) -> Vec<Hook> {
     let Some(mut hooks) = described else {
         let named = named
             .iter()
             .filter(|name| hook::is_valid_name(name) && !hook::is_eks(name))
             .map(|name| (name, Transition::Terminating));
-        let heard =
-            heard.into_iter().flatten().filter_map(|(name, transition)| Some((name, Transition::parse(transition)?)));
+        let heard = heard
+            .into_iter()
+            .flatten()
+            .filter_map(|(name, transition)| Some((name, Transition::parse(transition)?)));
         let assumed = |(name, transition): (&String, Transition)| {
             let (timeout, default_result) = (Hook::UNKNOWN_TIMEOUT, HookResult::Continue);
             Hook {
@@ -79,8 +131,13 @@ pub fn hooks(described: Option<Vec<Hook>>, heard: Option<&BTreeMap<String, Strin
                 heard: true,
             }
         };
-        return BTreeMap::from_iter(named.chain(heard)).into_iter().map(assumed).collect();
+        return BTreeMap::from_iter(named.chain(heard))
+            .into_iter()
+            .map(assumed)
+            .collect();
     };
-    hooks.iter_mut().for_each(|hook| hook.heard = heard.is_some_and(|heard| heard.contains_key(&hook.name)));
+    hooks
+        .iter_mut()
+        .for_each(|hook| hook.heard = heard.is_some_and(|heard| heard.contains_key(&hook.name)));
     hooks
 }

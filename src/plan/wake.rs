@@ -25,16 +25,31 @@ pub fn value(state: &str, attempt: usize, now: Time) -> String {
 }
 
 pub fn plan(wake: &Wake, reason: &'static str, plan: &mut Plan) {
-    let mut last = wake.object.annotation(names::WAKE).unwrap_or_default().split('/');
+    let mut last = wake
+        .object
+        .annotation(names::WAKE)
+        .unwrap_or_default()
+        .split('/');
     let same_state = last.next() == Some(wake.state);
     let attempts: usize = last.next().and_then(|text| text.parse().ok()).unwrap_or(0);
-    let at = Time(last.next().and_then(|text| text.parse().ok()).filter(|at| *at <= plan.now.0).unwrap_or(0));
+    let at = Time(
+        last.next()
+            .and_then(|text| text.parse().ok())
+            .filter(|at| *at <= plan.now.0)
+            .unwrap_or(0),
+    );
     let (attempt, due) = match RETRY_AFTER.get(attempts) {
         _ if !same_state => (0, at + wake.debounce),
         Some(delay) if wake.behind => (attempts + 1, at + *delay),
         _ => return,
     };
     if plan.reached(due) {
-        plan.edit(wake.target, wake.object.edit().set(names::WAKE, &value(wake.state, attempt, plan.now)), reason);
+        plan.edit(
+            wake.target,
+            wake.object
+                .edit()
+                .set(names::WAKE, &value(wake.state, attempt, plan.now)),
+            reason,
+        );
     }
 }

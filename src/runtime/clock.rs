@@ -15,10 +15,14 @@ pub enum Clock {
 impl Clock {
     pub fn now(self) -> Time {
         match self {
-            Self::System => {
-                Time(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+            Self::System => Time(
+                SystemTime::now()
+                    .duration_since(UNIX_EPOCH)
+                    .map_or(0, |since| since.as_millis() as i64),
+            ),
+            Self::Runtime { origin, started } => {
+                Time(origin.0 + started.elapsed().as_millis() as i64)
             }
-            Self::Runtime { origin, started } => Time(origin.0 + started.elapsed().as_millis() as i64),
         }
     }
 }

@@ -13,7 +13,10 @@ pub struct Fence {
 
 impl Fence {
     pub fn new(dry_run: bool) -> Self {
-        Self { dry_run, lease_ends: Mutex::default() }
+        Self {
+            dry_run,
+            lease_ends: Mutex::default(),
+        }
     }
 
     pub fn hold_until(&self, end: Instant) {
@@ -21,13 +24,18 @@ impl Fence {
     }
 
     pub fn has_lapsed(&self) -> bool {
-        self.lease_ends.lock().is_some_and(|end| end <= Instant::now())
+        self.lease_ends
+            .lock()
+            .is_some_and(|end| end <= Instant::now())
     }
 
     /// Whether to send the write. A dry run skips it and carries on.
     pub fn admit(&self) -> Fallible<bool> {
         if self.has_lapsed() {
-            return Err(Failure::new(Class::Unavailable, "this replica is not the leader"));
+            return Err(Failure::new(
+                Class::Unavailable,
+                "this replica is not the leader",
+            ));
         }
         Ok(!self.dry_run)
     }

@@ -37,7 +37,13 @@ pub struct Turn<'a> {
 
 impl Gate {
     pub fn new(width: usize) -> Self {
-        Self { state: Mutex::new(State { free: width, arrivals: 0, waiting: BTreeMap::new() }) }
+        Self {
+            state: Mutex::new(State {
+                free: width,
+                arrivals: 0,
+                waiting: BTreeMap::new(),
+            }),
+        }
     }
 
     pub async fn enter(&self, priority: Priority) -> Turn<'_> {
@@ -45,7 +51,10 @@ impl Gate {
         let turn = {
             let mut state = self.state.lock();
             state.arrivals += 1;
-            let turn = Turn { gate: self, ticket: (priority, state.arrivals) };
+            let turn = Turn {
+                gate: self,
+                ticket: (priority, state.arrivals),
+            };
             if state.free > 0 {
                 state.free -= 1;
                 return turn;
@@ -83,15 +92,20 @@ pub struct RateLimit {
 impl RateLimit {
     pub fn new(per_second: u32) -> Self {
         let per_second = f64::from(per_second.max(1));
-        Self { line: Gate::new(1), per_second, bucket: Mutex::new((per_second * 10.0, Instant::now())) }
+        Self {
+            line: Gate::new(1),
+            per_second,
+            bucket: Mutex::new((per_second * 10.0, Instant::now())),
+        }
     }
 
     pub async fn admit(&self, priority: Priority) {
         let _turn = self.line.enter(priority).await;
         let debt = {
             let mut bucket = self.bucket.lock();
-            let tokens =
-                (bucket.0 + bucket.1.elapsed().as_secs_f64() * self.per_second).min(self.per_second * 10.0) - 1.0;
+            let tokens = (bucket.0 + bucket.1.elapsed().as_secs_f64() * self.per_second)
+                .min(self.per_second * 10.0)
+                - 1.0;
             *bucket = (tokens, Instant::now());
             -tokens
         };
@@ -117,8 +131,12 @@ mod tests {
     async fn the_most_pressing_waiter_goes_next_and_a_cancelled_one_keeps_no_place() {
         let gate = Gate::new(1);
         let holder = gate.enter(Priority::Tidying).await;
-        let [mut late, mut soon, mut cancelled] = [Priority::By(Time(9)), Priority::By(Time(1)), Priority::First]
-            .map(|priority| Box::pin(gate.enter(priority)));
+        let [mut late, mut soon, mut cancelled] = [
+            Priority::By(Time(9)),
+            Priority::By(Time(1)),
+            Priority::First,
+        ]
+        .map(|priority| Box::pin(gate.enter(priority)));
         for waiter in [&mut late, &mut soon, &mut cancelled] {
             assert!(waiter.now_or_never().is_none());
         }

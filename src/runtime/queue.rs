@@ -40,17 +40,35 @@ struct Slot {
 
 /// Jittered delays that double up to `longest`, without end.
 pub fn backoff(longest: Duration) -> impl Iterator<Item = Duration> + Send {
-    let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(longest);
-    delays.without_max_times().build().map(|delay| delay.mul_f64(0.5 + fastrand::f64() / 2.0))
+    let delays = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(longest);
+    delays
+        .without_max_times()
+        .build()
+        .map(|delay| delay.mul_f64(0.5 + fastrand::f64() / 2.0))
 }
 
 impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
-    pub fn new(name: &'static str, spacing: Option<Duration>, slowest_retry: Duration) -> Arc<Self> {
-        Arc::new(Self { name, spacing, slowest_retry, pass: OnceLock::new(), keys: Mutex::default() })
+    pub fn new(
+        name: &'static str,
+        spacing: Option<Duration>,
+        slowest_retry: Duration,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            spacing,
+            slowest_retry,
+            pass: OnceLock::new(),
+            keys: Mutex::default(),
+        })
     }
 
     /// Wakes before this are dropped: whoever starts a queue wakes everything once.
-    pub fn start(&self, pass: impl Fn(K) -> BoxFuture<'static, PassResult> + Send + Sync + 'static) {
+    pub fn start(
+        &self,
+        pass: impl Fn(K) -> BoxFuture<'static, PassResult> + Send + Sync + 'static,
+    ) {
         let _ = self.pass.set(Box::new(pass));
     }
 
@@ -65,14 +83,28 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
             return;
         }
         let signal = Arc::new(Notify::new());
-        keys.insert(key.clone(), Slot { woken: false, signal: signal.clone(), running_since: None });
+        keys.insert(
+            key.clone(),
+            Slot {
+                woken: false,
+                signal: signal.clone(),
+                running_since: None,
+            },
+        );
         tokio::spawn(self.clone().work(key.clone(), signal));
     }
 
     /// Names a pass that has run for too long.
     pub fn wedged(&self) -> Option<String> {
-        let longest = self.keys.lock().values().filter_map(|slot| slot.running_since).min()?.elapsed();
-        (longest > WEDGED_AFTER).then(|| format!("{}: a pass has run for {}s", self.name, longest.as_secs()))
+        let longest = self
+            .keys
+            .lock()
+            .values()
+            .filter_map(|slot| slot.running_since)
+            .min()?
+            .elapsed();
+        (longest > WEDGED_AFTER)
+            .then(|| format!("{}: a pass has run for {}s", self.name, longest.as_secs()))
     }
 
     async fn work(self: Arc<Self>, key: K, signal: Arc<Notify>) {
@@ -93,7 +125,10 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
                     *again
                 }
                 Err(failure) => {
-                    metrics().errors.with_label_values(&[self.name, failure.class.label()]).inc();
+                    metrics()
+                        .errors
+                        .with_label_values(&[self.name, failure.class.label()])
+                        .inc();
                     // A conflict is a cache a moment behind, and a repeat is not news.
                     if failure.class != Class::Conflict
                         && !failure.is_iam_denial()
@@ -101,7 +136,9 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
                     {
                         tracing::warn!(r#loop = self.name, %key, error = %failure, "failed; retrying");
                     }
-                    retries.get_or_insert_with(|| backoff(self.slowest_retry)).next()
+                    retries
+                        .get_or_insert_with(|| backoff(self.slowest_retry))
+                        .next()
                 }
             };
             if let Some(spacing) = self.spacing {
@@ -113,7 +150,9 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
             let woken_later = signal.notified();
             {
                 let mut keys = self.keys.lock();
-                let Some(slot) = keys.get_mut(&key) else { return };
+                let Some(slot) = keys.get_mut(&key) else {
+                    return;
+                };
                 slot.running_since = None;
                 if !slot.woken && again.is_none() {
                     keys.remove(&key);

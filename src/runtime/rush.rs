@@ -22,12 +22,19 @@ impl Rush {
     }
 
     pub fn is_on(&self) -> bool {
-        self.until.lock().is_some_and(|until| until > Instant::now())
+        self.until
+            .lock()
+            .is_some_and(|until| until > Instant::now())
     }
 
     pub async fn lull(&self) {
         let latest = Instant::now() + LONGEST_WAIT;
-        let end = || self.until.lock().map(|until| until.min(latest)).filter(|until| *until > Instant::now());
+        let end = || {
+            self.until
+                .lock()
+                .map(|until| until.min(latest))
+                .filter(|until| *until > Instant::now())
+        };
         while let Some(until) = end() {
             tokio::time::sleep_until(until).await;
         }

@@ -18,6 +18,10 @@ impl Readiness {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        self.0.lock().iter().map(|(part, problem)| format!("{part}: {problem}")).collect()
+        self.0
+            .lock()
+            .iter()
+            .map(|(part, problem)| format!("{part}: {problem}"))
+            .collect()
     }
 }

@@ -14,11 +14,18 @@ pub enum Format {
 
 pub fn init(level: Level, format: Format) {
     // Libraries stay silent at every level: they log request and response bodies, which hold Secrets and user data.
-    let filter = Targets::new().with_default(LevelFilter::OFF).with_target("poolwarden", level);
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let filter = Targets::new()
+        .with_default(LevelFilter::OFF)
+        .with_target("poolwarden", level);
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false);
     let layer = match format {
         Format::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(filter).with(layer).init();
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(layer)
+        .init();
 }

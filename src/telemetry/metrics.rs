@@ -3,11 +3,17 @@
 use std::sync::LazyLock;
 
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+};
 
 const POOL: &[&str] = &["namespace", "pool"];
-const QUICK: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0];
-const SLOW: &[f64] = &[1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0];
+const QUICK: &[f64] = &[
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0,
+];
+const SLOW: &[f64] = &[
+    1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0,
+];
 
 pub struct Metrics {
     registry: Registry,
@@ -44,9 +50,14 @@ pub fn metrics() -> &'static Metrics {
     &METRICS
 }
 
-fn register<T: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<T>) -> T {
+fn register<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<T>,
+) -> T {
     let metric = metric.expect("metric names and labels are valid constants");
-    registry.register(Box::new(metric.clone())).expect("each metric is registered once");
+    registry
+        .register(Box::new(metric.clone()))
+        .expect("each metric is registered once");
     metric
 }
 
@@ -54,17 +65,33 @@ impl Metrics {
     fn new() -> Self {
         let registry = Registry::new();
         let opts = |name: &str, help: &str| Opts::new(format!("poolwarden_{name}"), help);
-        let counter = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
-        let gauge = |name, help, labels: &[&str]| register(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let counter = |name, help, labels: &[&str]| {
+            register(&registry, IntCounterVec::new(opts(name, help), labels))
+        };
+        let gauge = |name, help, labels: &[&str]| {
+            register(&registry, IntGaugeVec::new(opts(name, help), labels))
+        };
         let histogram = |name, help, labels: &[&str], buckets: &[f64]| {
             register(
                 &registry,
-                HistogramVec::new(HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec()), labels),
+                HistogramVec::new(
+                    HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec()),
+                    labels,
+                ),
             )
         };
         let metrics = Self {
-            messages: counter("messages_total", "Queue messages received.", &["kind", "outcome"]),
-            message_age: histogram("message_age_seconds", "From SQS accepting a message to its receipt.", &[], QUICK),
+            messages: counter(
+                "messages_total",
+                "Queue messages received.",
+                &["kind", "outcome"],
+            ),
+            message_age: histogram(
+                "message_age_seconds",
+                "From SQS accepting a message to its receipt.",
+                &[],
+                QUICK,
+            ),
             queue_last_read: gauge(
                 "queue_last_read_timestamp_seconds",
                 "When a receive last succeeded, or reading began.",
@@ -82,8 +109,16 @@ impl Metrics {
                 &["cause"],
                 SLOW,
             ),
-            retirements: counter("retirements_total", "Retirements that ended.", &["cause", "outcome"]),
-            open_retirements: gauge("retirements_open", "Retirements that have not ended.", &["phase"]),
+            retirements: counter(
+                "retirements_total",
+                "Retirements that ended.",
+                &["cause", "outcome"],
+            ),
+            open_retirements: gauge(
+                "retirements_open",
+                "Retirements that have not ended.",
+                &["phase"],
+            ),
             blocked_drains: gauge("drains_blocked", "Drains that a pod is holding up.", POOL),
             hook_headroom: gauge(
                 "hook_headroom_seconds",
@@ -101,16 +136,36 @@ impl Metrics {
                 &["action", "outcome"],
             ),
             members: gauge("pool_members", "Instances in a pool's groups.", POOL),
-            pairs: gauge("pool_pairs", "Members with an AWSMachine and a Machine.", POOL),
+            pairs: gauge(
+                "pool_pairs",
+                "Members with an AWSMachine and a Machine.",
+                POOL,
+            ),
             pool_protected: gauge(
                 "pool_protected",
                 "1 if the group, the drain hook and the cluster are all in order.",
                 POOL,
             ),
-            rollout_in_progress: gauge("rollout_in_progress", "1 while a rollout is pending or running.", POOL),
-            rollout_failed: gauge("rollout_failed", "1 if the last rollout failed or was cancelled.", POOL),
-            rollout_percent: gauge("rollout_percent", "The share of instances that are up to date and Ready.", POOL),
-            rollout_up_to_date: gauge("rollout_up_to_date_instances", "Instances that need no replacement.", POOL),
+            rollout_in_progress: gauge(
+                "rollout_in_progress",
+                "1 while a rollout is pending or running.",
+                POOL,
+            ),
+            rollout_failed: gauge(
+                "rollout_failed",
+                "1 if the last rollout failed or was cancelled.",
+                POOL,
+            ),
+            rollout_percent: gauge(
+                "rollout_percent",
+                "The share of instances that are up to date and Ready.",
+                POOL,
+            ),
+            rollout_up_to_date: gauge(
+                "rollout_up_to_date_instances",
+                "Instances that need no replacement.",
+                POOL,
+            ),
             cluster_reachable: gauge(
                 "cluster_reachable",
                 "1 if a workload cluster's Nodes can be watched.",
@@ -132,7 +187,11 @@ impl Metrics {
                 &["cluster", "verb", "resource", "outcome"],
             ),
             webhooks: counter("webhooks_total", "Webhook notifications.", &["outcome"]),
-            errors: counter("errors_total", "Passes that failed and are retried.", &["loop", "class"]),
+            errors: counter(
+                "errors_total",
+                "Passes that failed and are retried.",
+                &["loop", "class"],
+            ),
             leader: gauge("leader", "1 on the replica that acts.", &[]),
             tasks: gauge("tasks", "Live asynchronous tasks.", &[]),
             registry,
@@ -141,7 +200,12 @@ impl Metrics {
         for kind in ["new_instance", "gone_instance", "waiting_hook"] {
             metrics.resync_repairs.with_label_values(&[kind]);
         }
-        for cause in ["Termination", "SpotInterruption", "CapacityReservationInterruption", "ScheduledChange"] {
+        for cause in [
+            "Termination",
+            "SpotInterruption",
+            "CapacityReservationInterruption",
+            "ScheduledChange",
+        ] {
             metrics.deadlines_missed.with_label_values(&[cause]);
         }
         metrics
@@ -153,6 +217,8 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+        TextEncoder::new()
+            .encode_to_string(&self.registry.gather())
+            .unwrap_or_default()
     }
 }

@@ -31,7 +31,10 @@ pub fn router(probes: Arc<dyn Probes>, json_probe: Option<String>) -> Router {
         let (kind, (status, body)) = match uri.path() {
             path if Some(path) == json_probe.as_deref() => match verdict(probes.wedged()) {
                 (StatusCode::OK, _) => (json, (StatusCode::OK, r#"{"health":"OK"}"#.to_owned())),
-                (status, problems) => (json, (status, serde_json::json!({"health": problems}).to_string())),
+                (status, problems) => (
+                    json,
+                    (status, serde_json::json!({"health": problems}).to_string()),
+                ),
             },
             "/readyz" => (text, verdict(probes.not_ready())),
             "/healthz" => (text, verdict(probes.wedged())),
@@ -40,7 +43,13 @@ pub fn router(probes: Arc<dyn Probes>, json_probe: Option<String>) -> Router {
                 probes.measure();
                 (text, (StatusCode::OK, metrics().render()))
             }
-            _ => (text, (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".to_owned())),
+            _ => (
+                text,
+                (
+                    StatusCode::NOT_FOUND,
+                    "try /metrics, /healthz or /readyz\n".to_owned(),
+                ),
+            ),
         };
         std::future::ready((status, [(CONTENT_TYPE, kind)], body))
     };

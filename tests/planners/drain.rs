@@ -11,7 +11,11 @@ use poolwarden::plan::drain::{self, Limits, Pods};
 
 fn pod(name: String, grace: i64) -> Pod {
     Pod {
-        meta: Meta { key: Key::new("default", &name), uid: name, ..Meta::default() },
+        meta: Meta {
+            key: Key::new("default", &name),
+            uid: name,
+            ..Meta::default()
+        },
         grace: secs(grace),
         ..Pod::default()
     }
@@ -22,7 +26,10 @@ fn refused() -> Attempt {
         at: Time(0),
         count: 1,
         was_deletion: false,
-        answer: Answer::Refused { budget: Some("budget".into()), reason: String::new() },
+        answer: Answer::Refused {
+            budget: Some("budget".into()),
+            reason: String::new(),
+        },
     }
 }
 
@@ -54,17 +61,28 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
         let mut pods = Pods::default();
         for index in 0..random.usize(..6) {
             let mut pod = pod(format!("pod-{index}"), random.i64(0..200));
-            (pod.bound_to_node, pod.finished, pod.do_not_disrupt) =
-                (random.u8(..5) == 0, random.u8(..5) == 0, random.u8(..4) == 0);
+            (pod.bound_to_node, pod.finished, pod.do_not_disrupt) = (
+                random.u8(..5) == 0,
+                random.u8(..5) == 0,
+                random.u8(..4) == 0,
+            );
             pod.meta.deletion = (random.u8(..5) == 0).then(|| Time(random.i64(0..200_000)));
-            pods.attempts.extend(random.bool().then(|| (pod.meta.uid.clone(), refused())));
+            pods.attempts
+                .extend(random.bool().then(|| (pod.meta.uid.clone(), refused())));
             pods.list.push(Arc::new(pod));
         }
         let settings = Drain {
-            at_deadline: if random.bool() { AtDeadline::Hold } else { AtDeadline::DeletePods },
+            at_deadline: if random.bool() {
+                AtDeadline::Hold
+            } else {
+                AtDeadline::DeletePods
+            },
             ..Drain::default()
         };
-        let (deadline, timed_out) = (random.bool().then_some((Time(120_000), Time(0))), random.u8(..4) == 0);
+        let (deadline, timed_out) = (
+            random.bool().then_some((Time(120_000), Time(0))),
+            random.u8(..4) == 0,
+        );
         let limits = Limits {
             settings: &settings,
             manners: &Default::default(),
@@ -76,20 +94,32 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
         let mut plan = Plan::new(Time(random.i64(0..150_000)));
         let progress = drain::plan(&pods, &limits, &mut plan);
 
-        let may_force = settings.at_deadline == AtDeadline::DeletePods && (timed_out || deadline.is_some());
+        let may_force =
+            settings.at_deadline == AtDeadline::DeletePods && (timed_out || deadline.is_some());
         for step in &plan.steps {
-            let Action::Workload(write @ (WorkloadWrite::Evict { pod, .. } | WorkloadWrite::DeletePod { pod, .. })) =
-                &step.action
+            let Action::Workload(
+                write @ (WorkloadWrite::Evict { pod, .. } | WorkloadWrite::DeletePod { pod, .. }),
+            ) = &step.action
             else {
                 panic!("seed {seed}")
             };
             let deletes = matches!(write, WorkloadWrite::DeletePod { .. });
             deletions += usize::from(deletes);
-            assert!(!pod.bound_to_node && !pod.finished && !pod.meta.is_deleting(), "seed {seed}");
+            assert!(
+                !pod.bound_to_node && !pod.finished && !pod.meta.is_deleting(),
+                "seed {seed}"
+            );
             assert!(may_force || !(deletes || pod.do_not_disrupt), "seed {seed}");
-            assert!(!deletes || pods.attempts.contains_key(&pod.meta.uid), "seed {seed}: an eviction is tried first");
+            assert!(
+                !deletes || pods.attempts.contains_key(&pod.meta.uid),
+                "seed {seed}: an eviction is tried first"
+            );
         }
-        let leaving = pods.list.iter().filter(|pod| !pod.bound_to_node && !pod.finished).count();
+        let leaving = pods
+            .list
+            .iter()
+            .filter(|pod| !pod.bound_to_node && !pod.finished)
+            .count();
         assert!(
             timed_out || progress.remaining as usize == leaving,
             "seed {seed}: an accepted eviction is not a gone pod"

@@ -26,14 +26,27 @@ async fn both_liveness_probes_fail_once_a_pass_never_ends() {
     queue.wake(&"stuck".to_owned());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, server::router(Arc::new(Loops(queue)), Some("/nth".into()))).into_future());
-    let get = async |path: &str| lab::http_get(&format!("http://{address}{path}")).await.unwrap();
+    tokio::spawn(
+        axum::serve(
+            listener,
+            server::router(Arc::new(Loops(queue)), Some("/nth".into())),
+        )
+        .into_future(),
+    );
+    let get = async |path: &str| {
+        lab::http_get(&format!("http://{address}{path}"))
+            .await
+            .unwrap()
+    };
     assert_eq!((get("/healthz").await.0, get("/nth").await.0), (200, 200));
 
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(601)).await;
     tokio::time::resume();
     for (status, body) in [get("/healthz").await, get("/nth").await] {
-        assert!(status == 503 && body.contains("retire: a pass has run for"), "{body}");
+        assert!(
+            status == 503 && body.contains("retire: a pass has run for"),
+            "{body}"
+        );
     }
 }

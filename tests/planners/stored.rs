@@ -11,8 +11,13 @@ fn a_builds_revision_never_changes_or_an_upgrade_would_roll_every_pool() {
     let build = Build {
         secret: "fleet/bootstrap".into(),
         image: "ami-1".into(),
-        volumes: vec![Volume { size: 20, ..Volume::default() }],
-        market: Market::Spot { max_price: "0.1".into() },
+        volumes: vec![Volume {
+            size: 20,
+            ..Volume::default()
+        }],
+        market: Market::Spot {
+            max_price: "0.1".into(),
+        },
         metadata: Some(Default::default()),
         private_dns: Some(Default::default()),
         ..Build::default()

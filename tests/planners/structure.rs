@@ -3,13 +3,18 @@ use std::path::Path;
 use serde_json::Value;
 
 fn sources(folder: &Path) -> Vec<(String, String)> {
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     paths
         .flat_map(|path| {
             if path.is_dir() {
                 sources(&path)
             } else {
-                vec![(path.display().to_string(), std::fs::read_to_string(path).unwrap())]
+                vec![(
+                    path.display().to_string(),
+                    std::fs::read_to_string(path).unwrap(),
+                )]
             }
         })
         .collect()
@@ -21,15 +26,25 @@ fn imports_run_one_way_and_planners_have_no_io_clock_or_randomness() {
     for (module, forbidden) in [
         ("model", format!("{impure} crate::plan")),
         ("plan", impure.to_owned()),
-        ("k8s", "aws_sdk crate::aws crate::plan crate::control crate::app".to_owned()),
-        ("aws", "kube:: crate::k8s crate::plan crate::control crate::app".to_owned()),
+        (
+            "k8s",
+            "aws_sdk crate::aws crate::plan crate::control crate::app".to_owned(),
+        ),
+        (
+            "aws",
+            "kube:: crate::k8s crate::plan crate::control crate::app".to_owned(),
+        ),
         ("control", "kube:: aws_sdk crate::app".to_owned()),
     ] {
         for (path, code) in sources(&lab::source("src").join(module)) {
             let shipped = code.split("#[cfg(test)]").next().unwrap();
-            let lines = shipped.lines().filter(|line| !line.trim_start().starts_with("//"));
+            let lines = shipped
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"));
             assert_eq!(
-                lines.flat_map(|line| forbidden.split(' ').filter(|name| line.contains(name))).next(),
+                lines
+                    .flat_map(|line| forbidden.split(' ').filter(|name| line.contains(name)))
+                    .next(),
                 None,
                 "{path}"
             );
@@ -38,8 +53,11 @@ fn imports_run_one_way_and_planners_have_no_io_clock_or_randomness() {
 }
 
 fn fields(schema: &Value, found: &mut Vec<(String, bool)>) {
-    for (name, field) in
-        schema["properties"].as_object().or(schema["items"]["properties"].as_object()).into_iter().flatten()
+    for (name, field) in schema["properties"]
+        .as_object()
+        .or(schema["items"]["properties"].as_object())
+        .into_iter()
+        .flatten()
     {
         found.push((name.clone(), field["description"].is_string()));
         fields(field, found);
@@ -48,10 +66,16 @@ fn fields(schema: &Value, found: &mut Vec<(String, bool)>) {
 
 #[test]
 fn every_field_is_in_the_reference_and_in_kubectl_explain() {
-    let (reference, mut found) = (std::fs::read_to_string(lab::source("docs/reference.md")).unwrap(), Vec::new());
-    poolwarden::k8s::crds::all()
-        .iter()
-        .for_each(|crd| fields(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &mut found));
+    let (reference, mut found) = (
+        std::fs::read_to_string(lab::source("docs/reference.md")).unwrap(),
+        Vec::new(),
+    );
+    poolwarden::k8s::crds::all().iter().for_each(|crd| {
+        fields(
+            &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+            &mut found,
+        )
+    });
     assert!(found.len() > 80);
     found.retain(|(name, explained)| !explained || !reference.contains(name));
     assert_eq!(found, []);

@@ -16,14 +16,35 @@ fn render(text: &str, json: bool) -> Result<String, String> {
 #[test]
 fn the_subset_renders_as_go_does() {
     for (text, rendered) in [
-        ("{{.NodeName}} {{ .Pods }} {{ .NodeLabels }} {{ .IsManaged }}", "Node-1 [x y] map[a/b:c team:web] true"),
+        (
+            "{{.NodeName}} {{ .Pods }} {{ .NodeLabels }} {{ .IsManaged }}",
+            "Node-1 [x y] map[a/b:c team:web] true",
+        ),
         ("a  {{- /* note */ -}}\n b", "ab"),
-        (r#"{{ .NodeLabels.team }} {{ index .NodeLabels "a/b" }} {{ index .Pods 1 }} {{ len .Pods }}"#, "web c y 2"),
-        (r#"{{ .Region | default "none" | upper }} {{ replace "-" `_` (lower .NodeName) }}"#, "NONE node_1"),
-        (r#"{{ if eq .Kind "A" "B" }}1{{ else if and .Pods (not .State) }}2{{ else }}3{{ end }}"#, "2"),
-        ("{{ range $i, $pod := .Pods }}{{ if $i }},{{ end }}{{ $pod }}@{{ $.NodeName }}{{ end }}", "x@Node-1,y@Node-1"),
-        ("{{ with .State }}{{ . }}{{ else }}none{{ end }} {{ with .NodeName }}{{ . }}{{ end }}", "none Node-1"),
-        (r#"{{ join "+" .Pods }} {{ toJson .Pods }} {{ quote .NodeName }}"#, r#"x+y ["x","y"] "Node-1""#),
+        (
+            r#"{{ .NodeLabels.team }} {{ index .NodeLabels "a/b" }} {{ index .Pods 1 }} {{ len .Pods }}"#,
+            "web c y 2",
+        ),
+        (
+            r#"{{ .Region | default "none" | upper }} {{ replace "-" `_` (lower .NodeName) }}"#,
+            "NONE node_1",
+        ),
+        (
+            r#"{{ if eq .Kind "A" "B" }}1{{ else if and .Pods (not .State) }}2{{ else }}3{{ end }}"#,
+            "2",
+        ),
+        (
+            "{{ range $i, $pod := .Pods }}{{ if $i }},{{ end }}{{ $pod }}@{{ $.NodeName }}{{ end }}",
+            "x@Node-1,y@Node-1",
+        ),
+        (
+            "{{ with .State }}{{ . }}{{ else }}none{{ end }} {{ with .NodeName }}{{ . }}{{ end }}",
+            "none Node-1",
+        ),
+        (
+            r#"{{ join "+" .Pods }} {{ toJson .Pods }} {{ quote .NodeName }}"#,
+            r#"x+y ["x","y"] "Node-1""#,
+        ),
     ] {
         assert_eq!(render(text, false).as_deref(), Ok(rendered));
     }
@@ -55,24 +76,37 @@ fn anything_else_is_refused_with_its_cause() {
 
 #[test]
 fn no_value_breaks_a_json_body() {
-    let (template, mut random) =
-        (Template::parse(DEFAULT_TEMPLATE, &fields::blank()).unwrap(), fastrand::Rng::with_seed(3));
+    let (template, mut random) = (
+        Template::parse(DEFAULT_TEMPLATE, &fields::blank()).unwrap(),
+        fastrand::Rng::with_seed(3),
+    );
     for _ in 0..1000 {
-        let text: String = (0..8).map(|_| ['"', '\\', '\n', '\0', '}', random.char(..)][random.usize(..6)]).collect();
-        let body = template.render(&lab::merged(sample(), json!({"NodeName": text})), true).unwrap();
-        assert!(body.parse::<Value>().unwrap()["text"].as_str().unwrap().contains(&text));
+        let text: String = (0..8)
+            .map(|_| ['"', '\\', '\n', '\0', '}', random.char(..)][random.usize(..6)])
+            .collect();
+        let body = template
+            .render(&lab::merged(sample(), json!({"NodeName": text})), true)
+            .unwrap();
+        assert!(
+            body.parse::<Value>().unwrap()["text"]
+                .as_str()
+                .unwrap()
+                .contains(&text)
+        );
     }
 }
 
 #[test]
 fn a_soup_of_tokens_renders_or_is_refused_briefly() {
     let tokens = [
-        "{{", "{{", "}}", "}}", " ", " ", "if", "range", "else", "end", ".Pods", ".", "$", "$x", ":=", "|", "(", ")",
-        "\"", "`", "-", "len", "é", "/*", "*/",
+        "{{", "{{", "}}", "}}", " ", " ", "if", "range", "else", "end", ".Pods", ".", "$", "$x",
+        ":=", "|", "(", ")", "\"", "`", "-", "len", "é", "/*", "*/",
     ];
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(5), 0);
     for _ in 0..20_000 {
-        let text: String = (0..random.usize(..14)).map(|_| tokens[random.usize(..tokens.len())]).collect();
+        let text: String = (0..random.usize(..14))
+            .map(|_| tokens[random.usize(..tokens.len())])
+            .collect();
         match render(&text, true) {
             Ok(_) => accepted += 1,
             Err(error) => assert!(!error.is_empty() && error.len() < 300, "{text}"),

@@ -47,7 +47,9 @@ fn ask(world: &mut World, service: &str, action: &str, params: Value) -> Fallibl
         error: None,
     };
     world.answer(&call).map_err(|refusal| {
-        let gone = ["No active", "No Lifecycle", "not found"].iter().any(|text| refusal.message.contains(text))
+        let gone = ["No active", "No Lifecycle", "not found"]
+            .iter()
+            .any(|text| refusal.message.contains(text))
             || refusal.code.contains("NotFound");
         Failure::new(
             if gone {
@@ -63,7 +65,9 @@ fn ask(world: &mut World, service: &str, action: &str, params: Value) -> Fallibl
 }
 
 fn tag_list(tags: &Labels) -> Value {
-    tags.iter().map(|(key, value)| json!({"Key": key, "Value": value, "ResourceId": "web"})).collect()
+    tags.iter()
+        .map(|(key, value)| json!({"Key": key, "Value": value, "ResourceId": "web"}))
+        .collect()
 }
 
 fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<Listing>>) {
@@ -75,12 +79,18 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<Listing>>) {
         template: instance
             .template
             .as_ref()
-            .map(|(id, version, _)| TemplateRef { id: id.clone(), version: version.to_string() }),
+            .map(|(id, version, _)| TemplateRef {
+                id: id.clone(),
+                version: version.to_string(),
+            }),
     };
     let template = group
         .settings
         .get("LaunchTemplate")
-        .map(|used| TemplateRef { id: text(&used["LaunchTemplateId"]).into(), version: LATEST.into() });
+        .map(|used| TemplateRef {
+            id: text(&used["LaunchTemplateId"]).into(),
+            version: LATEST.into(),
+        });
     let described = Group {
         name: group.name.clone(),
         arn: group.place.arn("autoscaling", &group.name),
@@ -98,7 +108,15 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<Listing>>) {
         },
         suspended: group.suspended.clone(),
     };
-    (described, Ok(world.instances.values().filter(|instance| instance.is_in(group)).map(listing).collect()))
+    (
+        described,
+        Ok(world
+            .instances
+            .values()
+            .filter(|instance| instance.is_in(group))
+            .map(listing)
+            .collect()),
+    )
 }
 
 fn launch_data(data: &LaunchData) -> Value {
@@ -126,8 +144,15 @@ fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
         Provision::StartRefresh { .. } => ("autoscaling", "StartInstanceRefresh", json!({})),
         Provision::CancelRefresh { .. } => ("autoscaling", "CancelInstanceRefresh", json!({})),
         Provision::TagGroup { change, .. } => {
-            world.group("web").tags.retain(|key, _| !change.remove.contains(key));
-            ("autoscaling", "CreateOrUpdateTags", json!({"Tags": tag_list(&change.set)}))
+            world
+                .group("web")
+                .tags
+                .retain(|key, _| !change.remove.contains(key));
+            (
+                "autoscaling",
+                "CreateOrUpdateTags",
+                json!({"Tags": tag_list(&change.set)}),
+            )
         }
         Provision::Tag { then, change, .. } => {
             ask(
@@ -136,7 +161,11 @@ fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
                 "DeleteTags",
                 json!({"ResourceId": then, "Tag": Vec::from_iter(change.remove.iter().map(|key| json!({"Key": key})))}),
             )?;
-            ("ec2", "CreateTags", json!({"ResourceId": then, "Tag": tag_list(&change.set)}))
+            (
+                "ec2",
+                "CreateTags",
+                json!({"ResourceId": then, "Tag": tag_list(&change.set)}),
+            )
         }
         other => panic!("no scenario calls for: {other}"),
     };
@@ -147,25 +176,36 @@ fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
 fn apply(world: &mut World, write: &AwsWrite) -> Fallible<Value> {
     let (action, params) = match write {
         AwsWrite::Heartbeat(action) | AwsWrite::Complete(action, _) => {
-            let result = if let AwsWrite::Complete(_, result) = write { Some(result.as_str()) } else { None };
+            let result = if let AwsWrite::Complete(_, result) = write {
+                Some(result.as_str())
+            } else {
+                None
+            };
             let params = json!({"AutoScalingGroupName": &*action.group, "LifecycleHookName": action.hook, "InstanceId": action.instance.as_str(), "LifecycleActionResult": result});
             ("CompleteLifecycleAction", params)
         }
-        AwsWrite::Terminate { instance, lower_capacity } => (
+        AwsWrite::Terminate {
+            instance,
+            lower_capacity,
+        } => (
             "TerminateInstanceInAutoScalingGroup",
             json!({"InstanceId": instance.as_str(), "ShouldDecrementDesiredCapacity": lower_capacity.to_string()}),
         ),
         AwsWrite::PutHook { group, hook, .. } => {
-            let (transition, timeout, result) =
-                (hook.transition.as_str(), hook.timeout.whole_seconds(), hook.default_result.as_str());
+            let (transition, timeout, result) = (
+                hook.transition.as_str(),
+                hook.timeout.whole_seconds(),
+                hook.default_result.as_str(),
+            );
             (
                 "PutLifecycleHook",
                 json!({"AutoScalingGroupName": group, "LifecycleHookName": hook.name, "LifecycleTransition": transition, "HeartbeatTimeout": timeout, "DefaultResult": result}),
             )
         }
-        AwsWrite::DeleteHook { group, name } => {
-            ("DeleteLifecycleHook", json!({"AutoScalingGroupName": group, "LifecycleHookName": name}))
-        }
+        AwsWrite::DeleteHook { group, name } => (
+            "DeleteLifecycleHook",
+            json!({"AutoScalingGroupName": group, "LifecycleHookName": name}),
+        ),
         AwsWrite::Provision(write) => return provision(world, write),
     };
     ask(world, "autoscaling", action, params)
@@ -173,7 +213,11 @@ fn apply(world: &mut World, write: &AwsWrite) -> Fallible<Value> {
 
 impl Fake {
     pub fn new(sim: Shared) -> Self {
-        Self { sim, address: format!("http://sqs/1/{QUEUE}").parse().unwrap(), last_groups: Arc::default() }
+        Self {
+            sim,
+            address: format!("http://sqs/1/{QUEUE}").parse().unwrap(),
+            last_groups: Arc::default(),
+        }
     }
 
     async fn read<T>(&self, look: impl FnOnce(&mut World) -> T) -> Fallible<T> {
@@ -201,9 +245,19 @@ impl Account for Fake {
     async fn groups(&self, names: &[String]) -> Fallible<Groups> {
         call(&self.sim, Link::Aws, false, |sim| {
             let (world, mut last) = (&sim.aws, self.last_groups.lock());
-            if last.1 != names || world.now - last.0 > STALEST || sim.random.f64() >= sim.faults.stale {
-                let named = world.groups.iter().filter(|known| names.contains(&known.name));
-                *last = (world.now, names.to_vec(), named.map(|known| group(world, known)).collect());
+            if last.1 != names
+                || world.now - last.0 > STALEST
+                || sim.random.f64() >= sim.faults.stale
+            {
+                let named = world
+                    .groups
+                    .iter()
+                    .filter(|known| names.contains(&known.name));
+                *last = (
+                    world.now,
+                    names.to_vec(),
+                    named.map(|known| group(world, known)).collect(),
+                );
             }
             Ok(last.2.clone())
         })
@@ -221,7 +275,8 @@ impl Account for Fake {
             metadata: None,
             heard: false,
         };
-        self.read(|world| world.group(group).hooks.iter().map(hook).collect()).await
+        self.read(|world| world.group(group).hooks.iter().map(hook).collect())
+            .await
     }
 
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
@@ -229,16 +284,24 @@ impl Account for Fake {
             power: Power::parse(known.power).unwrap(),
             launched: Time(known.launched),
             instance_type: "m5.large".into(),
-            image: known.template.as_ref().map(|(.., data)| text(&data["ImageId"]).into()),
+            image: known
+                .template
+                .as_ref()
+                .map(|(.., data)| text(&data["ImageId"]).into()),
             interruptible: known.spot,
             tags: known.tags.clone(),
             ..Instance::default()
         };
         self.read(|world| {
             let visible = |id: &InstanceId| {
-                world.instances.get(id.as_str()).filter(|known| known.launched + world.ec2_lag <= world.now)
+                world
+                    .instances
+                    .get(id.as_str())
+                    .filter(|known| known.launched + world.ec2_lag <= world.now)
             };
-            ids.iter().filter_map(|id| Some((id.clone(), describe(visible(id)?)))).collect()
+            ids.iter()
+                .filter_map(|id| Some((id.clone(), describe(visible(id)?))))
+                .collect()
         })
         .await
     }
@@ -251,12 +314,24 @@ impl Account for Fake {
                 "Cancelled" => RefreshState::Cancelled,
                 _ => RefreshState::Running,
             };
-            Refresh { id: known.id.clone(), state, started: Time(known.started), reason: String::new(), version: None }
+            Refresh {
+                id: known.id.clone(),
+                state,
+                started: Time(known.started),
+                reason: String::new(),
+                version: None,
+            }
         };
-        self.read(|world| world.group(group).refreshes.iter().map(refresh).collect()).await
+        self.read(|world| world.group(group).refreshes.iter().map(refresh).collect())
+            .await
     }
 
-    async fn template(&self, name: &str, _: Option<&Template>, _: i64) -> Fallible<Option<Template>> {
+    async fn template(
+        &self,
+        name: &str,
+        _: Option<&Template>,
+        _: i64,
+    ) -> Fallible<Option<Template>> {
         let version = |(number, version): (&usize, &aws::TemplateVersion)| {
             let data = &version.data;
             let tags: Labels = items(&data["TagSpecification"][0]["Tag"])
@@ -269,7 +344,10 @@ impl Account for Fake {
                 created: Time(version.created),
                 image: Some(text(&data["ImageId"]).into()),
                 instance_type: Some("m5.large".into()),
-                security_groups: items(&data["SecurityGroupId"]).iter().map(|id| text(id).into()).collect(),
+                security_groups: items(&data["SecurityGroupId"])
+                    .iter()
+                    .map(|id| text(id).into())
+                    .collect(),
                 user_data_hash: tags.get(capa::BOOTSTRAP_HASH).cloned().unwrap_or_default(),
                 tags,
                 ..TemplateVersion::default()
@@ -277,21 +355,37 @@ impl Account for Fake {
             (described.number, described)
         };
         self.read(|world| {
-            let known = world.templates.iter().find(|template| template.name == name)?;
-            let mut older: std::collections::BTreeMap<_, _> = known.versions.iter().map(version).collect();
-            Some(Template { id: known.id.clone(), latest: older.pop_last()?.1, older })
+            let known = world
+                .templates
+                .iter()
+                .find(|template| template.name == name)?;
+            let mut older: std::collections::BTreeMap<_, _> =
+                known.versions.iter().map(version).collect();
+            Some(Template {
+                id: known.id.clone(),
+                latest: older.pop_last()?.1,
+                older,
+            })
         })
         .await
     }
 
     async fn look_up(&self, query: &Query) -> Fallible<Found> {
-        let ImageQuery::Id(image) = &query.image else { panic!("every scenario names its image") };
-        Ok(Found { image: image.clone(), ..Found::default() })
+        let ImageQuery::Id(image) = &query.image else {
+            panic!("every scenario names its image")
+        };
+        Ok(Found {
+            image: image.clone(),
+            ..Found::default()
+        })
     }
 
     async fn write(&self, write: &AwsWrite) -> Fallible {
         call(&self.sim, Link::Aws, true, |sim| {
-            sim.wrote(format_args!("{}", poolwarden::model::action::Action::Aws(write.clone())));
+            sim.wrote(format_args!(
+                "{}",
+                poolwarden::model::action::Action::Aws(write.clone())
+            ));
             sim.check_aws_write(write);
             apply(&mut sim.aws, write).map(|_| sim.aws.tick())
         })
@@ -331,13 +425,22 @@ impl Queue for Fake {
             let _ = tokio::time::timeout(Duration::from_secs(20), arrivals.notified()).await;
         }
         let answer = self
-            .read(|world| ask(world, "sqs", "ReceiveMessage", json!({"QueueUrl": QUEUE, "MaxNumberOfMessages": 10})))
+            .read(|world| {
+                ask(
+                    world,
+                    "sqs",
+                    "ReceiveMessage",
+                    json!({"QueueUrl": QUEUE, "MaxNumberOfMessages": 10}),
+                )
+            })
             .await??;
         let message = |got: &Value| Message {
             id: text(&got["MessageId"]).into(),
             receipt: text(&got["ReceiptHandle"]).into(),
             body: text(&got["Body"]).into(),
-            receives: text(&got["Attributes"]["ApproximateReceiveCount"]).parse().unwrap(),
+            receives: text(&got["Attributes"]["ApproximateReceiveCount"])
+                .parse()
+                .unwrap(),
             sent: None,
         };
         Ok(items(&answer["Messages"]).iter().map(message).collect())
@@ -345,7 +448,10 @@ impl Queue for Fake {
 
     async fn delete(&self, receipts: &[String]) -> Fallible<Vec<String>> {
         call(&self.sim, Link::Aws, true, |sim| {
-            sim.aws.queue(QUEUE).in_flight.retain(|receipt, _| !receipts.contains(receipt));
+            sim.aws
+                .queue(QUEUE)
+                .in_flight
+                .retain(|receipt, _| !receipts.contains(receipt));
             Ok(Vec::new())
         })
         .await

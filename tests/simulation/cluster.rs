@@ -19,12 +19,17 @@ fn has_annotation(object: &Value, prefix: &str) -> bool {
 impl Sim {
     /// Nodes are named after their instances.
     pub fn is_running(&self, id: &str) -> bool {
-        self.aws.instances.get(id).is_some_and(|instance| instance.power == "running")
+        self.aws
+            .instances
+            .get(id)
+            .is_some_and(|instance| instance.power == "running")
     }
 
     fn available(&self, app: &str) -> usize {
-        let serving =
-            self.kube.all("pods").filter(|(_, pod)| pod["metadata"]["labels"]["app"] == app && !is_deleting(pod));
+        let serving = self
+            .kube
+            .all("pods")
+            .filter(|(_, pod)| pod["metadata"]["labels"]["app"] == app && !is_deleting(pod));
         serving.count()
     }
 
@@ -34,11 +39,13 @@ impl Sim {
             .get("pods", name)
             .filter(|pod| !is_deleting(pod))
             .map(|pod| text(&pod["metadata"]["labels"]["app"]));
-        if let Some(app) =
-            app.filter(|app| self.budgets_hold && (*app == "db" || (*app == "shop" && self.available(app) < 3)))
-        {
-            let refusal =
-                Failure::new(Class::Throttled, format!("The disruption budget {app} needs more healthy pods"));
+        if let Some(app) = app.filter(|app| {
+            self.budgets_hold && (*app == "db" || (*app == "shop" && self.available(app) < 3))
+        }) {
+            let refusal = Failure::new(
+                Class::Throttled,
+                format!("The disruption budget {app} needs more healthy pods"),
+            );
             *self.tally.entry("refused evictions").or_default() += 1;
             return Err(refusal);
         }
@@ -49,14 +56,23 @@ impl Sim {
         let annotations = json!({"karpenter.sh/do-not-disrupt": (app == "job").to_string()});
         let owners = json!([{"apiVersion": "apps/v1", "kind": if app == "daemon" { "DaemonSet" } else { "ReplicaSet" }, "name": app, "uid": app, "controller": true}]);
         let pod = json!({"metadata": {"labels": {"app": app}, "annotations": annotations, "ownerReferences": owners}, "spec": {"nodeName": node}});
-        self.kube.create("pods", &format!("{app}-{}", self.kube.version), pod).unwrap();
+        self.kube
+            .create("pods", &format!("{app}-{}", self.kube.version), pod)
+            .unwrap();
     }
 
     pub fn run_nodes(&mut self) {
         for id in std::mem::take(&mut self.aws.changed) {
-            let ready = if self.is_running(&id) { "True" } else { "Unknown" };
-            let _ =
-                self.kube.patch("nodes", &id, &json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}));
+            let ready = if self.is_running(&id) {
+                "True"
+            } else {
+                "Unknown"
+            };
+            let _ = self.kube.patch(
+                "nodes",
+                &id,
+                &json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}),
+            );
             let delay = self.random.i64(0..20_000);
             self.joins.entry(id).or_insert(self.aws.now + delay);
         }
@@ -76,7 +92,10 @@ impl Sim {
 
     pub fn run_pods(&mut self) {
         let ends = |sim: &mut Self, pod: &Value| {
-            let (node, app) = (text(&pod["spec"]["nodeName"]), text(&pod["metadata"]["labels"]["app"]));
+            let (node, app) = (
+                text(&pod["spec"]["nodeName"]),
+                text(&pod["metadata"]["labels"]["app"]),
+            );
             let overdue = text(&pod["metadata"]["deletionTimestamp"]) <= sim.kube.stamp(0).as_str();
             let exits = if is_deleting(pod) {
                 overdue || sim.random.u8(..4) == 0
@@ -88,21 +107,34 @@ impl Sim {
         let candidates = self.kube.all("pods").filter(|(name, pod)| {
             name.starts_with("job")
                 || is_deleting(pod)
-                || self.kube.get("nodes", text(&pod["spec"]["nodeName"])).is_none()
+                || self
+                    .kube
+                    .get("nodes", text(&pod["spec"]["nodeName"]))
+                    .is_none()
         });
-        for (name, pod) in candidates.map(|(name, pod)| (name.clone(), pod.clone())).collect::<Vec<_>>() {
+        for (name, pod) in candidates
+            .map(|(name, pod)| (name.clone(), pod.clone()))
+            .collect::<Vec<_>>()
+        {
             if ends(self, &pod) {
-                self.kube.delete("pods", &name, &json!({"gracePeriodSeconds": 0})).unwrap();
+                self.kube
+                    .delete("pods", &name, &json!({"gracePeriodSeconds": 0}))
+                    .unwrap();
             }
         }
         let app = APPS[self.random.usize(..APPS.len())];
-        if self.budgets_hold && self.available(app) < APPS.iter().filter(|other| **other == app).count() {
+        if self.budgets_hold
+            && self.available(app) < APPS.iter().filter(|other| **other == app).count()
+        {
             let open = self
                 .kube
                 .all("nodes")
                 .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_running(id));
             let open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
-            self.random.choice(open).into_iter().for_each(|node| self.add_pod(app, &node));
+            self.random
+                .choice(open)
+                .into_iter()
+                .for_each(|node| self.add_pod(app, &node));
         }
     }
 
@@ -126,7 +158,10 @@ impl Sim {
                     .filter(|infra| infra["status"]["ready"] == true)
                     .map(|infra| infra["spec"]["providerID"].clone())
                     .unwrap_or_default();
-                let node = text(&provider_id).rsplit('/').next().filter(|id| self.kube.get("nodes", id).is_some());
+                let node = text(&provider_id)
+                    .rsplit('/')
+                    .next()
+                    .filter(|id| self.kube.get("nodes", id).is_some());
                 let status = json!({"infrastructureReady": provider_id.is_string(), "nodeRef": node.map(|name| json!({"name": name}))});
                 let patch = json!({"metadata": {"finalizers": [capi::MACHINE_FINALIZER]}, "spec": {"providerID": provider_id}, "status": status});
                 self.kube.patch("machines", &name, &patch).unwrap();
@@ -135,13 +170,21 @@ impl Sim {
             {
                 continue;
             } else if infra.is_some() {
-                self.kube.delete("awsmachines", &name, &Value::Null).unwrap();
+                self.kube
+                    .delete("awsmachines", &name, &Value::Null)
+                    .unwrap();
             } else {
                 let node = text(&machine["status"]["nodeRef"]["name"]);
                 if self.kube.delete("nodes", node, &Value::Null).is_ok() {
                     self.check_node_deletion(node);
                 }
-                self.kube.patch("machines", &name, &json!({"metadata": {"finalizers": null}})).unwrap();
+                self.kube
+                    .patch(
+                        "machines",
+                        &name,
+                        &json!({"metadata": {"finalizers": null}}),
+                    )
+                    .unwrap();
             }
         }
     }

@@ -31,14 +31,36 @@ pub struct Faults {
 
 impl Faults {
     pub fn random(random: &mut fastrand::Rng, start: i64, length: i64) -> Self {
-        let mut share = |most: f64| if random.bool() { random.f64() * most } else { 0.0 };
+        let mut share = |most: f64| {
+            if random.bool() {
+                random.f64() * most
+            } else {
+                0.0
+            }
+        };
         let (failing, unanswered, fatal, lagging, stale) =
             (share(0.4), share(0.2), share(0.05), share(0.3), share(0.5));
         let outages = [(); 3].map(|()| {
             let from = start + random.i64(0..length);
-            (from, from + if random.u8(..3) == 0 { random.i64(1000..40_000) } else { 0 })
+            (
+                from,
+                from + if random.u8(..3) == 0 {
+                    random.i64(1000..40_000)
+                } else {
+                    0
+                },
+            )
         });
-        Self { failing, unanswered, fatal, lagging, stale, outages, crashed: false, crashes: 0 }
+        Self {
+            failing,
+            unanswered,
+            fatal,
+            lagging,
+            stale,
+            outages,
+            crashed: false,
+            crashes: 0,
+        }
     }
 
     pub fn is_out(&self, link: Link, now: i64) -> bool {
@@ -49,14 +71,22 @@ impl Faults {
 
 impl Sim {
     pub fn watch_lag(&mut self) -> u64 {
-        if self.random.f64() < self.faults.lagging { self.random.u64(..1500) } else { self.random.u64(..5) }
+        if self.random.f64() < self.faults.lagging {
+            self.random.u64(..1500)
+        } else {
+            self.random.u64(..5)
+        }
     }
 
     /// An outage closes the link's watches.
     pub fn cut_watches(&mut self) {
         let (faults, now) = (&self.faults, self.aws.now);
         self.kube.watchers.retain(|watcher| {
-            let link = if matches!(watcher.plural, "nodes" | "pods") { Link::Workload } else { Link::Management };
+            let link = if matches!(watcher.plural, "nodes" | "pods") {
+                Link::Workload
+            } else {
+                Link::Management
+            };
             !faults.is_out(link, now) && !watcher.events.is_closed()
         });
     }
@@ -74,12 +104,23 @@ pub async fn call<T>(
     let result = {
         let sim = &mut *sim.lock();
         sim.read_clock();
-        let refusal = Failure::new(if link == Link::Aws { Class::Throttled } else { Class::Unavailable }, "injected");
-        if sim.faults.crashed || sim.faults.is_out(link, sim.aws.now) || sim.random.f64() < sim.faults.failing {
+        let refusal = Failure::new(
+            if link == Link::Aws {
+                Class::Throttled
+            } else {
+                Class::Unavailable
+            },
+            "injected",
+        );
+        if sim.faults.crashed
+            || sim.faults.is_out(link, sim.aws.now)
+            || sim.random.f64() < sim.faults.failing
+        {
             Err(refusal)
         } else {
             let result = effect(sim);
-            sim.faults.crashed = is_write && sim.faults.crashes < 6 && sim.random.f64() < sim.faults.fatal;
+            sim.faults.crashed =
+                is_write && sim.faults.crashes < 6 && sim.random.f64() < sim.faults.fatal;
             if is_write && sim.random.f64() < sim.faults.unanswered {
                 Err(Failure::new(Class::Unavailable, "no answer"))
             } else {

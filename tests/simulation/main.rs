@@ -27,13 +27,24 @@ use scenario::{STEP, Sim};
 type Shared = Arc<Mutex<Sim>>;
 
 async fn start_agent(sim: Shared, clock: Clock) {
-    let api =
-        Api::management(Arc::new(transport::Fake { sim: sim.clone(), is_workload: false }), Arc::default(), clock);
-    let management = Management::open(api, Default::default()).await.expect("discovery never fails here");
+    let api = Api::management(
+        Arc::new(transport::Fake {
+            sim: sim.clone(),
+            is_workload: false,
+        }),
+        Arc::default(),
+        clock,
+    );
+    let management = Management::open(api, Default::default())
+        .await
+        .expect("discovery never fails here");
     management.listed().await.expect("nothing is denied here");
     let cloud = Arc::new(cloud::Fake::new(sim));
     let agent = Agent::start(
-        Config { resync: Duration::from_secs(60), ..Config::default() },
+        Config {
+            resync: Duration::from_secs(60),
+            ..Config::default()
+        },
         management,
         cloud.clone(),
         Arc::default(),
@@ -47,9 +58,16 @@ fn run(seed: u64, verbose: bool) -> Sim {
     fastrand::seed(seed);
     let sim: Shared = Arc::new(Mutex::new(Sim::new(seed, verbose)));
     while !sim.lock().is_over() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .start_paused(true)
+            .build()
+            .unwrap();
         runtime.block_on(async {
-            let clock = Clock::Runtime { origin: Time(sim.lock().aws.now), started: tokio::time::Instant::now() };
+            let clock = Clock::Runtime {
+                origin: Time(sim.lock().aws.now),
+                started: tokio::time::Instant::now(),
+            };
             sim.lock().clock = Some(clock);
             tokio::spawn(start_agent(sim.clone(), clock));
             while !sim.lock().is_over() && !sim.lock().faults.crashed {
@@ -66,16 +84,29 @@ fn run(seed: u64, verbose: bool) -> Sim {
 #[test]
 fn every_promise_holds() {
     let seeds = lab::variable("SEEDS").unwrap_or_else(|| "0..300".into());
-    let number = |text: &str| text.parse::<u64>().expect("SEEDS is a number, or first..end");
-    let (first, end) = seeds
-        .split_once("..")
-        .map_or_else(|| (number(&seeds), number(&seeds) + 1), |(first, end)| (number(first), number(end)));
+    let number = |text: &str| {
+        text.parse::<u64>()
+            .expect("SEEDS is a number, or first..end")
+    };
+    let (first, end) = seeds.split_once("..").map_or_else(
+        || (number(&seeds), number(&seeds) + 1),
+        |(first, end)| (number(first), number(end)),
+    );
     if end == first + 1 {
-        poolwarden::telemetry::logs::init(tracing::Level::DEBUG, poolwarden::telemetry::logs::Format::Text);
+        poolwarden::telemetry::logs::init(
+            tracing::Level::DEBUG,
+            poolwarden::telemetry::logs::Format::Text,
+        );
     }
-    let (next, failures, totals) = (AtomicU64::new(first), Mutex::new(Vec::new()), Mutex::new(promises::Tally::new()));
+    let (next, failures, totals) = (
+        AtomicU64::new(first),
+        Mutex::new(Vec::new()),
+        Mutex::new(promises::Tally::new()),
+    );
     let work = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end) {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| *seed < end)
+        {
             let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, end == first + 1)));
             outcome
                 .iter()
@@ -83,18 +114,31 @@ fn every_promise_holds() {
                 .for_each(|(what, count)| *totals.lock().entry(what).or_default() += count);
             let broken = outcome.map_or(Some("the simulation panicked".into()), |sim| sim.broken);
             failures.lock().extend(
-                broken.map(|promise| format!("SEEDS={seed}: {promise}")).inspect(|failure| eprintln!("{failure}")),
+                broken
+                    .map(|promise| format!("SEEDS={seed}: {promise}"))
+                    .inspect(|failure| eprintln!("{failure}")),
             );
         }
     };
     std::thread::scope(|scope| {
-        (0..std::thread::available_parallelism().map_or(1, usize::from)).for_each(|_| drop(scope.spawn(work)))
+        (0..std::thread::available_parallelism().map_or(1, usize::from))
+            .for_each(|_| drop(scope.spawn(work)))
     });
     let (failures, totals) = (failures.into_inner(), totals.into_inner());
     println!("{} seeds: {totals:?}", end - first);
-    assert!(failures.is_empty(), "{} seeds broke a promise, such as {}", failures.len(), failures[0]);
-    let idle = promises::EXERCISED.iter().find(|what| end - first >= 100 && !totals.contains_key(*what));
+    assert!(
+        failures.is_empty(),
+        "{} seeds broke a promise, such as {}",
+        failures.len(),
+        failures[0]
+    );
+    let idle = promises::EXERCISED
+        .iter()
+        .find(|what| end - first >= 100 && !totals.contains_key(*what));
     assert_eq!(idle, None, "no seed exercised it");
-    let panics = poolwarden::telemetry::metrics().errors.with_label_values(&["any", "panic"]).get();
+    let panics = poolwarden::telemetry::metrics()
+        .errors
+        .with_label_values(&["any", "panic"])
+        .get();
     assert_eq!(panics, 0, "a pass panicked");
 }

@@ -20,7 +20,9 @@ pub const OUR_HOOK: &str = "poolwarden-drain";
 const START: i64 = 1_800_000_000_000;
 const WARM_UP: i64 = 30_000;
 /// Most are short, because many beginnings find more than one long story.
-const STORMS: [i64; 8] = [10_000, 10_000, 15_000, 15_000, 20_000, 30_000, 60_000, 140_000];
+const STORMS: [i64; 8] = [
+    10_000, 10_000, 15_000, 15_000, 20_000, 30_000, 60_000, 140_000,
+];
 const MOST_TO_CONVERGE: i64 = 1_200_000;
 /// Longer than a resync period.
 const QUIET: i64 = 70_000;
@@ -71,7 +73,11 @@ pub struct Sim {
 impl Sim {
     pub fn new(seed: u64, verbose: bool) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let aws = World { now: START, random: random.fork(), ..World::default() };
+        let aws = World {
+            now: START,
+            random: random.fork(),
+            ..World::default()
+        };
         let (full, holds) = (random.bool(), random.u8(..4) == 0);
         let mut sim = Self {
             aws,
@@ -104,18 +110,31 @@ impl Sim {
         self.aws.add_queue(QUEUE, Place::default());
         self.aws.call("ec2", "CreateLaunchTemplate", data);
         let template = self.aws.templates[0].id.clone();
-        let (mut hooks, timeout) = (vec![(OUR_HOOK, TERMINATING)], if self.short_hooks { 30 } else { 150 });
-        hooks.extend(self.random.bool().then_some(("poolwarden-launch", LAUNCHING)));
+        let (mut hooks, timeout) = (
+            vec![(OUR_HOOK, TERMINATING)],
+            if self.short_hooks { 30 } else { 150 },
+        );
+        hooks.extend(
+            self.random
+                .bool()
+                .then_some(("poolwarden-launch", LAUNCHING)),
+        );
         for (name, cluster, size) in [("web", "demo", size), ("foreign", "another", 1)] {
             let group = self.aws.add_group(Place::default(), name, cluster, size);
             group.spot = true;
-            group.settings.insert("LaunchTemplate".into(), json!({"LaunchTemplateId": template, "Version": "$Latest"}));
-            group.hooks.extend(
-                hooks.iter().map(|(name, transition)| (name.to_string(), Hook::new(transition, timeout, "CONTINUE"))),
+            group.settings.insert(
+                "LaunchTemplate".into(),
+                json!({"LaunchTemplateId": template, "Version": "$Latest"}),
             );
+            group.hooks.extend(hooks.iter().map(|(name, transition)| {
+                (name.to_string(), Hook::new(transition, timeout, "CONTINUE"))
+            }));
         }
         if self.random.u8(..4) == 0 {
-            self.aws.group("web").hooks.insert("Terminate-LC-Hook".into(), Hook::new(TERMINATING, 30, "CONTINUE"));
+            self.aws.group("web").hooks.insert(
+                "Terminate-LC-Hook".into(),
+                Hook::new(TERMINATING, 30, "CONTINUE"),
+            );
         }
         let declared = hooks.iter().map(|(name, transition)| json!({"name": name, "lifecycleTransition": transition, "heartbeatTimeout": format!("{timeout}s"), "defaultResult": "CONTINUE"}));
         let template = json!({"instanceType": "m5.large", "ami": {"id": self.image}});
@@ -125,10 +144,18 @@ impl Sim {
         let network = json!({"spec": {"network": {"subnets": [{"id": "subnet-1"}]}}, "status": {"networkStatus": {"securityGroups": {"node": {"id": "sg-1"}, "lb": {"id": "sg-2"}}}}});
         for (plural, name, object) in [
             ("namespaces", NAMESPACE, json!({})),
-            ("secrets", "demo-kubeconfig", json!({"data": {"value": "b25l"}})),
+            (
+                "secrets",
+                "demo-kubeconfig",
+                json!({"data": {"value": "b25l"}}),
+            ),
             ("secrets", "bootstrap", json!({"data": {"value": "b25l"}})),
             ("awsclusters", "demo", network),
-            ("clusters", "demo", json!({"spec": {"infrastructureRef": {"kind": "AWSCluster", "name": "demo"}}})),
+            (
+                "clusters",
+                "demo",
+                json!({"spec": {"infrastructureRef": {"kind": "AWSCluster", "name": "demo"}}}),
+            ),
             (
                 "awsmachinepools",
                 "web",
@@ -141,7 +168,9 @@ impl Sim {
             ),
             ("poolpolicies", "default", json!({"spec": policy})),
         ] {
-            self.kube.create(plural, name, lab::merged(json!({"metadata": {}}), object)).unwrap();
+            self.kube
+                .create(plural, name, lab::merged(json!({"metadata": {}}), object))
+                .unwrap();
         }
     }
 
@@ -165,7 +194,9 @@ impl Sim {
     }
 
     pub fn read_clock(&mut self) {
-        self.aws.now = self.clock.map_or(self.aws.now + STEP, |clock| clock.now().0);
+        self.aws.now = self
+            .clock
+            .map_or(self.aws.now + STEP, |clock| clock.now().0);
         self.kube.now = self.aws.now;
     }
 
@@ -174,7 +205,8 @@ impl Sim {
             return;
         }
         self.tell(format_args!("the agent is killed"));
-        (self.clock, self.faults.crashed, self.faults.crashes) = (None, false, self.faults.crashes + 1);
+        (self.clock, self.faults.crashed, self.faults.crashes) =
+            (None, false, self.faults.crashes + 1);
         *self.tally.entry("crashes").or_default() += 1;
         for _ in 0..self.random.u8(1..16) {
             self.step();
@@ -212,25 +244,59 @@ impl Sim {
         let next = match self.act {
             Act::WarmUp if elapsed >= WARM_UP => {
                 self.faults = Faults::random(&mut self.random, now, self.storm);
-                let mut share = || if self.random.bool() { self.random.f64() } else { 0.0 };
-                (self.aws.lose_events, self.aws.repeat_events, self.aws.delay_events) = (share(), share(), share());
+                let mut share = || {
+                    if self.random.bool() {
+                        self.random.f64()
+                    } else {
+                        0.0
+                    }
+                };
+                (
+                    self.aws.lose_events,
+                    self.aws.repeat_events,
+                    self.aws.delay_events,
+                ) = (share(), share(), share());
                 self.aws.ec2_lag = self.random.i64(0..3000);
                 if self.short_hooks {
-                    let Faults { lagging, stale, failing, .. } = self.faults;
-                    self.faults = Faults { lagging, stale, failing: failing / 4.0, ..Faults::default() };
+                    let Faults {
+                        lagging,
+                        stale,
+                        failing,
+                        ..
+                    } = self.faults;
+                    self.faults = Faults {
+                        lagging,
+                        stale,
+                        failing: failing / 4.0,
+                        ..Faults::default()
+                    };
                 }
                 Act::Storm
             }
             Act::Storm if elapsed >= self.storm => {
-                (self.faults, self.aws.lose_events, self.budgets_hold) =
-                    (Faults { crashed: self.faults.crashed, ..Faults::default() }, 0.0, false);
+                (self.faults, self.aws.lose_events, self.budgets_hold) = (
+                    Faults {
+                        crashed: self.faults.crashed,
+                        ..Faults::default()
+                    },
+                    0.0,
+                    false,
+                );
                 self.pause(false);
                 Act::Calm
             }
             Act::Storm if self.random.u8(..24) == 0 => return self.disturb(),
             Act::Calm | Act::Release if elapsed / STEP % 10 == 0 => {
-                let unsettled = if self.act == Act::Calm { self.unconverged() } else { self.unreleased() };
-                self.last_unsettled = if unsettled.is_some() { now } else { self.last_unsettled.max(self.act_began) };
+                let unsettled = if self.act == Act::Calm {
+                    self.unconverged()
+                } else {
+                    self.unreleased()
+                };
+                self.last_unsettled = if unsettled.is_some() {
+                    now
+                } else {
+                    self.last_unsettled.max(self.act_began)
+                };
                 if elapsed > MOST_TO_CONVERGE {
                     self.broken = Some(format!(
                         "{:?} does not end: {}",
@@ -241,7 +307,9 @@ impl Sim {
                 }
                 match self.act {
                     Act::Calm if now - self.last_unsettled.max(self.last_write) > QUIET => {
-                        self.kube.delete("poolpolicies", "default", &Value::Null).unwrap();
+                        self.kube
+                            .delete("poolpolicies", "default", &Value::Null)
+                            .unwrap();
                         Act::Release
                     }
                     Act::Release if self.last_unsettled < now => Act::Over,
@@ -256,7 +324,9 @@ impl Sim {
 
     fn pause(&mut self, paused: bool) {
         self.paused = paused;
-        self.kube.patch("clusters", "demo", &json!({"spec": {"paused": paused}})).unwrap();
+        self.kube
+            .patch("clusters", "demo", &json!({"spec": {"paused": paused}}))
+            .unwrap();
     }
 
     fn publish(&mut self, event: Value) {
@@ -265,17 +335,31 @@ impl Sim {
 
     /// Plays CAPA under Shared.
     fn scale(&mut self, replicas: usize) {
-        self.kube.patch("machinepools", "web", &json!({"spec": {"replicas": replicas}})).unwrap();
+        self.kube
+            .patch(
+                "machinepools",
+                "web",
+                &json!({"spec": {"replicas": replicas}}),
+            )
+            .unwrap();
         if !self.full {
             self.aws.group("web").desired = replicas;
         }
     }
 
     fn disturb(&mut self) {
-        let Some(id) = self.random.choice(self.aws.members("web", "InService")).filter(|id| self.is_running(id)) else {
+        let Some(id) = self
+            .random
+            .choice(self.aws.members("web", "InService"))
+            .filter(|id| self.is_running(id))
+        else {
             return;
         };
-        let (now, pair, foreign) = (self.aws.now, format!("web-{id}"), self.aws.members("foreign", "InService").pop());
+        let (now, pair, foreign) = (
+            self.aws.now,
+            format!("web-{id}"),
+            self.aws.members("foreign", "InService").pop(),
+        );
         let kinds = [
             "scale",
             "scale",
@@ -312,7 +396,11 @@ impl Sim {
                 let warning = self.aws.spot_warning(&id, (now - warned) / 1000);
                 self.publish(warning);
             }
-            "retire" => drop(self.kube.create("retirements", &id, json!({"metadata": {}, "spec": {}}))),
+            "retire" => drop(self.kube.create(
+                "retirements",
+                &id,
+                json!({"metadata": {}, "spec": {}}),
+            )),
             // Without Cluster API's finalizer it would vanish at once, which is no order.
             "delete a Machine"
                 if self
@@ -334,10 +422,16 @@ impl Sim {
             }
             "detach" if self.aws.group("web").desired > 0 => self.aws.detach(&id),
             "lie" => {
-                let state =
-                    self.aws.ec2_event(&id, "EC2 Instance State-change Notification", json!({"state": "terminated"}));
-                let message =
-                    if self.random.bool() { state } else { self.aws.hook_fields("web", OUR_HOOK, &id, TERMINATING) };
+                let state = self.aws.ec2_event(
+                    &id,
+                    "EC2 Instance State-change Notification",
+                    json!({"state": "terminated"}),
+                );
+                let message = if self.random.bool() {
+                    state
+                } else {
+                    self.aws.hook_fields("web", OUR_HOOK, &id, TERMINATING)
+                };
                 self.publish(message);
             }
             "foreign" => foreign.iter().for_each(|id| {
@@ -373,27 +467,50 @@ impl Sim {
 
     /// Under Shared, CAPA writes the version, and half the time loses the refresh. It would first cancel a running one.
     fn change_image(&mut self) {
-        if !self.full && self.aws.group("web").refreshes.iter().any(|refresh| refresh.is_active()) {
+        if !self.full
+            && self
+                .aws
+                .group("web")
+                .refreshes
+                .iter()
+                .any(|refresh| refresh.is_active())
+        {
             return;
         }
         self.changes += 1;
         self.image = format!("ami-{}", self.changes);
         self.kube
-            .patch("awsmachinepools", "web", &json!({"spec": {"awsLaunchTemplate": {"ami": {"id": self.image}}}}))
+            .patch(
+                "awsmachinepools",
+                "web",
+                &json!({"spec": {"awsLaunchTemplate": {"ami": {"id": self.image}}}}),
+            )
             .unwrap();
         if !self.full {
             let data = self.capa_data();
             let made = self.aws.call("ec2", "CreateLaunchTemplateVersion", data);
             if self.random.bool() {
-                self.aws.call("autoscaling", "StartInstanceRefresh", json!({"AutoScalingGroupName": "web"}));
+                self.aws.call(
+                    "autoscaling",
+                    "StartInstanceRefresh",
+                    json!({"AutoScalingGroupName": "web"}),
+                );
             }
             let version = made["launchTemplateVersion"]["versionNumber"].to_string();
-            self.kube.patch("awsmachinepools", "web", &json!({"status": {"launchTemplateVersion": version}})).unwrap();
+            self.kube
+                .patch(
+                    "awsmachinepools",
+                    "web",
+                    &json!({"status": {"launchTemplateVersion": version}}),
+                )
+                .unwrap();
         }
     }
 
     pub fn wanted_tag(&self) -> Option<&str> {
-        Some(text(&self.kube.get("awsmachinepools", "web")?["spec"]["additionalTags"]["at"]))
-            .filter(|tag| !tag.is_empty())
+        Some(text(
+            &self.kube.get("awsmachinepools", "web")?["spec"]["additionalTags"]["at"],
+        ))
+        .filter(|tag| !tag.is_empty())
     }
 }

@@ -40,7 +40,11 @@ pub fn is_deleting(object: &Value) -> bool {
 }
 
 pub fn matches(filter: &Filter, object: &Value) -> bool {
-    match filter.fields.as_deref().and_then(|fields| fields.split_once('=')) {
+    match filter
+        .fields
+        .as_deref()
+        .and_then(|fields| fields.split_once('='))
+    {
         Some(("metadata.name", name)) => object["metadata"]["name"] == name,
         Some((_, node)) => object["spec"]["nodeName"] == node,
         None => true,
@@ -49,8 +53,14 @@ pub fn matches(filter: &Filter, object: &Value) -> bool {
 
 /// Unlike `merged`, it also drops the nulls inside what is new.
 fn patched(base: Value, patch: &Value) -> Value {
-    let Value::Object(changes) = patch else { return patch.clone() };
-    let mut fields = if let Value::Object(fields) = base { fields } else { Default::default() };
+    let Value::Object(changes) = patch else {
+        return patch.clone();
+    };
+    let mut fields = if let Value::Object(fields) = base {
+        fields
+    } else {
+        Default::default()
+    };
     for (name, change) in changes {
         let old = fields.remove(name).unwrap_or_default();
         fields.extend((!change.is_null()).then(|| (name.clone(), patched(old, change))));
@@ -79,11 +89,22 @@ impl Store {
             !concerned
                 || watcher
                     .events
-                    .send(Ok(if gone { Event::Delete(raw(&object)) } else { Event::Apply(raw(&object)) }))
+                    .send(Ok(if gone {
+                        Event::Delete(raw(&object))
+                    } else {
+                        Event::Apply(raw(&object))
+                    }))
                     .is_ok()
         });
-        let (objects, name) = (self.objects.entry(plural).or_default(), text(&object["metadata"]["name"]).to_owned());
-        let _ = if gone { objects.remove(&name) } else { objects.insert(name, object.clone()) };
+        let (objects, name) = (
+            self.objects.entry(plural).or_default(),
+            text(&object["metadata"]["name"]).to_owned(),
+        );
+        let _ = if gone {
+            objects.remove(&name)
+        } else {
+            objects.insert(name, object.clone())
+        };
         object
     }
 
@@ -97,11 +118,20 @@ impl Store {
     }
 
     fn checked(&self, plural: &str, name: &str, preconditions: &Value) -> Fallible<Value> {
-        let object = self.get(plural, name).ok_or_else(|| Failure::new(Class::Gone, "not found"))?;
-        let holds = ["uid", "resourceVersion"]
-            .iter()
-            .all(|field| preconditions[field].is_null() || preconditions[field] == object["metadata"][field]);
-        if holds { Ok(object.clone()) } else { Err(Failure::new(Class::Conflict, "the object has been modified")) }
+        let object = self
+            .get(plural, name)
+            .ok_or_else(|| Failure::new(Class::Gone, "not found"))?;
+        let holds = ["uid", "resourceVersion"].iter().all(|field| {
+            preconditions[field].is_null() || preconditions[field] == object["metadata"][field]
+        });
+        if holds {
+            Ok(object.clone())
+        } else {
+            Err(Failure::new(
+                Class::Conflict,
+                "the object has been modified",
+            ))
+        }
     }
 
     pub fn patch(&mut self, plural: &'static str, name: &str, patch: &Value) -> Fallible<Value> {
@@ -111,19 +141,28 @@ impl Store {
             return Ok(old);
         }
         if new["spec"] != old["spec"] {
-            new["metadata"]["generation"] = (old["metadata"]["generation"].as_i64().unwrap() + 1).into();
+            new["metadata"]["generation"] =
+                (old["metadata"]["generation"].as_i64().unwrap() + 1).into();
         }
-        let gone = plural != "pods" && is_deleting(&new) && items(&new["metadata"]["finalizers"]).is_empty();
+        let gone = plural != "pods"
+            && is_deleting(&new)
+            && items(&new["metadata"]["finalizers"]).is_empty();
         Ok(self.commit(plural, new, gone))
     }
 
     pub fn delete(&mut self, plural: &'static str, name: &str, options: &Value) -> Fallible<Value> {
         let object = self.checked(plural, name, &options["preconditions"])?;
-        let grace = options["gracePeriodSeconds"].as_i64().unwrap_or(if plural == "pods" { 30 } else { 0 });
+        let grace = options["gracePeriodSeconds"]
+            .as_i64()
+            .unwrap_or(if plural == "pods" { 30 } else { 0 });
         if grace == 0 && items(&object["metadata"]["finalizers"]).is_empty() {
             return Ok(self.commit(plural, object, true));
         }
         let marks = json!({"deletionTimestamp": self.stamp(grace * 1000), "deletionGracePeriodSeconds": grace});
-        if is_deleting(&object) { Ok(object) } else { self.patch(plural, name, &json!({"metadata": marks})) }
+        if is_deleting(&object) {
+            Ok(object)
+        } else {
+            self.patch(plural, name, &json!({"metadata": marks}))
+        }
     }
 }

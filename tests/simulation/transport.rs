@@ -25,22 +25,40 @@ pub struct Fake {
 
 impl Fake {
     fn link(&self) -> Link {
-        if self.is_workload { Link::Workload } else { Link::Management }
+        if self.is_workload {
+            Link::Workload
+        } else {
+            Link::Management
+        }
     }
 }
 
 fn serve(sim: &mut Sim, request: &Request) -> Fallible<Value> {
-    let (plural, name, body) = (request.kind.plural, request.key.name.as_str(), &request.body);
+    let (plural, name, body) = (
+        request.kind.plural,
+        request.key.name.as_str(),
+        &request.body,
+    );
     if request.verb != Verb::Get {
-        sim.wrote(format_args!("{:?} {plural}/{name} {}", request.verb, request.subresource.unwrap_or_default()));
+        sim.wrote(format_args!(
+            "{:?} {plural}/{name} {}",
+            request.verb,
+            request.subresource.unwrap_or_default()
+        ));
         sim.check_kubernetes_write(request);
     }
     match request.verb {
-        Verb::Get => sim.kube.get(plural, name).cloned().ok_or_else(|| Failure::new(Class::Gone, "not found")),
+        Verb::Get => sim
+            .kube
+            .get(plural, name)
+            .cloned()
+            .ok_or_else(|| Failure::new(Class::Gone, "not found")),
         Verb::Create if plural == "events" => Ok(serde_json::json!({})),
         Verb::Create if plural == "pods" => sim.evict(name, &body["deleteOptions"]),
         Verb::Create => sim.kube.create(plural, name, body.clone()),
-        Verb::Apply if sim.kube.get(plural, name).is_none() => sim.kube.create(plural, name, body.clone()),
+        Verb::Apply if sim.kube.get(plural, name).is_none() => {
+            sim.kube.create(plural, name, body.clone())
+        }
         Verb::Apply | Verb::Merge => sim.kube.patch(plural, name, body),
         Verb::Delete => sim.kube.delete(plural, name, body),
     }
@@ -49,9 +67,11 @@ fn serve(sim: &mut Sim, request: &Request) -> Fallible<Value> {
 #[async_trait]
 impl Transport for Fake {
     async fn send(&self, request: &Request) -> Fallible<Raw> {
-        call(&self.sim, self.link(), request.verb != Verb::Get, |sim| serve(sim, request))
-            .await
-            .map(|object| raw(&object))
+        call(&self.sim, self.link(), request.verb != Verb::Get, |sim| {
+            serve(sim, request)
+        })
+        .await
+        .map(|object| raw(&object))
     }
 
     /// Each watch lags by itself, so no two kinds are in step.
@@ -60,13 +80,20 @@ impl Transport for Fake {
         let open = async move {
             let (events, receiver) = tokio::sync::mpsc::unbounded_channel();
             let listed = call(&sim, link, false, |sim| {
-                let objects = sim.kube.all(kind.plural).filter(|(_, object)| matches(&filter, object));
+                let objects = sim
+                    .kube
+                    .all(kind.plural)
+                    .filter(|(_, object)| matches(&filter, object));
                 let list = [Event::Init]
                     .into_iter()
                     .chain(objects.map(|(_, object)| Event::InitApply(raw(object))))
                     .chain([Event::InitDone]);
                 let list: Vec<_> = list.map(Ok).collect();
-                sim.kube.watchers.push(Watcher { plural: kind.plural, filter: filter.clone(), events });
+                sim.kube.watchers.push(Watcher {
+                    plural: kind.plural,
+                    filter: filter.clone(),
+                    events,
+                });
                 Ok(list)
             });
             let list = listed.await.unwrap_or_else(|failure| vec![Err(failure)]);
@@ -82,10 +109,15 @@ impl Transport for Fake {
     }
 
     async fn serves(&self, kind: Kind) -> Fallible<bool> {
-        Ok(!["identities", "awsmanaged", "templates"].iter().any(|part| kind.plural.contains(part)))
+        Ok(!["identities", "awsmanaged", "templates"]
+            .iter()
+            .any(|part| kind.plural.contains(part)))
     }
 
     async fn connect(&self, _: &str) -> Fallible<Arc<dyn Transport>> {
-        Ok(Arc::new(Self { sim: self.sim.clone(), is_workload: true }))
+        Ok(Arc::new(Self {
+            sim: self.sim.clone(),
+            is_workload: true,
+        }))
     }
 }

@@ -1,5 +1,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|body: &str| {
-    poolwarden_fuzz::model::notice::parse(body).err().inspect(|error| poolwarden_fuzz::check_error(error));
+    poolwarden_fuzz::model::notice::parse(body)
+        .err()
+        .inspect(|error| poolwarden_fuzz::check_error(error));
 });

@@ -34,33 +34,63 @@ fn judge(whose: &str, answers: Vec<Fallible>, standalone: bool, findings: &mut F
     let problems: Vec<Failure> = answers
         .into_iter()
         .filter_map(Result::err)
-        .filter(|failure| !matches!(failure.class, Class::Gone | Class::Invalid | Class::Conflict))
+        .filter(|failure| {
+            !matches!(
+                failure.class,
+                Class::Gone | Class::Invalid | Class::Conflict
+            )
+        })
         .collect();
     if problems.is_empty() {
         findings.ok(&format!("{whose}: no call is denied"));
     }
-    let (denied, unanswered): (Vec<_>, Vec<_>) = problems.into_iter().partition(Failure::is_iam_denial);
-    for action in denied.iter().filter_map(|failure| failure.message.split(": ").next()) {
+    let (denied, unanswered): (Vec<_>, Vec<_>) =
+        problems.into_iter().partition(Failure::is_iam_denial);
+    for action in denied
+        .iter()
+        .filter_map(|failure| failure.message.split(": ").next())
+    {
         let fails = ESSENTIAL.contains(&action) || !(standalone || action.starts_with("sqs:"));
         let fix = format!(
             "allow {action} in the IAM policy; if it is allowed only for certain resources, this probe cannot tell"
         );
-        findings.note(fails, &format!("{whose}: {action} is denied, so {}", loss_without(action)), &fix);
+        findings.note(
+            fails,
+            &format!("{whose}: {action} is denied, so {}", loss_without(action)),
+            &fix,
+        );
     }
     findings.require(whose, unanswered.into_iter().next().map_or(Ok(()), Err));
 }
 
-pub async fn queues(reach: &Reach, config: &SdkConfig, has_direct_hooks: bool, findings: &mut Findings) {
+pub async fn queues(
+    reach: &Reach,
+    config: &SdkConfig,
+    has_direct_hooks: bool,
+    findings: &mut Findings,
+) {
     if reach.queues.is_empty() {
-        findings.note(true, "no queue is given", "pass --queue-url, or make one with: poolwarden setup");
+        findings.note(
+            true,
+            "no queue is given",
+            "pass --queue-url, or make one with: poolwarden setup",
+        );
     }
     for address in &reach.queues {
         let whose = format!("queue {}", address.name);
-        let Some(queue) = findings.require(&whose, Sqs::new(config, address.clone(), None)) else { continue };
-        if findings.require(&whose, check_queue(&queue).await).is_none() {
+        let Some(queue) = findings.require(&whose, Sqs::new(config, address.clone(), None)) else {
+            continue;
+        };
+        if findings
+            .require(&whose, check_queue(&queue).await)
+            .is_none()
+        {
             continue;
         }
-        let (dead_letters, receipt) = (queue.has_dead_letter_queue().await, ["poolwarden-doctor".to_owned()]);
+        let (dead_letters, receipt) = (
+            queue.has_dead_letter_queue().await,
+            ["poolwarden-doctor".to_owned()],
+        );
         if dead_letters == Ok(false) {
             findings.note(
                 false,
@@ -75,14 +105,23 @@ pub async fn queues(reach: &Reach, config: &SdkConfig, has_direct_hooks: bool, f
             queue.release(&receipt).await.map(drop),
         ];
         judge(&whose, answers, reach.standalone, findings);
-        let patterns = async { Plumber::new(config, address.region.as_deref())?.patterns(address).await };
+        let patterns = async {
+            Plumber::new(config, address.region.as_deref())?
+                .patterns(address)
+                .await
+        };
         match patterns.await.map(|patterns| missing_events(&patterns)) {
-            Ok(missing) if missing.is_empty() => {
-                findings.ok(&format!("{whose}: rules send it every event that the agent reads"))
-            }
+            Ok(missing) if missing.is_empty() => findings.ok(&format!(
+                "{whose}: rules send it every event that the agent reads"
+            )),
             Ok(missing) => {
-                let vital = |kind: &String| (kind == TERMINATE_ACTION && !has_direct_hooks) || kind.contains("Spot");
-                let fix = format!("add them to a rule, or run: poolwarden setup --name {}", address.name);
+                let vital = |kind: &String| {
+                    (kind == TERMINATE_ACTION && !has_direct_hooks) || kind.contains("Spot")
+                };
+                let fix = format!(
+                    "add them to a rule, or run: poolwarden setup --name {}",
+                    address.name
+                );
                 findings.note(
                     missing.iter().any(vital),
                     &format!("{whose}: no enabled rule sends it {}", missing.join(", ")),
@@ -100,14 +139,27 @@ pub async fn queues(reach: &Reach, config: &SdkConfig, has_direct_hooks: bool, f
 
 async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fallible> {
     let name = format!("poolwarden-doctor-{:016x}", fastrand::u64(..));
-    let (group, instance) = (|| name.clone(), InstanceId::parse("i-00000000000000000").expect("a well-formed id"));
+    let (group, instance) = (
+        || name.clone(),
+        InstanceId::parse("i-00000000000000000").expect("a well-formed id"),
+    );
     let (ids, template) = ([instance.clone()], || "lt-00000000000000000".to_owned());
-    let action = LifecycleAction { group: group().into(), hook: group(), instance: instance.clone() };
-    let mut answers = vec![account.instances(&ids).await.map(drop), account.hooks(&name).await.map(drop)];
+    let action = LifecycleAction {
+        group: group().into(),
+        hook: group(),
+        instance: instance.clone(),
+    };
+    let mut answers = vec![
+        account.instances(&ids).await.map(drop),
+        account.hooks(&name).await.map(drop),
+    ];
     let mut writes = vec![
         AwsWrite::Heartbeat(action.clone()),
         AwsWrite::Complete(action, HookResult::Continue),
-        AwsWrite::Terminate { instance, lower_capacity: false },
+        AwsWrite::Terminate {
+            instance,
+            lower_capacity: false,
+        },
     ];
     let mut provisions = Vec::new();
     if standalone {
@@ -118,20 +170,39 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
             account.refreshes(&name).await.map(drop),
             account.template(&name, None, 0).await.map(drop),
         ]);
-        writes.extend(DeclaredHook::drain().validate().map(|hook| AwsWrite::PutHook {
+        writes.extend(
+            DeclaredHook::drain()
+                .validate()
+                .map(|hook| AwsWrite::PutHook {
+                    group: group(),
+                    hook,
+                    clear_target: false,
+                }),
+        );
+        writes.push(AwsWrite::DeleteHook {
             group: group(),
-            hook,
-            clear_target: false,
-        }));
-        writes.push(AwsWrite::DeleteHook { group: group(), name: group() });
-        provisions.push(Provision::StartRefresh { group: group(), preferences: Default::default() });
+            name: group(),
+        });
+        provisions.push(Provision::StartRefresh {
+            group: group(),
+            preferences: Default::default(),
+        });
     }
     if usage.full {
         let changes = [
-            TagChange { set: [(group(), group())].into(), ..TagChange::default() },
-            TagChange { remove: [group()].into(), ..TagChange::default() },
+            TagChange {
+                set: [(group(), group())].into(),
+                ..TagChange::default()
+            },
+            TagChange {
+                remove: [group()].into(),
+                ..TagChange::default()
+            },
         ];
-        provisions.extend(changes.clone().map(|change| Provision::TagGroup { group: group(), change }));
+        provisions.extend(changes.clone().map(|change| Provision::TagGroup {
+            group: group(),
+            change,
+        }));
         provisions.extend(changes.map(|change| Provision::Tag {
             first: Vec::new(),
             then: vec![ids[0].to_string()],
@@ -143,19 +214,39 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
             suspended,
         }));
         provisions.extend([
-            Provision::Resize { group: group(), sizes: Sizes { min: 0, max: 0, desired: None } },
+            Provision::Resize {
+                group: group(),
+                sizes: Sizes {
+                    min: 0,
+                    max: 0,
+                    desired: None,
+                },
+            },
             Provision::CancelRefresh { group: group() },
-            Provision::DeleteGroup { group: group(), force: false },
-            Provision::DeleteVersions { template: template(), numbers: vec![2] },
-            Provision::DeleteTemplate { template: template() },
+            Provision::DeleteGroup {
+                group: group(),
+                force: false,
+            },
+            Provision::DeleteVersions {
+                template: template(),
+                numbers: vec![2],
+            },
+            Provision::DeleteTemplate {
+                template: template(),
+            },
             Provision::SetSecurityGroups {
                 interface: "eni-00000000000000000".into(),
                 groups: ["sg-00000000000000000".to_owned()].into(),
             },
         ]);
     }
-    writes.extend(provisions.into_iter().map(|write| AwsWrite::Provision(Box::new(write))));
-    answers.extend(futures::future::join_all(writes.iter().map(|write| account.write(write))).await);
+    writes.extend(
+        provisions
+            .into_iter()
+            .map(|write| AwsWrite::Provision(Box::new(write))),
+    );
+    answers
+        .extend(futures::future::join_all(writes.iter().map(|write| account.write(write))).await);
     answers
 }
 
@@ -168,8 +259,19 @@ pub async fn permissions(
     let own = cloud
         .default_region()
         .filter(|_| accounts.is_empty())
-        .map(|region| (Access { region, ..Access::default() }, Usage::default()));
-    for (access, usage) in accounts.iter().chain(own.iter().map(|(access, usage)| (access, usage))) {
+        .map(|region| {
+            (
+                Access {
+                    region,
+                    ..Access::default()
+                },
+                Usage::default(),
+            )
+        });
+    for (access, usage) in accounts
+        .iter()
+        .chain(own.iter().map(|(access, usage)| (access, usage)))
+    {
         judge(
             &access.to_string(),
             probe(cloud.account(access).await.as_ref(), usage, standalone).await,

@@ -13,14 +13,22 @@ type Rights = &'static [(&'static str, &'static str, &'static str)];
 
 const OWN: Rights = &[
     ("poolwarden.dev", "retirements", "create patch delete"),
-    ("poolwarden.dev", "poolpolicies poolpolicies/status retirements/status", "patch"),
+    (
+        "poolwarden.dev",
+        "poolpolicies poolpolicies/status retirements/status",
+        "patch",
+    ),
     ("", "events", "create"),
 ];
 const CLUSTER_API: Rights = &[
     ("", "secrets", "get list watch"),
     ("cluster.x-k8s.io", "machines", "create patch delete"),
     ("cluster.x-k8s.io", "machinepools", "get patch"),
-    ("infrastructure.cluster.x-k8s.io", "awsmachines", "create patch delete"),
+    (
+        "infrastructure.cluster.x-k8s.io",
+        "awsmachines",
+        "create patch delete",
+    ),
     (
         "infrastructure.cluster.x-k8s.io",
         "awsmachines/status awsmachinepools awsmachinepools/status awsmanagedmachinepools",
@@ -44,15 +52,26 @@ async fn rights(
     fails: bool,
     findings: &mut Findings,
 ) {
-    let each = wanted.iter().copied().flatten().flat_map(|(group, resources, verbs)| {
-        resources.split(' ').flat_map(move |resource| verbs.split(' ').map(move |verb| (verb, *group, resource)))
-    });
+    let each = wanted
+        .iter()
+        .copied()
+        .flatten()
+        .flat_map(|(group, resources, verbs)| {
+            resources.split(' ').flat_map(move |resource| {
+                verbs.split(' ').map(move |verb| (verb, *group, resource))
+            })
+        });
     let asked = each.map(|(verb, group, resource)| async move {
-        Ok((!api.may(verb, group, resource, namespace).await?).then(|| format!("{verb} {resource}")))
+        Ok((!api.may(verb, group, resource, namespace).await?)
+            .then(|| format!("{verb} {resource}")))
     });
-    let Some(answers) = findings.require(whose, futures::future::try_join_all(asked).await) else { return };
+    let Some(answers) = findings.require(whose, futures::future::try_join_all(asked).await) else {
+        return;
+    };
     match answers.into_iter().flatten().collect::<Vec<_>>().join(", ") {
-        missing if missing.is_empty() => findings.ok(&format!("{whose}: RBAC allows what the agent does")),
+        missing if missing.is_empty() => {
+            findings.ok(&format!("{whose}: RBAC allows what the agent does"))
+        }
         missing => findings.note(
             fails,
             &format!("{whose}: RBAC denies {missing}"),
@@ -66,23 +85,42 @@ pub async fn own_rights(management: &Management, own_namespace: &str, findings: 
     rights(
         api,
         "this cluster",
-        &[OWN, if share.standalone { STANDALONE } else { CLUSTER_API }],
+        &[
+            OWN,
+            if share.standalone {
+                STANDALONE
+            } else {
+                CLUSTER_API
+            },
+        ],
         share.namespace.as_deref(),
         true,
         findings,
     )
     .await;
-    rights(api, "leader election", &[ELECTION], Some(own_namespace), false, findings).await;
+    rights(
+        api,
+        "leader election",
+        &[ELECTION],
+        Some(own_namespace),
+        false,
+        findings,
+    )
+    .await;
 }
 
 fn fix(problem: &Condition) -> &'static str {
     match (problem.r#type.as_str(), problem.reason.as_str()) {
         (_, "NoAccess") => "mend the cluster's region and identity",
-        (_, "NotOwned") => "give the pool another name, or tag the group if it really is this cluster's",
+        (_, "NotOwned") => {
+            "give the pool another name, or tag the group if it really is this cluster's"
+        }
         (_, "NotFound") => "see the AWSMachinePool's conditions, or wait for its group to be made",
         (_, "InvalidHook") => "correct the pool's spec.lifecycleHooks",
         (_, "DrainHookMissing") => "give each group a terminate hook that the agent serves",
-        (report::LIFECYCLE_HOOK_READY, "Pending") => "start the agent, which puts the hook in place",
+        (report::LIFECYCLE_HOOK_READY, "Pending") => {
+            "start the agent, which puts the hook in place"
+        }
         (report::WORKLOAD_REACHABLE, _) => {
             "check the cluster's kubeconfig Secret and the network path to its API server"
         }
@@ -109,13 +147,18 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
             continue;
         };
         if report.problems().next().is_none() {
-            findings.ok(&format!("{whose}: {} members are protected", report.members));
+            findings.ok(&format!(
+                "{whose}: {} members are protected",
+                report.members
+            ));
         }
         for problem in report.problems() {
             let (what, own_fix) = problem
                 .message
                 .split_once("; add ")
-                .map_or((problem.message.as_str(), None), |(what, fix)| (what, Some(format!("add {fix}"))));
+                .map_or((problem.message.as_str(), None), |(what, fix)| {
+                    (what, Some(format!("add {fix}")))
+                });
             findings.note(
                 true,
                 &format!("{whose}: {}: {what}", problem.reason),
@@ -128,7 +171,9 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
                     "turn CAPA's MachinePoolMachines gate off, and then set spec.pairs to Create"
                 }
                 (report::PAIRS_MANAGED, "ClusterAPITooOld") => "upgrade Cluster API",
-                (report::OWNED, "UnsupportedSpec") => "remove that field, or leave the pool under Shared",
+                (report::OWNED, "UnsupportedSpec") => {
+                    "remove that field, or leave the pool under Shared"
+                }
                 _ => continue,
             };
             findings.note(false, &format!("{whose}: {}", condition.message), fix);
@@ -162,9 +207,16 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
 
 pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut Findings) {
     let whose = format!("cluster {}", cluster.key);
-    let api = cluster.workload.api().ok().filter(|_| cluster.workload.nodes.health.borrow().is_current());
+    let api = cluster
+        .workload
+        .api()
+        .ok()
+        .filter(|_| cluster.workload.nodes.health.borrow().is_current());
     let Some(api) = api else {
-        let why = cluster.workload.failure().unwrap_or_else(|| "no answer".into());
+        let why = cluster
+            .workload
+            .failure()
+            .unwrap_or_else(|| "no answer".into());
         return findings.note(
             cluster.is_selected,
             &format!("{whose} cannot be reached: {why}"),
@@ -179,7 +231,10 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
         };
         findings.note(
             false,
-            &format!("{whose}: nothing protects {} Nodes", cluster.unprotected.len()),
+            &format!(
+                "{whose}: nothing protects {} Nodes",
+                cluster.unprotected.len()
+            ),
             &format!("{fix}:\n{}", cluster.unprotected.join("\n")),
         );
     }
@@ -188,8 +243,17 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
     }
     rights(&api, &whose, &[WORKLOAD], None, true, findings).await;
     for label in ["app.kubernetes.io/name", "k8s-app"] {
-        let filter = Filter { labels: Some(format!("{label}=aws-node-termination-handler")), ..Filter::default() };
-        if let Some(pod) = api.list(kinds::POD, &filter).await.unwrap_or_default().first().map(|pod| pod.meta()) {
+        let filter = Filter {
+            labels: Some(format!("{label}=aws-node-termination-handler")),
+            ..Filter::default()
+        };
+        if let Some(pod) = api
+            .list(kinds::POD, &filter)
+            .await
+            .unwrap_or_default()
+            .first()
+            .map(|pod| pod.meta())
+        {
             // As a DaemonSet it reads instance metadata, and completes no hook.
             let completes_hooks = pod.controller_kind.as_deref() != Some("DaemonSet");
             let harm = if completes_hooks {
@@ -199,7 +263,10 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
             };
             return findings.note(
                 completes_hooks,
-                &format!("{whose}: aws-node-termination-handler (pod {}) {harm}", pod.key),
+                &format!(
+                    "{whose}: aws-node-termination-handler (pod {}) {harm}",
+                    pod.key
+                ),
                 "scale it to zero or uninstall it",
             );
         }

@@ -29,10 +29,22 @@ impl Findings {
     }
 
     fn note(&mut self, fails: bool, what: &str, fix: &str) {
-        *(if fails { &mut self.failures } else { &mut self.warnings }) += 1;
-        println!("{}  {}", if fails { "FAIL" } else { "warn" }, line(what, 2000));
+        *(if fails {
+            &mut self.failures
+        } else {
+            &mut self.warnings
+        }) += 1;
+        println!(
+            "{}  {}",
+            if fails { "FAIL" } else { "warn" },
+            line(what, 2000)
+        );
         fix.lines().enumerate().for_each(|(index, text)| {
-            println!("      {} {}", if index == 0 { "fix:" } else { "    " }, line(text, 2000))
+            println!(
+                "      {} {}",
+                if index == 0 { "fix:" } else { "    " },
+                line(text, 2000)
+            )
         });
     }
 
@@ -40,10 +52,10 @@ impl Findings {
     fn require<T>(&mut self, what: &str, result: Fallible<T>) -> Option<T> {
         result
             .inspect_err(|failure| {
-                let (problem, fix) = failure
-                    .message
-                    .rsplit_once("; ")
-                    .unwrap_or((&failure.message, "check the address, the network and the credentials"));
+                let (problem, fix) = failure.message.rsplit_once("; ").unwrap_or((
+                    &failure.message,
+                    "check the address, the network and the credentials",
+                ));
                 self.note(true, &format!("{what}: {problem}"), fix);
             })
             .ok()
@@ -53,8 +65,15 @@ impl Findings {
 pub async fn doctor(reach: Reach) -> anyhow::Result<()> {
     let mut findings = Findings::default();
     examine(&reach, &mut findings).await;
-    println!("\n{} failed, {} to consider", findings.failures, findings.warnings);
-    ensure!(findings.failures == 0, "{} checks failed", findings.failures);
+    println!(
+        "\n{} failed, {} to consider",
+        findings.failures, findings.warnings
+    );
+    ensure!(
+        findings.failures == 0,
+        "{} checks failed",
+        findings.failures
+    );
     Ok(())
 }
 
@@ -64,8 +83,9 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
         let management = Management::open(connection.api.clone(), connection.share(reach)).await?;
         management.listed().await.map(|()| management)
     };
-    let management =
-        findings.require("Kubernetes", opened.await).inspect(|_| findings.ok("the CRDs are installed and can be read"));
+    let management = findings
+        .require("Kubernetes", opened.await)
+        .inspect(|_| findings.ok("the CRDs are installed and can be read"));
     if let Some(management) = &management {
         clusters::own_rights(management, &connection.own_namespace, findings).await;
     }
@@ -83,12 +103,27 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
         }
         None => None,
     };
-    let has_direct_hooks = checkup.iter().any(|(checkup, _)| checkup.pools.iter().any(|pool| pool.has_direct_hook));
+    let has_direct_hooks = checkup
+        .iter()
+        .any(|(checkup, _)| checkup.pools.iter().any(|pool| pool.has_direct_hook));
     aws::queues(reach, &sdk.config, has_direct_hooks, findings).await;
     let (checkup, _agent) = checkup?;
-    let prober =
-        findings.require("AWS", Connection { api: connection.api.unfenced(), ..connection }.aws(reach).await)?;
-    aws::permissions(prober.as_ref(), &checkup.accounts, reach.standalone, findings).await;
+    let prober = findings.require(
+        "AWS",
+        Connection {
+            api: connection.api.unfenced(),
+            ..connection
+        }
+        .aws(reach)
+        .await,
+    )?;
+    aws::permissions(
+        prober.as_ref(),
+        &checkup.accounts,
+        reach.standalone,
+        findings,
+    )
+    .await;
     clusters::pools(&checkup.pools, findings);
     for cluster in &checkup.clusters {
         clusters::workload(cluster, reach.standalone, findings).await;

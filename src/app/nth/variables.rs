@@ -34,9 +34,15 @@ fn own() -> impl Iterator<Item = &'static str> {
 /// Hidden, because the migration page lists them.
 pub fn flags() -> Vec<Arg> {
     let arg = |variable: &'static str| {
-        let arg = Arg::new(variable).long(&*flag(variable).leak()).hide(true).requires("standalone");
+        let arg = Arg::new(variable)
+            .long(&*flag(variable).leak())
+            .hide(true)
+            .requires("standalone");
         match SWITCHES.split_whitespace().any(|switch| switch == variable) {
-            true => arg.num_args(0..=1).require_equals(true).default_missing_value("true"),
+            true => arg
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true"),
             false => arg.allow_negative_numbers(true),
         }
     };
@@ -45,8 +51,14 @@ pub fn flags() -> Vec<Arg> {
 
 /// Go also takes a long flag with one dash.
 pub fn normalise(argument: OsString) -> OsString {
-    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
-    match name.is_some_and(|name| own().chain(SHARED.split_whitespace()).any(|variable| flag(variable) == name)) {
+    let name = argument
+        .to_str()
+        .and_then(|text| text.strip_prefix('-')?.split('=').next());
+    match name.is_some_and(|name| {
+        own()
+            .chain(SHARED.split_whitespace())
+            .any(|variable| flag(variable) == name)
+    }) {
         true => OsString::from_iter(["-".into(), argument]),
         false => argument,
     }
@@ -58,11 +70,20 @@ pub struct Variables(BTreeMap<&'static str, String>);
 impl Variables {
     pub fn read(matches: &ArgMatches) -> Self {
         let value = |name: &'static str| {
-            let given =
-                matches.try_get_one::<String>(name).ok().flatten().cloned().or_else(|| std::env::var(name).ok());
+            let given = matches
+                .try_get_one::<String>(name)
+                .ok()
+                .flatten()
+                .cloned()
+                .or_else(|| std::env::var(name).ok());
             Some((name, given.filter(|text| !text.trim().is_empty())?))
         };
-        Self(own().chain(SHARED.split_whitespace()).filter_map(value).collect())
+        Self(
+            own()
+                .chain(SHARED.split_whitespace())
+                .filter_map(value)
+                .collect(),
+        )
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -80,28 +101,52 @@ impl Variables {
 
     pub fn number(&self, name: &str, range: RangeInclusive<i64>) -> Result<Option<i64>, String> {
         let invalid = |text| {
-            format!("{name} is {}; expected a whole number from {} to {}", brief(text), range.start(), range.end())
+            format!(
+                "{name} is {}; expected a whole number from {} to {}",
+                brief(text),
+                range.start(),
+                range.end()
+            )
         };
         self.text(name)
-            .map(|text| text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| invalid(text)))
+            .map(|text| {
+                text.parse()
+                    .ok()
+                    .filter(|number| range.contains(number))
+                    .ok_or_else(|| invalid(text))
+            })
             .transpose()
     }
 
     /// Even a switch that we ignore has to be well formed, as it had to be before.
     pub fn check_switches(&self) -> Result<(), String> {
-        SWITCHES.split_whitespace().try_for_each(|name| self.switch(name).map(drop))
+        SWITCHES
+            .split_whitespace()
+            .try_for_each(|name| self.switch(name).map(drop))
     }
 
     /// Our own flags, for the variables that they stand for. `is_open` says whether the command has a flag and it is unset.
     pub fn as_own_flags(&self, is_open: impl Fn(&str) -> bool) -> Result<Vec<String>, String> {
         let level = self.text("LOG_LEVEL").map(str::to_lowercase);
         let translated = [
-            ("managed-tag", self.text("MANAGED_TAG").or(self.text("MANAGED_ASG_TAG")).map(str::to_owned)),
+            (
+                "managed-tag",
+                self.text("MANAGED_TAG")
+                    .or(self.text("MANAGED_ASG_TAG"))
+                    .map(str::to_owned),
+            ),
             ("dry-run", self.switch("DRY_RUN")?.map(|on| on.to_string())),
-            ("log-format", self.switch("JSON_LOGGING")?.filter(|on| *on).map(|_| "json".to_owned())),
+            (
+                "log-format",
+                self.switch("JSON_LOGGING")?
+                    .filter(|on| *on)
+                    .map(|_| "json".to_owned()),
+            ),
             ("log-level", level),
         ];
-        let plain = SHARED.split_whitespace().filter(|name| name.starts_with("WEBHOOK") || *name == "QUEUE_URL");
+        let plain = SHARED
+            .split_whitespace()
+            .filter(|name| name.starts_with("WEBHOOK") || *name == "QUEUE_URL");
         let all = plain
             .map(|name| (flag(name), self.0.get(name).cloned()))
             .chain(translated.map(|(flag, value)| (flag.to_owned(), value)));

@@ -34,19 +34,29 @@ impl Agent {
         id: &InstanceId,
         leaving: Option<Cause>,
     ) -> Fate {
-        let Some(key) = self.config.standalone.as_ref().map(Standalone::pool) else { return Fate::Foreign };
+        let Some(key) = self.config.standalone.as_ref().map(Standalone::pool) else {
+            return Fate::Foreign;
+        };
         // A new instance's tags take a moment to show.
         let horizon = notice.time.map_or(self.now(), |time| time.min(self.now())) + secs(5);
         let mut fate = Fate::Undecided;
         let follow = async {
             loop {
                 let surveyed = self.fleet.surveyed.notified();
-                let known =
-                    self.fleet.state.lock().pools.get(&key).map(|tracked| {
-                        (tracked.may_concern(notice), tracked.surveyed_at, tracked.source.access.clone())
-                    });
+                let known = self.fleet.state.lock().pools.get(&key).map(|tracked| {
+                    (
+                        tracked.may_concern(notice),
+                        tracked.surveyed_at,
+                        tracked.source.access.clone(),
+                    )
+                });
                 let (concerned, surveyed_at, access) = known?;
-                let is_tagged = self.census.lock().groups.get(id).is_some_and(|own| own == group);
+                let is_tagged = self
+                    .census
+                    .lock()
+                    .groups
+                    .get(id)
+                    .is_some_and(|own| own == group);
                 if !concerned || (!is_tagged && surveyed_at >= Some(horizon)) {
                     return Some(Fate::Foreign);
                 }
@@ -71,18 +81,32 @@ impl Agent {
                     .is_some_and(|hooks| hooks.contains_key(name))
             };
             while served && !is_stored() {
-                let _ = tokio::time::timeout(Duration::from_millis(200), self.fleet.surveyed.notified()).await;
+                let _ = tokio::time::timeout(
+                    Duration::from_millis(200),
+                    self.fleet.surveyed.notified(),
+                )
+                .await;
             }
-            Some(if served && is_member { Fate::Handled } else { Fate::Foreign })
+            Some(if served && is_member {
+                Fate::Handled
+            } else {
+                Fate::Foreign
+            })
         };
-        tokio::time::timeout(PATIENCE, follow).await.ok().flatten().unwrap_or(fate)
+        tokio::time::timeout(PATIENCE, follow)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or(fate)
     }
 
     /// Says whether the hook is now known.
     fn learn(&self, pool: &Key, group: &str, name: &str, transition: Transition) -> bool {
         let mut census = self.census.lock();
         let hooks = census.heard.entry(group.to_owned()).or_default();
-        if hooks.get(name).is_none_or(|known| known != transition.as_str())
+        if hooks
+            .get(name)
+            .is_none_or(|known| known != transition.as_str())
             && (hooks.len() < MOST_HOOKS || hooks.contains_key(name))
         {
             hooks.insert(name.to_owned(), transition.as_str().to_owned());
@@ -92,12 +116,24 @@ impl Agent {
         hooks.contains_key(name)
     }
 
-    pub(in crate::control) async fn describe_tagged(&self, key: &Key, tracked: &Tracked) -> PassResult {
-        let Some(roster) = &tracked.roster else { return Ok(None) };
+    pub(in crate::control) async fn describe_tagged(
+        &self,
+        key: &Key,
+        tracked: &Tracked,
+    ) -> PassResult {
+        let Some(roster) = &tracked.roster else {
+            return Ok(None);
+        };
         let loaded = self.load_heard(&key.namespace).await;
         let account = self.cloud.account(&tracked.source.access).await;
-        let mut hooks = HookSet { read_at: self.now(), by_group: BTreeMap::new() };
-        let named = self.pool_scope(key).and_then(|scope| scope.settings.hooks.serve.clone()).unwrap_or_default();
+        let mut hooks = HookSet {
+            read_at: self.now(),
+            by_group: BTreeMap::new(),
+        };
+        let named = self
+            .pool_scope(key)
+            .and_then(|scope| scope.settings.hooks.serve.clone())
+            .unwrap_or_default();
         let mut denied = false;
         for group in &roster.groups {
             let described = match group.name.as_str() {
@@ -115,8 +151,13 @@ impl Agent {
             );
         }
         self.census.lock().hooks_denied = denied;
-        let changed = tracked.hooks.as_ref().is_none_or(|old| old.by_group != hooks.by_group);
-        self.update(key, &tracked.source, |tracked| tracked.hooks = Some(Arc::new(hooks)));
+        let changed = tracked
+            .hooks
+            .as_ref()
+            .is_none_or(|old| old.by_group != hooks.by_group);
+        self.update(key, &tracked.source, |tracked| {
+            tracked.hooks = Some(Arc::new(hooks))
+        });
         if changed {
             self.wake_members(key);
         }
@@ -125,14 +166,21 @@ impl Agent {
 
     /// Each time, because an earlier leader may have added to it.
     async fn load_heard(&self, namespace: &str) -> Fallible {
-        let read = self.management.api.get(kinds::CONFIG_MAP, &Key::new(namespace, HEARD_HOOKS)).await?;
-        let stored: Heard =
-            read.and_then(|raw| serde_json::from_str(raw.data["hooks"].as_str()?).ok()).unwrap_or_default();
+        let read = self
+            .management
+            .api
+            .get(kinds::CONFIG_MAP, &Key::new(namespace, HEARD_HOOKS))
+            .await?;
+        let stored: Heard = read
+            .and_then(|raw| serde_json::from_str(raw.data["hooks"].as_str()?).ok())
+            .unwrap_or_default();
         let mut census = self.census.lock();
         for (group, hooks) in stored.iter() {
             let heard = census.heard.entry(group.clone()).or_default();
             for (name, transition) in hooks.iter().filter(|(name, _)| !hook::is_eks(name)) {
-                heard.entry(name.clone()).or_insert_with(|| transition.clone());
+                heard
+                    .entry(name.clone())
+                    .or_insert_with(|| transition.clone());
             }
         }
         census.stored = Some(stored);
@@ -144,7 +192,11 @@ impl Agent {
         self.report_standalone(key);
         let heard = {
             let mut census = self.census.lock();
-            if census.stored.as_ref().is_none_or(|stored| *stored == census.heard) {
+            if census
+                .stored
+                .as_ref()
+                .is_none_or(|stored| *stored == census.heard)
+            {
                 return Ok(None);
             }
             // A group without instances is forgotten. Its next hook's message teaches it again.
@@ -152,10 +204,19 @@ impl Agent {
             census.heard.retain(|group, _| in_use.contains(group));
             census.heard.clone()
         };
-        let body = json!({"metadata": {"name": HEARD_HOOKS}, "data": {"hooks": json!(heard).to_string()}});
+        let body =
+            json!({"metadata": {"name": HEARD_HOOKS}, "data": {"hooks": json!(heard).to_string()}});
         self.management
             .api
-            .send(&Request::new(Verb::Apply, kinds::CONFIG_MAP, &key.sibling(HEARD_HOOKS), body), Priority::Tidying)
+            .send(
+                &Request::new(
+                    Verb::Apply,
+                    kinds::CONFIG_MAP,
+                    &key.sibling(HEARD_HOOKS),
+                    body,
+                ),
+                Priority::Tidying,
+            )
             .await?;
         self.census.lock().stored = Some(heard);
         self.fleet.surveyed.notify_waiters();

@@ -18,45 +18,83 @@ use crate::plan::standalone::{self, Candidate};
 use crate::runtime::PassResult;
 
 impl Agent {
-    pub(in crate::control) fn node_changed_standalone(&self, old: Option<&Node>, new: Option<&Node>) {
-        let (Some(standalone), Some(node)) = (&self.config.standalone, new.or(old)) else { return };
+    pub(in crate::control) fn node_changed_standalone(
+        &self,
+        old: Option<&Node>,
+        new: Option<&Node>,
+    ) {
+        let (Some(standalone), Some(node)) = (&self.config.standalone, new.or(old)) else {
+            return;
+        };
         let fleet = self.fleet.state.lock();
-        let is_stranger = old.is_none() && node.instance.as_ref().is_none_or(|id| fleet.home(id).is_none());
-        fleet.pools.values().filter(|_| is_stranger).for_each(|tracked| self.loops.sweep.wake(&tracked.source.access));
+        let is_stranger = old.is_none()
+            && node
+                .instance
+                .as_ref()
+                .is_none_or(|id| fleet.home(id).is_none());
+        fleet
+            .pools
+            .values()
+            .filter(|_| is_stranger)
+            .for_each(|tracked| self.loops.sweep.wake(&tracked.source.access));
         drop(fleet);
         if !node.hostnames.is_empty() {
             self.wake_members(&standalone.pool());
         }
     }
 
-    pub(in crate::control) async fn survey_tagged(&self, standalone: &Standalone, access: &Access) -> PassResult {
+    pub(in crate::control) async fn survey_tagged(
+        &self,
+        standalone: &Standalone,
+        access: &Access,
+    ) -> PassResult {
         let (key, account) = (standalone.pool(), self.cloud.account(access).await);
         let (routine, askers, tracked) = {
             let mut fleet = self.fleet.state.lock();
             let tracked = fleet.pools.get(&key).cloned();
             let wanted = fleet.wanted(access);
-            (wanted.groups.remove(&key), std::mem::take(&mut wanted.askers), tracked)
+            (
+                wanted.groups.remove(&key),
+                std::mem::take(&mut wanted.askers),
+                tracked,
+            )
         };
-        let (Some(routine), Some(tracked)) = (routine, tracked) else { return Ok(None) };
+        let (Some(routine), Some(tracked)) = (routine, tracked) else {
+            return Ok(None);
+        };
         let read_at = self.now();
         // A Retirement for an unknown instance is rejected on this read, so the instance may have to be found first.
         let recount = std::mem::take(&mut self.census.lock().due)
-            || tracked.surveyed_at < Some(read_at - Span(self.config.resync.as_millis() as i64 / 2))
-            || askers.iter().any(|asker| self.fleet.state.lock().home(&asker.id).is_none());
-        let read = self.read_tagged(standalone, account.as_ref(), &tracked, recount, read_at).await;
+            || tracked.surveyed_at
+                < Some(read_at - Span(self.config.resync.as_millis() as i64 / 2))
+            || askers
+                .iter()
+                .any(|asker| self.fleet.state.lock().home(&asker.id).is_none());
+        let read = self
+            .read_tagged(standalone, account.as_ref(), &tracked, recount, read_at)
+            .await;
         match &read {
             Ok(groups) => {
                 let changed = self.publish(&key, &tracked.source, groups.clone(), read_at, routine);
                 self.update(&key, &tracked.source, |tracked| {
-                    tracked.group_names = Some(groups.iter().map(|(group, _)| group.name.clone()).collect());
-                    (tracked.account, tracked.surveyed_at) =
-                        (account.id(), tracked.surveyed_at.max(recount.then_some(read_at)));
+                    tracked.group_names =
+                        Some(groups.iter().map(|(group, _)| group.name.clone()).collect());
+                    (tracked.account, tracked.surveyed_at) = (
+                        account.id(),
+                        tracked.surveyed_at.max(recount.then_some(read_at)),
+                    );
                 });
-                changed.iter().chain(&askers).for_each(|key| self.wake_instance(key));
+                changed
+                    .iter()
+                    .chain(&askers)
+                    .for_each(|key| self.wake_instance(key));
             }
             Err(failure) => {
                 self.update(&key, &tracked.source, |tracked| {
-                    tracked.group_failure = Some(Failure { class: Class::Unavailable, ..failure.clone() })
+                    tracked.group_failure = Some(Failure {
+                        class: Class::Unavailable,
+                        ..failure.clone()
+                    })
                 });
                 self.census.lock().due |= recount;
                 self.fleet.state.lock().wanted(access).askers.extend(askers);
@@ -76,8 +114,16 @@ impl Agent {
         read_at: Time,
     ) -> Fallible<Vec<(Group, Vec<Listing>)>> {
         let unseen = || Failure::new(Class::Conflict, "the Nodes have not been listed yet");
-        let workload = self.clusters.get(&tracked.source.cluster).ok_or_else(unseen)?;
-        workload.nodes.health.borrow().listed_at.ok_or_else(unseen)?;
+        let workload = self
+            .clusters
+            .get(&tracked.source.cluster)
+            .ok_or_else(unseen)?;
+        workload
+            .nodes
+            .health
+            .borrow()
+            .listed_at
+            .ok_or_else(unseen)?;
         let previous = tracked.roster.as_deref();
         let mut tagged = self.census.lock().tagged.clone();
         if recount {
@@ -87,20 +133,29 @@ impl Agent {
                 .into_iter()
                 .flat_map(|roster| roster.members.values())
                 .filter(|member| member.listing.lifecycle.stage.is_terminating());
-            for (id, instance) in leaving.filter_map(|member| tagged.get_key_value(&member.listing.id)) {
+            for (id, instance) in
+                leaving.filter_map(|member| tagged.get_key_value(&member.listing.id))
+            {
                 found.entry(id.clone()).or_insert_with(|| instance.clone());
             }
             tagged = Arc::new(found);
         }
         let asked = tagged.keys().filter(|id| {
             recount
-                || previous.is_none_or(|roster| roster.members.contains_key(*id) || roster.departed.contains_key(*id))
+                || previous.is_none_or(|roster| {
+                    roster.members.contains_key(*id) || roster.departed.contains_key(*id)
+                })
         });
         let seats = account.seats(&Vec::from_iter(asked.cloned())).await?;
-        let seats: BTreeMap<InstanceId, (String, Listing)> =
-            seats.into_iter().map(|seat| (seat.1.id.clone(), seat)).collect();
+        let seats: BTreeMap<InstanceId, (String, Listing)> = seats
+            .into_iter()
+            .map(|seat| (seat.1.id.clone(), seat))
+            .collect();
         let known = |id: &&InstanceId| {
-            recount || previous.is_none_or(|roster| roster.members.contains_key(*id) || seats.contains_key(*id))
+            recount
+                || previous.is_none_or(|roster| {
+                    roster.members.contains_key(*id) || seats.contains_key(*id)
+                })
         };
         let candidates: Vec<Candidate> = tagged
             .iter()
@@ -115,7 +170,11 @@ impl Agent {
         let groups = standalone::members(&candidates, previous, standalone.cluster_name.as_deref());
         if recount {
             let mut fleet = self.fleet.state.lock();
-            for id in groups.iter().flat_map(|(_, members)| members).map(|listing| &listing.id) {
+            for id in groups
+                .iter()
+                .flat_map(|(_, members)| members)
+                .map(|listing| &listing.id)
+            {
                 let key = InstanceKey::new(&standalone.namespace, id);
                 let held = fleet.inspections.get(&key);
                 let changed = held.is_none_or(|held| {
@@ -126,14 +185,21 @@ impl Agent {
                 if changed {
                     fleet.inspections.insert(
                         key.clone(),
-                        Arc::new(Inspection { read_at, since: read_at, instance: Some(tagged[id].clone()) }),
+                        Arc::new(Inspection {
+                            read_at,
+                            since: read_at,
+                            instance: Some(tagged[id].clone()),
+                        }),
                     );
                     self.wake_instance(&key);
                 }
             }
             drop(fleet);
             let mut census = self.census.lock();
-            census.groups = seats.iter().map(|(id, (group, _))| (id.clone(), group.clone())).collect();
+            census.groups = seats
+                .iter()
+                .map(|(id, (group, _))| (id.clone(), group.clone()))
+                .collect();
             census.tagged = tagged.clone();
         }
         Ok(groups)

@@ -75,7 +75,9 @@ impl Standalone {
     /// The oldest readable PoolPolicy takes the place of the flags, apart from what it has no field for.
     pub(super) fn policy(&self, policies: &[Arc<Policy>]) -> Arc<Policy> {
         let mut chosen = policies.iter().filter(|policy| !policy.meta.is_deleting());
-        let (key, settings) = match chosen.find_map(|policy| Some((&policy.meta.key, policy.settings.as_ref().ok()?))) {
+        let (key, settings) = match chosen
+            .find_map(|policy| Some((&policy.meta.key, policy.settings.as_ref().ok()?)))
+        {
             Some((key, settings)) => {
                 let manners = self.settings.manners.clone();
                 (
@@ -90,7 +92,14 @@ impl Standalone {
             }
             None => (Key::default(), self.settings.clone()),
         };
-        Arc::new(Policy { meta: Meta { key, ..Meta::default() }, settings: Ok(settings), status: Default::default() })
+        Arc::new(Policy {
+            meta: Meta {
+                key,
+                ..Meta::default()
+            },
+            settings: Ok(settings),
+            status: Default::default(),
+        })
     }
 }
 
@@ -101,15 +110,20 @@ impl Agent {
         let workload = self.clusters.all().pop().map(|(_, workload)| workload);
         let running = || tagged.iter().filter(|(_, instance)| instance.power.is_up());
         let joined = running().filter(|(id, instance)| {
-            workload.as_ref().is_some_and(|workload| node_of(&workload.nodes, id, Some(instance)).is_some())
+            workload
+                .as_ref()
+                .is_some_and(|workload| node_of(&workload.nodes, id, Some(instance)).is_some())
         });
         (running().count(), joined.count())
     }
 
     /// The Nodes that carry a mark of ours, apart from those of instances that are down, warm or detached.
     pub fn marked_nodes(&self) -> Vec<String> {
-        let Some((_, workload)) =
-            self.clusters.all().pop().filter(|(_, workload)| workload.nodes.health.borrow().is_current())
+        let Some((_, workload)) = self
+            .clusters
+            .all()
+            .pop()
+            .filter(|(_, workload)| workload.nodes.health.borrow().is_current())
         else {
             return vec!["the Nodes, which cannot be listed".into()];
         };
@@ -122,7 +136,9 @@ impl Agent {
                 .and_then(|(own, id)| self.view(&InstanceKey::new(&own.namespace, id)));
             view.is_none_or(|view| {
                 view.seat == Seat::Unknown
-                    || (view.member().is_some() && !view.is_down() && !view.stage().is_some_and(Stage::is_warm))
+                    || (view.member().is_some()
+                        && !view.is_down()
+                        && !view.stage().is_some_and(Stage::is_warm))
             })
         };
         workload
@@ -136,7 +152,9 @@ impl Agent {
 
     fn report_standalone(&self, key: &Key) {
         let tracked = self.fleet.state.lock().pools.get(key).cloned();
-        let Some(scope) = self.pool_scope(key) else { return };
+        let Some(scope) = self.pool_scope(key) else {
+            return;
+        };
         let condition = |kind, reasons: [&str; 2], problem: Option<String>| {
             Condition::new(
                 kind,
@@ -146,23 +164,44 @@ impl Agent {
             )
         };
         let failure = tracked.as_ref().and_then(|tracked| {
-            tracked.group_failure.as_ref().filter(|failure| !failure.message.contains("not been listed"))
+            tracked
+                .group_failure
+                .as_ref()
+                .filter(|failure| !failure.message.contains("not been listed"))
         });
-        let group = scope.access.clone().err().or(failure.map(ToString::to_string));
-        let workload = self.workload(&scope).and_then(|workload| workload.failure());
+        let group = scope
+            .access
+            .clone()
+            .err()
+            .or(failure.map(ToString::to_string));
+        let workload = self
+            .workload(&scope)
+            .and_then(|workload| workload.failure());
         let hooks = tracked.as_ref().and_then(|tracked| tracked.hooks.as_ref());
         if hooks.is_none() && group.is_none() && workload.is_none() {
             return;
         }
         let unread = self.census.lock().hooks_denied;
-        let bare = hooks.iter().flat_map(|hooks| &hooks.by_group).filter(|(group, hooks)| {
-            !unread
-                && *group != NO_GROUP
-                && !hooks.iter().any(|hook| hook.transition == Transition::Terminating && !hook::is_eks(&hook.name))
+        let bare = hooks
+            .iter()
+            .flat_map(|hooks| &hooks.by_group)
+            .filter(|(group, hooks)| {
+                !unread
+                    && *group != NO_GROUP
+                    && !hooks.iter().any(|hook| {
+                        hook.transition == Transition::Terminating && !hook::is_eks(&hook.name)
+                    })
+            });
+        let bare = bare
+            .map(|(group, _)| group.as_str())
+            .collect::<Vec<_>>()
+            .join(", ");
+        let hookless = (!bare.is_empty()).then(|| {
+            line(
+                &format!("instances leave undrained; add a terminate hook to {bare}"),
+                1000,
+            )
         });
-        let bare = bare.map(|(group, _)| group.as_str()).collect::<Vec<_>>().join(", ");
-        let hookless = (!bare.is_empty())
-            .then(|| line(&format!("instances leave undrained; add a terminate hook to {bare}"), 1000));
         let report = PoolReport {
             name: POOL.into(),
             cluster: CLUSTER.into(),
@@ -173,16 +212,28 @@ impl Agent {
                 .sum(),
             conditions: vec![
                 condition(report::GROUP_READY, ["Found", "Unreadable"], group),
-                condition(report::WORKLOAD_REACHABLE, ["Connected", "Unreachable"], workload),
+                condition(
+                    report::WORKLOAD_REACHABLE,
+                    ["Connected", "Unreachable"],
+                    workload,
+                ),
                 condition(
                     report::LIFECYCLE_HOOK_READY,
-                    [if unread { "NotChecked" } else { "InPlace" }, "DrainHookMissing"],
+                    [
+                        if unread { "NotChecked" } else { "InPlace" },
+                        "DrainHookMissing",
+                    ],
                     hookless,
                 ),
             ],
             ..PoolReport::default()
         };
-        if self.pools.lock().get_mut(key).is_some_and(|memory| memory.report.replace(report.clone()) != Some(report)) {
+        if self
+            .pools
+            .lock()
+            .get_mut(key)
+            .is_some_and(|memory| memory.report.replace(report.clone()) != Some(report))
+        {
             self.loops.policy.wake(&key.namespace);
         }
     }

@@ -63,10 +63,17 @@ pub fn print(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
-        Value::Array(items) => format!("[{}]", items.iter().map(print).collect::<Vec<_>>().join(" ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(print).collect::<Vec<_>>().join(" ")
+        ),
         Value::Object(fields) => format!(
             "map[{}]",
-            fields.iter().map(|(key, value)| format!("{key}:{}", print(value))).collect::<Vec<_>>().join(" ")
+            fields
+                .iter()
+                .map(|(key, value)| format!("{key}:{}", print(value)))
+                .collect::<Vec<_>>()
+                .join(" ")
         ),
         other => other.to_string(),
     }
@@ -76,16 +83,28 @@ pub fn print(value: &Value) -> String {
 pub fn call(name: &str, arguments: &[Value]) -> Option<Value> {
     let (first, last) = (arguments.first()?, arguments.last()?);
     let (head, text) = (print(first), print(last));
-    let fits = |count: usize, each: usize| (count.saturating_mul(each) <= MOST_OUTPUT).then_some(());
+    let fits =
+        |count: usize, each: usize| (count.saturating_mul(each) <= MOST_OUTPUT).then_some(());
     fits(1, text.len())?;
     Some(match name {
-        "and" => arguments.iter().find(|value| !is_true(value)).unwrap_or(last).clone(),
-        "or" => arguments.iter().find(|value| is_true(value)).unwrap_or(last).clone(),
+        "and" => arguments
+            .iter()
+            .find(|value| !is_true(value))
+            .unwrap_or(last)
+            .clone(),
+        "or" => arguments
+            .iter()
+            .find(|value| is_true(value))
+            .unwrap_or(last)
+            .clone(),
         "not" => (!is_true(last)).into(),
         "eq" => arguments[1..].contains(first).into(),
         "ne" => (first != last).into(),
         "len" => length(last).into(),
-        "index" => last.as_u64().map_or_else(|| &first[&text], |index| &first[index as usize]).clone(),
+        "index" => last
+            .as_u64()
+            .map_or_else(|| &first[&text], |index| &first[index as usize])
+            .clone(),
         "default" => if is_true(last) { last } else { first }.clone(),
         "upper" => text.to_uppercase().into(),
         "lower" => text.to_lowercase().into(),
@@ -94,14 +113,16 @@ pub fn call(name: &str, arguments: &[Value]) -> Option<Value> {
         "trimSuffix" => text.strip_suffix(&head).unwrap_or(&text).into(),
         "replace" => {
             let new = print(arguments.get(1)?);
-            fits(text.matches(&head).count(), new.len()).map(|()| text.replace(&head, &new))?.into()
+            fits(text.matches(&head).count(), new.len())
+                .map(|()| text.replace(&head, &new))?
+                .into()
         }
         "contains" => text.contains(&head).into(),
         "hasPrefix" => text.starts_with(&head).into(),
         "join" => match last.as_array() {
-            Some(items) => {
-                fits(items.len(), head.len()).map(|()| items.iter().map(print).collect::<Vec<_>>().join(&head))?.into()
-            }
+            Some(items) => fits(items.len(), head.len())
+                .map(|()| items.iter().map(print).collect::<Vec<_>>().join(&head))?
+                .into(),
             None => text.into(),
         },
         "quote" => Value::from(text).to_string().into(),

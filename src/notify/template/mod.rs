@@ -33,8 +33,16 @@ impl Template {
 
     /// With `json`, values are escaped for a place inside a JSON string, unless they come from `quote` or `toJson`.
     pub fn render(&self, fields: &Value, json: bool) -> Result<String, String> {
-        let mut renderer = Renderer { root: fields, json, variables: Vec::new(), steps: 0, output: String::new() };
-        renderer.nodes(&self.0, fields).ok_or("the body is larger than 256 KiB, or takes too many steps")?;
+        let mut renderer = Renderer {
+            root: fields,
+            json,
+            variables: Vec::new(),
+            steps: 0,
+            output: String::new(),
+        };
+        renderer
+            .nodes(&self.0, fields)
+            .ok_or("the body is larger than 256 KiB, or takes too many steps")?;
         Ok(renderer.output)
     }
 }
@@ -49,7 +57,12 @@ impl<'a> Renderer<'a> {
         let value = match expression {
             Expression::Literal(value) => value.clone(),
             Expression::Path(start, keys) => {
-                let variable = || self.variables.iter().rfind(|(name, _)| name == start).map(|(_, value)| value);
+                let variable = || {
+                    self.variables
+                        .iter()
+                        .rfind(|(name, _)| name == start)
+                        .map(|(_, value)| value)
+                };
                 let start = match start.as_str() {
                     "." => dot,
                     "$" => self.root,
@@ -59,7 +72,10 @@ impl<'a> Renderer<'a> {
             }
             Expression::Call(name, arguments) => functions::call(
                 name,
-                &arguments.iter().map(|argument| self.value(argument, dot)).collect::<Option<Vec<_>>>()?,
+                &arguments
+                    .iter()
+                    .map(|argument| self.value(argument, dot))
+                    .collect::<Option<Vec<_>>>()?,
             )?,
         };
         let size = value
@@ -80,10 +96,20 @@ impl<'a> Renderer<'a> {
                         Expression::Call(name, _) => name == "quote" || name == "toJson",
                         other => matches!(other, Expression::Literal(_)),
                     };
-                    let quoted = (self.json && !literal).then(|| Value::from(text.as_str()).to_string());
-                    self.output.push_str(quoted.as_ref().map_or(&text, |quoted| &quoted[1..quoted.len() - 1]));
+                    let quoted =
+                        (self.json && !literal).then(|| Value::from(text.as_str()).to_string());
+                    self.output.push_str(
+                        quoted
+                            .as_ref()
+                            .map_or(&text, |quoted| &quoted[1..quoted.len() - 1]),
+                    );
                 }
-                Node::Block { kind, value, body, otherwise } => match (kind, self.value(value, dot)?) {
+                Node::Block {
+                    kind,
+                    value,
+                    body,
+                    otherwise,
+                } => match (kind, self.value(value, dot)?) {
                     (_, value) if !is_true(&value) => self.nodes(otherwise, dot)?,
                     (Block::If, _) => self.nodes(body, dot)?,
                     (Block::With, value) => self.nodes(body, &value)?,
@@ -97,13 +123,26 @@ impl<'a> Renderer<'a> {
 
     fn range(&mut self, names: &'a [String], over: Value, body: &'a [Node]) -> Option<()> {
         let entries: Vec<(Value, Value)> = match over {
-            Value::Array(items) => items.into_iter().enumerate().map(|(index, item)| (index.into(), item)).collect(),
-            Value::Object(fields) => fields.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+            Value::Array(items) => items
+                .into_iter()
+                .enumerate()
+                .map(|(index, item)| (index.into(), item))
+                .collect(),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
             _ => Vec::new(),
         };
         let outer = self.variables.len();
         for (index, element) in entries {
-            self.variables.extend(names.iter().rev().map(String::as_str).zip([element.clone(), index]));
+            self.variables.extend(
+                names
+                    .iter()
+                    .rev()
+                    .map(String::as_str)
+                    .zip([element.clone(), index]),
+            );
             self.nodes(body, &element)?;
             self.variables.truncate(outer);
         }

@@ -12,7 +12,12 @@ const MOST_DEPTH: usize = 16;
 pub enum Node {
     Text(String),
     Print(Expression),
-    Block { kind: Block, value: Expression, body: Vec<Node>, otherwise: Vec<Node> },
+    Block {
+        kind: Block,
+        value: Expression,
+        body: Vec<Node>,
+        otherwise: Vec<Node>,
+    },
 }
 
 #[derive(Debug)]
@@ -48,7 +53,10 @@ fn action(mut rest: &str) -> Result<(Vec<Token>, &str), String> {
     let mut tokens = Vec::new();
     loop {
         rest = rest.trim_start();
-        if let Some(after) = rest.strip_prefix("}}").or_else(|| rest.strip_prefix("-}}").map(str::trim_start)) {
+        if let Some(after) = rest
+            .strip_prefix("}}")
+            .or_else(|| rest.strip_prefix("-}}").map(str::trim_start))
+        {
             return Ok((tokens, after));
         }
         let first = rest.chars().next().ok_or("an action has no closing }}")?;
@@ -57,7 +65,10 @@ fn action(mut rest: &str) -> Result<(Vec<Token>, &str), String> {
             '"' => {
                 let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
                 tokens.push(Token::Text(
-                    strings.next().and_then(Result::ok).ok_or_else(|| format!("bad string at {}", brief(rest)))?,
+                    strings
+                        .next()
+                        .and_then(Result::ok)
+                        .ok_or_else(|| format!("bad string at {}", brief(rest)))?,
                 ));
                 strings.byte_offset()
             }
@@ -75,7 +86,9 @@ fn action(mut rest: &str) -> Result<(Vec<Token>, &str), String> {
                 2
             }
             _ => {
-                let end = rest.find(|c: char| !(c.is_ascii_alphanumeric() || "._$".contains(c))).unwrap_or(rest.len());
+                let end = rest
+                    .find(|c: char| !(c.is_ascii_alphanumeric() || "._$".contains(c)))
+                    .unwrap_or(rest.len());
                 let word = rest
                     .get(..end)
                     .filter(|word| !word.is_empty())
@@ -91,8 +104,17 @@ fn action(mut rest: &str) -> Result<(Vec<Token>, &str), String> {
 fn pieces(mut rest: &str) -> Result<Vec<Piece>, String> {
     let mut pieces = Vec::new();
     while let Some((text, inside)) = rest.split_once("{{") {
-        let trimmed = inside.strip_prefix('-').filter(|inside| inside.starts_with(char::is_whitespace));
-        pieces.push(Piece::Text(if trimmed.is_some() { text.trim_end() } else { text }.to_owned()));
+        let trimmed = inside
+            .strip_prefix('-')
+            .filter(|inside| inside.starts_with(char::is_whitespace));
+        pieces.push(Piece::Text(
+            if trimmed.is_some() {
+                text.trim_end()
+            } else {
+                text
+            }
+            .to_owned(),
+        ));
         let (tokens, after) = action(trimmed.unwrap_or(inside))?;
         pieces.extend((!tokens.is_empty()).then_some(Piece::Action(tokens)));
         rest = after;
@@ -114,7 +136,12 @@ pub fn parse(text: &str, fields: &Value) -> Result<Vec<Node>, String> {
     if text.len() > MOST_BYTES {
         return Err(format!("{} bytes is more than 64 KiB", text.len()));
     }
-    let mut parser = Parser { pieces: pieces(text)?.into_iter(), fields, variables: Vec::new(), moved: 0 };
+    let mut parser = Parser {
+        pieces: pieces(text)?.into_iter(),
+        fields,
+        variables: Vec::new(),
+        moved: 0,
+    };
     match parser.nodes(0)? {
         (nodes, None) => Ok(nodes),
         (_, Some(_)) => Err("end or else without if, range or with".into()),
@@ -122,7 +149,11 @@ pub fn parse(text: &str, fields: &Value) -> Result<Vec<Node>, String> {
 }
 
 fn word(tokens: &[Token]) -> Option<&str> {
-    if let Some(Token::Word(word)) = tokens.first() { Some(word) } else { None }
+    if let Some(Token::Word(word)) = tokens.first() {
+        Some(word)
+    } else {
+        None
+    }
 }
 
 impl Parser<'_> {
@@ -146,15 +177,24 @@ impl Parser<'_> {
         if depth > MOST_DEPTH {
             return Err(format!("blocks are nested more than {MOST_DEPTH} deep"));
         }
-        let is_variable = |name: &String| name.len() > 1 && name.starts_with('$') && !name.contains('.');
+        let is_variable =
+            |name: &String| name.len() > 1 && name.starts_with('$') && !name.contains('.');
         let (kind, rest) = match (word(tokens), &tokens[1..]) {
             (
                 Some("range"),
-                [Token::Word(index), Token::Sign(','), Token::Word(element), Token::Sign('='), rest @ ..],
+                [
+                    Token::Word(index),
+                    Token::Sign(','),
+                    Token::Word(element),
+                    Token::Sign('='),
+                    rest @ ..,
+                ],
             ) if is_variable(index) && is_variable(element) => {
                 (Block::Range(vec![index.clone(), element.clone()]), rest)
             }
-            (Some("range"), [Token::Word(element), Token::Sign('='), rest @ ..]) if is_variable(element) => {
+            (Some("range"), [Token::Word(element), Token::Sign('='), rest @ ..])
+                if is_variable(element) =>
+            {
                 (Block::Range(vec![element.clone()]), rest)
             }
             (Some("range"), rest) => (Block::Range(Vec::new()), rest),
@@ -180,7 +220,12 @@ impl Parser<'_> {
             },
             _ => return Err("unexpected words after end or else".into()),
         };
-        Ok(Node::Block { kind, value, body, otherwise })
+        Ok(Node::Block {
+            kind,
+            value,
+            body,
+            otherwise,
+        })
     }
 
     fn whole(&self, mut tokens: &[Token]) -> Result<Expression, String> {
@@ -201,7 +246,8 @@ impl Parser<'_> {
             }
             let function = word(tokens)
                 .filter(|word| {
-                    word.starts_with(|c: char| c.is_ascii_alphabetic()) && !matches!(*word, "true" | "false")
+                    word.starts_with(|c: char| c.is_ascii_alphabetic())
+                        && !matches!(*word, "true" | "false")
                 })
                 .map(str::to_owned);
             *tokens = &tokens[usize::from(function.is_some())..];
@@ -214,18 +260,24 @@ impl Parser<'_> {
             }
             arguments.extend(piped);
             let expression = match function {
-                Some(name) => functions::check(&name, arguments.len()).map(|()| Expression::Call(name, arguments))?,
+                Some(name) => functions::check(&name, arguments.len())
+                    .map(|()| Expression::Call(name, arguments))?,
                 None if arguments.len() == 1 => arguments.remove(0),
                 None => return Err("expected one value, or a function with its arguments".into()),
             };
-            let [Token::Sign('|'), rest @ ..] = *tokens else { return Ok(expression) };
+            let [Token::Sign('|'), rest @ ..] = *tokens else {
+                return Ok(expression);
+            };
             (*tokens, piped) = (rest, Some(expression));
         }
     }
 
     fn operand(&self, tokens: &mut &[Token], depth: usize) -> Result<Option<Expression>, String> {
         let (first, rest) = match *tokens {
-            [first @ (Token::Word(_) | Token::Text(_) | Token::Sign('(')), rest @ ..] => (first, rest),
+            [
+                first @ (Token::Word(_) | Token::Text(_) | Token::Sign('(')),
+                rest @ ..,
+            ] => (first, rest),
             _ => return Ok(None),
         };
         *tokens = rest;
@@ -243,7 +295,9 @@ impl Parser<'_> {
             ),
             Token::Sign(_) => {
                 let inner = self.pipeline(tokens, depth)?;
-                let [Token::Sign(')'), rest @ ..] = *tokens else { return Err("a ( is not closed".into()) };
+                let [Token::Sign(')'), rest @ ..] = *tokens else {
+                    return Err("a ( is not closed".into());
+                };
                 *tokens = rest;
                 inner
             }
@@ -252,7 +306,10 @@ impl Parser<'_> {
 
     fn path(&self, word: &str) -> Result<Expression, String> {
         let mut parts = word.split('.').map(str::to_owned);
-        let start = parts.next().filter(|start| !start.is_empty()).unwrap_or_else(|| ".".into());
+        let start = parts
+            .next()
+            .filter(|start| !start.is_empty())
+            .unwrap_or_else(|| ".".into());
         let keys: Vec<String> = parts.filter(|_| word != ".").collect();
         let from_root = start == "$" || (start == "." && self.moved == 0);
         let known = match keys.as_slice() {

@@ -17,14 +17,20 @@ impl Pass<'_> {
     /// Drains a live instance. Says whether it may now go.
     pub(super) fn empty(&mut self, verdict: &Verdict, counted_to: Option<Time>) -> bool {
         let (view, now) = (self.view, self.plan.now);
-        if view.stage().is_some_and(Stage::is_warm) && view.scope.settings.causes.warm_pool_return == Response::Report {
+        if view.stage().is_some_and(Stage::is_warm)
+            && view.scope.settings.causes.warm_pool_return == Response::Report
+        {
             self.status().outcome = Some(Outcome::Skipped);
             return true;
         }
         // The instance may die under the drain without a message.
         self.plan.poll_instance(
             view,
-            verdict.lead.since.max(self.record.status.cordoned_at.unwrap_or(now)) + TICK,
+            verdict
+                .lead
+                .since
+                .max(self.record.status.cordoned_at.unwrap_or(now))
+                + TICK,
             TICK,
         );
         let node = match &view.node {
@@ -32,7 +38,10 @@ impl Pass<'_> {
             Known::Absent => return self.await_node(verdict),
             Known::Unknown => {
                 let why = view.workload_failure.as_deref().unwrap_or("connecting");
-                self.status().enter(Phase::WaitingForNode, format!("cannot see the workload cluster: {why}"));
+                self.status().enter(
+                    Phase::WaitingForNode,
+                    format!("cannot see the workload cluster: {why}"),
+                );
                 return false;
             }
         };
@@ -65,7 +74,10 @@ impl Pass<'_> {
         let timed_out = started.is_some() && drain_time >= settings.timeout;
         let hold = match started {
             Some(started) => self.hold(verdict, started).filter(|_| !timed_out),
-            None => Some((Phase::Queued, "the cluster is at its limit of concurrent drains".to_owned())),
+            None => Some((
+                Phase::Queued,
+                "the cluster is at its limit of concurrent drains".to_owned(),
+            )),
         };
         let unreachable = node.readiness == Readiness::Unreachable;
         let limits = Limits {
@@ -79,7 +91,13 @@ impl Pass<'_> {
         let progress = drain::plan(pods, &limits, &mut self.plan);
         if started.is_some() {
             (self.status().drain_time, self.status().counted_to) = (Some(drain_time), Some(now));
-            self.plan.wake_at(now + if timed_out { TICK } else { TICK.min(settings.timeout - drain_time) });
+            self.plan.wake_at(
+                now + if timed_out {
+                    TICK
+                } else {
+                    TICK.min(settings.timeout - drain_time)
+                },
+            );
         }
         self.status().forced |= progress.forced;
         self.status().pods_remaining = Some(progress.remaining);
@@ -91,14 +109,21 @@ impl Pass<'_> {
             return false;
         }
         let forced = self.status().forced || progress.remaining > 0;
-        self.status().outcome = Some(if forced { Outcome::Forced } else { Outcome::Drained });
+        self.status().outcome = Some(if forced {
+            Outcome::Forced
+        } else {
+            Outcome::Drained
+        });
         let drained_at = *self.status().drained_at.get_or_insert(now);
         (unreachable || self.volumes_allow(node, pods, drained_at, verdict)) && self.cordon(node)
     }
 
     fn is_past_deadline(&mut self, verdict: &Verdict) -> bool {
         let may_force = self.view.scope.settings.drain.at_deadline == AtDeadline::DeletePods;
-        may_force && verdict.deadline.is_some_and(|(at, _)| self.plan.reached(at))
+        may_force
+            && verdict
+                .deadline
+                .is_some_and(|(at, _)| self.plan.reached(at))
     }
 
     /// What must happen before the first eviction.
@@ -109,21 +134,39 @@ impl Pass<'_> {
         // Bounded, so that a node that cannot be cordoned holds up no other for long.
         let patience = if verdict.urgent { secs(1) } else { TICK };
         if gathering || (self.context.cordons_pending && !self.plan.reached(started + patience)) {
-            return Some((Phase::Cordoned, "waiting for other leaving nodes to be cordoned".into()));
+            return Some((
+                Phase::Cordoned,
+                "waiting for other leaving nodes to be cordoned".into(),
+            ));
         }
-        if settings.exclude_from_load_balancers && !self.plan.reached(started + settings.load_balancer_delay) {
-            return Some((Phase::Cordoned, "waiting for load balancers to deregister the node".into()));
+        if settings.exclude_from_load_balancers
+            && !self.plan.reached(started + settings.load_balancer_delay)
+        {
+            return Some((
+                Phase::Cordoned,
+                "waiting for load balancers to deregister the node".into(),
+            ));
         }
-        let machine =
-            view.machine.as_ref().filter(|machine| verdict.ending && (view.is_free() || machine.meta.is_deleting()))?;
+        let machine = view
+            .machine
+            .as_ref()
+            .filter(|machine| verdict.ending && (view.is_free() || machine.meta.is_deleting()))?;
         let hooks = machine.foreign_hooks(capi::PRE_DRAIN_PREFIX);
-        (!hooks.is_empty()).then(|| (Phase::WaitingForHooks, format!("waiting for {}", hooks.join(", "))))
+        (!hooks.is_empty()).then(|| {
+            (
+                Phase::WaitingForHooks,
+                format!("waiting for {}", hooks.join(", ")),
+            )
+        })
     }
 
     fn await_node(&mut self, verdict: &Verdict) -> bool {
         let view = self.view;
-        let joined =
-            self.record.status.node.is_some() || view.machine.as_ref().is_some_and(|machine| machine.node.is_some());
+        let joined = self.record.status.node.is_some()
+            || view
+                .machine
+                .as_ref()
+                .is_some_and(|machine| machine.node.is_some());
         let noticed = self
             .record
             .spec
@@ -133,17 +176,30 @@ impl Pass<'_> {
             .map(|cause| cause.noticed_at)
             .max();
         let may_join = !joined && !view.stage().is_some_and(Stage::is_warm);
-        let until =
-            noticed.unwrap_or_default() + if may_join { view.scope.settings.drain.join_wait } else { Span::ZERO };
+        let until = noticed.unwrap_or_default()
+            + if may_join {
+                view.scope.settings.drain.join_wait
+            } else {
+                Span::ZERO
+            };
         if self.plan.reached(until) && self.plan.nodes_are_fresh(view, until) {
             self.status().outcome.get_or_insert(Outcome::Skipped);
             return true;
         }
-        self.status().enter(Phase::WaitingForNode, "the instance has no Node; waiting in case it joins");
+        self.status().enter(
+            Phase::WaitingForNode,
+            "the instance has no Node; waiting in case it joins",
+        );
         false
     }
 
-    fn volumes_allow(&mut self, node: &Arc<Node>, pods: &Pods, drained_at: Time, verdict: &Verdict) -> bool {
+    fn volumes_allow(
+        &mut self,
+        node: &Arc<Node>,
+        pods: &Pods,
+        drained_at: Time,
+        verdict: &Verdict,
+    ) -> bool {
         let limit = drained_at + self.view.scope.settings.drain.volume_detach_timeout;
         if node.attached_volumes.is_empty()
             || self.view.machine_has(capi::EXCLUDE_VOLUME_WAIT)
@@ -152,15 +208,32 @@ impl Pass<'_> {
             return true;
         }
         self.look_up_volumes = self.context.staying_volumes.is_none()
-            && pods.staying().any(|pod| !pod.meta.is_deleting() && !pod.claims.is_empty());
+            && pods
+                .staying()
+                .any(|pod| !pod.meta.is_deleting() && !pod.claims.is_empty());
         let stays = |volume: &&String| {
-            self.context.staying_volumes.iter().flatten().any(|handle| volume.ends_with(handle.as_str()))
+            self.context
+                .staying_volumes
+                .iter()
+                .flatten()
+                .any(|handle| volume.ends_with(handle.as_str()))
         };
-        let waiting = node.attached_volumes.iter().filter(|volume| !stays(volume)).count();
-        if waiting == 0 || verdict.deadline.is_some_and(|(at, _)| self.plan.reached(at)) {
+        let waiting = node
+            .attached_volumes
+            .iter()
+            .filter(|volume| !stays(volume))
+            .count();
+        if waiting == 0
+            || verdict
+                .deadline
+                .is_some_and(|(at, _)| self.plan.reached(at))
+        {
             return true;
         }
-        self.status().enter(Phase::WaitingForVolumes, format!("{waiting} volumes are still attached"));
+        self.status().enter(
+            Phase::WaitingForVolumes,
+            format!("{waiting} volumes are still attached"),
+        );
         false
     }
 }

@@ -17,29 +17,49 @@ impl Pass<'_> {
     pub(super) fn clear(&mut self) -> bool {
         let (view, now) = (self.view, self.plan.now);
         // A stopped instance can start again, so anything more is done only on a fresh read.
-        let left = self.context.pods.as_ref().is_some_and(|pods| drain::clear(pods, true, &mut Plan::new(now)) > 0);
-        let more_to_do = left || self.record.status.drained_at.is_none() || view.is_waiting() || view.is_node_ready();
-        if more_to_do && !view.power().is_some_and(Power::is_irreversible) && view.inspected_at() < Some(now - TICK) {
+        let left = self
+            .context
+            .pods
+            .as_ref()
+            .is_some_and(|pods| drain::clear(pods, true, &mut Plan::new(now)) > 0);
+        let more_to_do = left
+            || self.record.status.drained_at.is_none()
+            || view.is_waiting()
+            || view.is_node_ready();
+        if more_to_do
+            && !view.power().is_some_and(Power::is_irreversible)
+            && view.inspected_at() < Some(now - TICK)
+        {
             self.plan.reads.instance = true;
             self.watch_pods = self.context.pods.is_some();
             return false;
         }
         self.status().outcome.get_or_insert(Outcome::Interrupted);
-        let since = view.inspection.as_ref().map_or(now, |inspection| inspection.since);
+        let since = view
+            .inspection
+            .as_ref()
+            .map_or(now, |inspection| inspection.since);
         self.plan.poll_instance(self.view, since, secs(2));
         let cleared = self.clear_pods(self.view.power().is_some_and(Power::is_off));
-        self.status().enter(Phase::Draining, "the instance is down; deleting its pods");
+        self.status()
+            .enter(Phase::Draining, "the instance is down; deleting its pods");
         cleared || self.plan.reached(since + TICK)
     }
 
     /// Deletes the pods of a down instance. Says whether none is left to delete.
     fn clear_pods(&mut self, powered_off: bool) -> bool {
-        let Some(node) = self.view.node.present() else { return true };
+        let Some(node) = self.view.node.present() else {
+            return true;
+        };
         let marked = self.cordon(node);
         if self.view.scope.settings.causes.instance_down < Response::Drain {
             return marked;
         }
-        let remaining = self.context.pods.as_ref().map(|pods| drain::clear(pods, powered_off, &mut self.plan));
+        let remaining = self
+            .context
+            .pods
+            .as_ref()
+            .map(|pods| drain::clear(pods, powered_off, &mut self.plan));
         self.status().pods_remaining = remaining;
         marked && remaining == Some(0)
     }
@@ -47,31 +67,51 @@ impl Pass<'_> {
     /// The instance is terminated: remove its Node and complete any hook that still waits.
     pub(super) fn bury(&mut self) {
         let (view, now) = (self.view, self.plan.now);
-        let since = view.inspection.as_ref().map_or(now, |inspection| inspection.since);
-        let first_cause = self.record.spec.causes.iter().find(|cause| !cause.withdrawn).map(|cause| cause.kind);
+        let since = view
+            .inspection
+            .as_ref()
+            .map_or(now, |inspection| inspection.since);
+        let first_cause = self
+            .record
+            .spec
+            .causes
+            .iter()
+            .find(|cause| !cause.withdrawn)
+            .map(|cause| cause.kind);
         self.status().cause = self.record.status.cause.or(first_cause);
         let had_node = self.status().node.is_some();
-        let outcome =
-            *self.status().outcome.get_or_insert(if had_node { Outcome::Interrupted } else { Outcome::Skipped });
+        let outcome = *self.status().outcome.get_or_insert(if had_node {
+            Outcome::Interrupted
+        } else {
+            Outcome::Skipped
+        });
         let hooks_done = self.complete_hooks("the instance is gone");
-        self.status().enter(Phase::Terminating, "the instance is gone");
+        self.status()
+            .enter(Phase::Terminating, "the instance is gone");
         match &view.node {
             Known::Present(node) => {
-                let detaching = view.scope.settings.causes.out_of_service_taint && !node.attached_volumes.is_empty();
+                let detaching = view.scope.settings.causes.out_of_service_taint
+                    && !node.attached_volumes.is_empty();
                 let cleared = (outcome == Outcome::Drained && !detaching) || self.clear_pods(true);
                 if (cleared && !detaching) || self.plan.reached(since + CLEARING) {
-                    self.plan.act(WorkloadWrite::DeleteNode(node.meta.clone()), "the instance is gone");
+                    self.plan.act(
+                        WorkloadWrite::DeleteNode(node.meta.clone()),
+                        "the instance is gone",
+                    );
                 }
             }
             Known::Unknown if matches!(view.scope.mode, Mode::Active) => {
                 self.status().message =
-                    "the instance is gone; its Node is removed once the cluster can be reached".into();
+                    "the instance is gone; its Node is removed once the cluster can be reached"
+                        .into();
             }
             // The group may yet notice the end and fire its hook.
             _ if !hooks_done || view.stage().is_some_and(|stage| !stage.is_terminating()) => {
                 self.plan.poll_group(view, since, secs(2));
             }
-            _ => self.status().finish(Phase::Completed, "the instance is gone", now),
+            _ => self
+                .status()
+                .finish(Phase::Completed, "the instance is gone", now),
         }
     }
 }

@@ -65,17 +65,27 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
             CauseKind::Termination => {
                 view.is_gone()
                     && view.node.present().is_none()
-                    && view.served(Transition::Terminating).all(|hook| done.status.completed_hooks.contains(&hook.name))
+                    && view
+                        .served(Transition::Terminating)
+                        .all(|hook| done.status.completed_hooks.contains(&hook.name))
             }
             _ => false,
         })
     };
-    if is_new && record.spec.causes.iter().all(|cause| cause.withdrawn || already_handled(cause.kind)) {
+    if is_new
+        && record
+            .spec
+            .causes
+            .iter()
+            .all(|cause| cause.withdrawn || already_handled(cause.kind))
+    {
         let completed = finished.is_some_and(|record| record.status.phase == Phase::Completed);
         let back = match view.seat {
             _ if view.scope.mode == Mode::Orphaned => !completed,
             Seat::Ungrouped => view.has_pair() && !view.is_pair_deleted(),
-            _ => view.stage().is_some_and(|stage| stage.is_serving() || (stage == Stage::Other && !completed)),
+            _ => view
+                .stage()
+                .is_some_and(|stage| stage.is_serving() || (stage == Stage::Other && !completed)),
         };
         if back && !view.is_down() {
             mark(view, &Marks::default(), "its cause has gone", &mut plan);
@@ -92,11 +102,30 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
         record.spec.cluster = Some(view.scope.cluster_key.name.clone());
         record.spec.pool.clone_from(&view.scope.pool_name);
     }
-    let mut pass = Pass { view, context, plan, record, watch_pods: false, look_up_volumes: false };
+    let mut pass = Pass {
+        view,
+        context,
+        plan,
+        record,
+        watch_pods: false,
+        look_up_volumes: false,
+    };
     pass.run();
-    let Pass { plan, record, watch_pods, look_up_volumes, .. } = pass;
+    let Pass {
+        plan,
+        record,
+        watch_pods,
+        look_up_volumes,
+        ..
+    } = pass;
     let watch_pods_on = record.status.node.clone().filter(|_| watch_pods);
-    Decision { plan, record: Some(record), renewed: finished.is_some(), watch_pods_on, look_up_volumes }
+    Decision {
+        plan,
+        record: Some(record),
+        renewed: finished.is_some(),
+        watch_pods_on,
+        look_up_volumes,
+    }
 }
 
 /// Asks AWS about an instance that shows signs of having left, in case every message about it was lost.
@@ -114,19 +143,31 @@ fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
         return;
     }
     let unhealthy = view.member().is_some_and(|member| !member.listing.healthy);
-    let silent = view.node.present().is_some_and(|node| node.readiness == Readiness::Unreachable);
+    let silent = view
+        .node
+        .present()
+        .is_some_and(|node| node.readiness == Readiness::Unreachable);
     if (unhealthy || silent) && !view.stage().is_some_and(Stage::is_warm) {
-        plan.reads.instance |= view.inspected_at().is_none_or(|last| plan.reached(last + secs(30)));
+        plan.reads.instance |= view
+            .inspected_at()
+            .is_none_or(|last| plan.reached(last + secs(30)));
     }
-    if let Some(member) = view.member().filter(|member| member.listing.lifecycle.stage == Stage::Warming) {
+    if let Some(member) = view
+        .member()
+        .filter(|member| member.listing.lifecycle.stage == Stage::Warming)
+    {
         plan.reached(member.since + secs(60));
     }
 }
 
 /// Says whether the Node already has the marks.
 fn mark(view: &InstanceView, wanted: &Marks, reason: &'static str, plan: &mut Plan) -> bool {
-    let edit = view.node.present().and_then(|node| marks::edit(node, wanted));
-    edit.map(|edit| plan.act(WorkloadWrite::EditNode(edit), reason)).is_none()
+    let edit = view
+        .node
+        .present()
+        .and_then(|node| marks::edit(node, wanted));
+    edit.map(|edit| plan.act(WorkloadWrite::EditNode(edit), reason))
+        .is_none()
 }
 
 struct Pass<'a> {
@@ -162,12 +203,18 @@ impl Pass<'_> {
             self.plan.reads.instance = true;
             return;
         }
-        let Some(verdict) = causes::settle(view, &mut self.record, self.context.remediation_turn, &mut self.plan)
-        else {
+        let Some(verdict) = causes::settle(
+            view,
+            &mut self.record,
+            self.context.remediation_turn,
+            &mut self.plan,
+        ) else {
             return self.cancel();
         };
         // The termination that we asked for is not a new reason.
-        if self.status().termination_requested_at.is_none() || verdict.lead.kind != CauseKind::Termination {
+        if self.status().termination_requested_at.is_none()
+            || verdict.lead.kind != CauseKind::Termination
+        {
             self.status().cause = Some(verdict.lead.kind);
         }
         self.status().deadline = verdict.deadline.map(|(at, _)| at).or(verdict.lead.deadline);
@@ -180,7 +227,11 @@ impl Pass<'_> {
         if self.is_released() {
             return self.await_end(&verdict);
         }
-        let ready = if view.is_down() { self.clear() } else { self.empty(&verdict, counted_to) };
+        let ready = if view.is_down() {
+            self.clear()
+        } else {
+            self.empty(&verdict, counted_to)
+        };
         if ready && self.machine_hooks_allow(&verdict) {
             self.status().drained_at.get_or_insert(now);
             self.release(&verdict);
@@ -189,28 +240,61 @@ impl Pass<'_> {
 
     fn cancel(&mut self) {
         let (view, now) = (self.view, self.plan.now);
-        if self.record.spec.origin == Origin::User && self.status().cordoned_at.is_none() && view.member().is_none() {
-            let message = "not a member of a pool, or a Machine, that a policy in this namespace selects";
+        if self.record.spec.origin == Origin::User
+            && self.status().cordoned_at.is_none()
+            && view.member().is_none()
+        {
+            let message =
+                "not a member of a pool, or a Machine, that a policy in this namespace selects";
             return self.status().finish(Phase::Rejected, message, now);
         }
         let reused = self.status().drained_at.is_some()
-            && self.record.spec.causes.iter().any(|cause| cause.kind == CauseKind::WarmPoolReturn);
-        if mark(view, &Marks::default(), "its cause has gone", &mut self.plan) {
-            self.status().finish(if reused { Phase::Completed } else { Phase::Cancelled }, "no cause is left", now);
+            && self
+                .record
+                .spec
+                .causes
+                .iter()
+                .any(|cause| cause.kind == CauseKind::WarmPoolReturn);
+        if mark(
+            view,
+            &Marks::default(),
+            "its cause has gone",
+            &mut self.plan,
+        ) {
+            self.status().finish(
+                if reused {
+                    Phase::Completed
+                } else {
+                    Phase::Cancelled
+                },
+                "no cause is left",
+                now,
+            );
         }
     }
 
     /// The pool, Cluster or policy is gone.
     fn abandon(&mut self) {
         let view = self.view;
-        let can_ask = view.scope.access.is_ok() && !view.inspections_failing && self.record.spec.cluster.is_some();
-        let asked = view.inspected_at().is_some_and(|at| self.plan.now - at < TICK);
-        if can_ask && view.scope.cluster.is_some() && (!asked || view.power() == Some(Power::ShuttingDown)) {
+        let can_ask = view.scope.access.is_ok()
+            && !view.inspections_failing
+            && self.record.spec.cluster.is_some();
+        let asked = view
+            .inspected_at()
+            .is_some_and(|at| self.plan.now - at < TICK);
+        if can_ask
+            && view.scope.cluster.is_some()
+            && (!asked || view.power() == Some(Power::ShuttingDown))
+        {
             let since = view.inspected_at().unwrap_or_default();
             self.plan.reads.instance = self.plan.reached(since + secs(2));
             return;
         }
-        self.record.spec.causes.iter_mut().for_each(|cause| cause.withdrawn = true);
+        self.record
+            .spec
+            .causes
+            .iter_mut()
+            .for_each(|cause| cause.withdrawn = true);
         self.cancel();
     }
 
@@ -220,33 +304,67 @@ impl Pass<'_> {
         let cordon = lead.response == Response::Cordon;
         let unconfirmed = cordon && lead.phase == Phase::Pending;
         if lead.kind == CauseKind::Detached && !lead.undecided {
-            return self.status().finish(Phase::Completed, "detached; the policy leaves its pods alone", now);
+            return self.status().finish(
+                Phase::Completed,
+                "detached; the policy leaves its pods alone",
+                now,
+            );
         }
         let undecided = verdict.undecided || unconfirmed;
         if !undecided {
-            let Status { node, cause, deadline, cordoned_at, .. } = std::mem::take(self.status());
-            *self.status() =
-                Status { node, cause, deadline, cordoned_at: cordoned_at.filter(|_| cordon), ..Status::default() };
+            let Status {
+                node,
+                cause,
+                deadline,
+                cordoned_at,
+                ..
+            } = std::mem::take(self.status());
+            *self.status() = Status {
+                node,
+                cause,
+                deadline,
+                cordoned_at: cordoned_at.filter(|_| cordon),
+                ..Status::default()
+            };
         }
-        let keep = undecided && view.node.present().is_some_and(|node| node.is_marked() && node.cordoned);
+        let keep = undecided
+            && view
+                .node
+                .present()
+                .is_some_and(|node| node.is_marked() && node.cordoned);
         if !keep && (cordon || !undecided) {
             // A hook's message is nearly always true, and one patch saves a round trip. A taint can evict, so it waits.
-            let expected = unconfirmed && matches!(lead.kind, CauseKind::Termination | CauseKind::WarmPoolReturn);
+            let expected = unconfirmed
+                && matches!(
+                    lead.kind,
+                    CauseKind::Termination | CauseKind::WarmPoolReturn
+                );
             mark(
                 view,
                 &if expected {
-                    Marks { taints: Vec::new(), ..self.marks() }
+                    Marks {
+                        taints: Vec::new(),
+                        ..self.marks()
+                    }
                 } else {
-                    Marks { cordon, ..Marks::default() }
+                    Marks {
+                        cordon,
+                        ..Marks::default()
+                    }
                 },
-                if cordon { "it is leaving" } else { "its cause has gone" },
+                if cordon {
+                    "it is leaving"
+                } else {
+                    "its cause has gone"
+                },
                 &mut self.plan,
             );
         }
         if cordon && view.node.present().is_some_and(|node| node.cordoned) {
             self.status().cordoned_at.get_or_insert(now);
             // The list of pods is then ready when AWS confirms.
-            self.watch_pods = unconfirmed && (self.context.watching_pods || !self.context.cordons_pending);
+            self.watch_pods =
+                unconfirmed && (self.context.watching_pods || !self.context.cordons_pending);
         }
         self.status().enter(lead.phase, &lead.message);
     }
@@ -255,7 +373,8 @@ impl Pass<'_> {
         let (view, settings) = (self.view, &self.view.scope.settings);
         let manners = &settings.manners;
         let off = view.is_gone() || view.power().is_some_and(Power::is_off);
-        let drained = manners.out_of_service_when_drained && self.record.status.outcome == Some(Outcome::Drained);
+        let drained = manners.out_of_service_when_drained
+            && self.record.status.outcome == Some(Outcome::Drained);
         let by_cause = self.record.spec.causes.iter().filter(|cause| {
             !cause.withdrawn
                 && cause.deadline.is_none_or(|start| {
@@ -263,10 +382,18 @@ impl Pass<'_> {
                         || start - settings.causes.scheduled_change_lead_time <= self.plan.now
                 })
         });
-        let mut taints: Vec<_> = by_cause.filter_map(|cause| manners.taint(cause, &view.key.id)).collect();
-        taints.extend((drained || (off && settings.causes.out_of_service_taint)).then(marks::out_of_service));
+        let mut taints: Vec<_> = by_cause
+            .filter_map(|cause| manners.taint(cause, &view.key.id))
+            .collect();
+        taints.extend(
+            (drained || (off && settings.causes.out_of_service_taint)).then(marks::out_of_service),
+        );
         let value = || manners.exclusion_value.unwrap_or(names::AGENT).to_owned();
-        Marks { cordon: true, exclusion: settings.drain.exclude_from_load_balancers.then(value), taints }
+        Marks {
+            cordon: true,
+            exclusion: settings.drain.exclude_from_load_balancers.then(value),
+            taints,
+        }
     }
 
     /// Says whether the Node is cordoned and has the other marks.
@@ -275,8 +402,9 @@ impl Pass<'_> {
         if node.cordoned {
             let cordoned_at = *self.status().cordoned_at.get_or_insert(now);
             // Listing pods would slow the cordons that every eviction is waiting for.
-            self.watch_pods =
-                self.context.watching_pods || !self.context.cordons_pending || self.plan.reached(cordoned_at + secs(1));
+            self.watch_pods = self.context.watching_pods
+                || !self.context.cordons_pending
+                || self.plan.reached(cordoned_at + secs(1));
         }
         mark(self.view, &self.marks(), "it is leaving", &mut self.plan)
     }

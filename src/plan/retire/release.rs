@@ -19,11 +19,27 @@ impl Pass<'_> {
     /// What starts before the drain: the replacement, and other controllers' Machine hooks.
     pub(super) fn act_early(&mut self, verdict: &Verdict) {
         let view = self.view;
-        if verdict.replace_early && view.served(Transition::Terminating).next().is_some() && !view.is_down() {
-            let noticed = self.record.spec.causes.iter().map(|cause| cause.noticed_at).max().unwrap_or_default();
+        if verdict.replace_early
+            && view.served(Transition::Terminating).next().is_some()
+            && !view.is_down()
+        {
+            let noticed = self
+                .record
+                .spec
+                .causes
+                .iter()
+                .map(|cause| cause.noticed_at)
+                .max()
+                .unwrap_or_default();
             self.terminate(noticed, "to start its replacement early");
         }
-        let Some(machine) = view.machine.as_ref().filter(|machine| !machine.meta.is_deleting()) else { return };
+        let Some(machine) = view
+            .machine
+            .as_ref()
+            .filter(|machine| !machine.meta.is_deleting())
+        else {
+            return;
+        };
         let hooked = [capi::PRE_DRAIN_PREFIX, capi::PRE_TERMINATE_PREFIX]
             .iter()
             .any(|prefix| !machine.foreign_hooks(prefix).is_empty());
@@ -36,16 +52,28 @@ impl Pass<'_> {
         };
         // Without our hooks, Cluster API would drain it too, and not wait for us.
         if machine.has_our_hooks() {
-            self.plan.act(ObjectWrite::Delete(Target::Machine, machine.meta.clone()), reason);
+            self.plan.act(
+                ObjectWrite::Delete(Target::Machine, machine.meta.clone()),
+                reason,
+            );
         }
     }
 
     /// Lets Cluster API move on to the pre-terminate stage, and waits there for other controllers.
     pub(super) fn machine_hooks_allow(&mut self, verdict: &Verdict) -> bool {
         let (view, now) = (self.view, self.plan.now);
-        let Some(machine) = view.machine.as_ref().filter(|_| verdict.ending && view.is_free()) else { return true };
+        let Some(machine) = view
+            .machine
+            .as_ref()
+            .filter(|_| verdict.ending && view.is_free())
+        else {
+            return true;
+        };
         let hooks = machine.foreign_hooks(capi::PRE_TERMINATE_PREFIX);
-        if hooks.is_empty() || view.seat == Seat::Ungrouped || view.power().is_some_and(Power::is_irreversible) {
+        if hooks.is_empty()
+            || view.seat == Seat::Ungrouped
+            || view.power().is_some_and(Power::is_irreversible)
+        {
             return true;
         }
         if machine.meta.is_deleting() {
@@ -58,10 +86,18 @@ impl Pass<'_> {
             self.plan.edit(Target::Machine, edit, "the node is drained");
         }
         let since = *self.status().drained_at.get_or_insert(now);
-        let limit = since + (view.scope.settings.drain.timeout - self.record.status.drain_time.unwrap_or_default());
+        let limit = since
+            + (view.scope.settings.drain.timeout
+                - self.record.status.drain_time.unwrap_or_default());
         self.status().counted_to = None;
-        self.status().enter(Phase::WaitingForHooks, format!("waiting for {}", hooks.join(", ")));
-        self.plan.reached(limit) || verdict.deadline.is_some_and(|(at, _)| self.plan.reached(at))
+        self.status().enter(
+            Phase::WaitingForHooks,
+            format!("waiting for {}", hooks.join(", ")),
+        );
+        self.plan.reached(limit)
+            || verdict
+                .deadline
+                .is_some_and(|(at, _)| self.plan.reached(at))
     }
 
     /// The node is empty: let the instance go.
@@ -69,17 +105,26 @@ impl Pass<'_> {
         let view = self.view;
         let drained_at = self.record.status.drained_at.unwrap_or(self.plan.now);
         self.status().enter(Phase::Drained, "the node is empty");
-        if self.plan.reached(drained_at + view.scope.settings.manners.completion_delay) {
+        if self
+            .plan
+            .reached(drained_at + view.scope.settings.manners.completion_delay)
+        {
             self.complete_hooks("the node is drained");
         }
         if self.is_released() {
             return self.await_end(verdict);
         }
-        if let Some(machine) =
-            view.machine.as_ref().filter(|machine| view.seat == Seat::Ungrouped && machine.meta.is_deleting())
+        if let Some(machine) = view
+            .machine
+            .as_ref()
+            .filter(|machine| view.seat == Seat::Ungrouped && machine.meta.is_deleting())
         {
             if !view.is_paused() {
-                self.plan.edit(Target::Machine, pair::let_go(machine), "the node is drained");
+                self.plan.edit(
+                    Target::Machine,
+                    pair::let_go(machine),
+                    "the node is drained",
+                );
             }
         } else if verdict.lead.response == Response::Replace && view.is_free() {
             self.terminate(drained_at, "the node is drained");
@@ -99,7 +144,13 @@ impl Pass<'_> {
             }
         }
         if self.plan.group_is_fresh(view.group_read_at(), decided_at) {
-            self.plan.act(AwsWrite::Terminate { instance: view.key.id.clone(), lower_capacity: false }, reason);
+            self.plan.act(
+                AwsWrite::Terminate {
+                    instance: view.key.id.clone(),
+                    lower_capacity: false,
+                },
+                reason,
+            );
         }
     }
 
@@ -107,7 +158,9 @@ impl Pass<'_> {
     fn pending_hooks(&self) -> Option<Vec<LifecycleAction>> {
         let view = self.view;
         let held = |stage: Stage| stage.is_terminating() || stage == Stage::Warming;
-        let Some(member) = view.member().filter(|member| view.is_waiting() && held(member.listing.lifecycle.stage))
+        let Some(member) = view
+            .member()
+            .filter(|member| view.is_waiting() && held(member.listing.lifecycle.stage))
         else {
             return Some(Vec::new());
         };
@@ -128,10 +181,13 @@ impl Pass<'_> {
 
     /// Says whether no hook of ours is left.
     pub(super) fn complete_hooks(&mut self, reason: &'static str) -> bool {
-        let Some(pending) = self.pending_hooks() else { return false };
+        let Some(pending) = self.pending_hooks() else {
+            return false;
+        };
         let done = pending.is_empty();
         for action in pending {
-            self.plan.act(AwsWrite::Complete(action, HookResult::Continue), reason);
+            self.plan
+                .act(AwsWrite::Complete(action, HookResult::Continue), reason);
         }
         done
     }
@@ -146,9 +202,10 @@ impl Pass<'_> {
                     && self.pending_hooks().is_some_and(|hooks| hooks.is_empty())
             }
             Seat::Unlisted { .. } => true,
-            Seat::Ungrouped => {
-                view.machine.as_ref().is_none_or(|machine| machine.meta.is_deleting() && !machine.has_our_hooks())
-            }
+            Seat::Ungrouped => view
+                .machine
+                .as_ref()
+                .is_none_or(|machine| machine.meta.is_deleting() && !machine.has_our_hooks()),
             Seat::Unknown => false,
         };
         let_go && self.record.status.drained_at.is_some()
@@ -159,17 +216,26 @@ impl Pass<'_> {
         let since = self.record.status.drained_at.unwrap_or(now);
         self.status().pods_remaining = None;
         if view.stage() == Some(Stage::Warm) {
-            return self.status().finish(Phase::Completed, "in the warm pool", now);
+            return self
+                .status()
+                .finish(Phase::Completed, "in the warm pool", now);
         }
         if verdict.lead.kind == CauseKind::Detached {
-            return self.status().finish(Phase::Completed, "detached and drained; the instance lives on", now);
+            return self.status().finish(
+                Phase::Completed,
+                "detached and drained; the instance lives on",
+                now,
+            );
         }
         // Events bring the end; the polls are for when they are lost.
         if view.stage() == Some(Stage::Warming) {
             self.plan.poll_group(view, since + secs(2), secs(2));
-            return self.status().enter(Phase::Drained, "returning to the warm pool");
+            return self
+                .status()
+                .enter(Phase::Drained, "returning to the warm pool");
         }
         self.plan.poll_instance(view, since + TICK, TICK);
-        self.status().enter(Phase::Terminating, "waiting for the instance to end");
+        self.status()
+            .enter(Phase::Terminating, "waiting for the instance to end");
     }
 }

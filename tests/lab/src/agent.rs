@@ -21,12 +21,23 @@ pub fn binary() -> PathBuf {
             .map(|folder| folder.join("poolwarden"))
             .find(|path| path.is_file())
     };
-    variable("LAB_AGENT").map(PathBuf::from).or_else(built).expect("poolwarden is not built; run cargo build first")
+    variable("LAB_AGENT")
+        .map(PathBuf::from)
+        .or_else(built)
+        .expect("poolwarden is not built; run cargo build first")
 }
 
 pub fn output(arguments: &[&str]) -> String {
-    let output = Command::new(binary()).args(arguments).env_clear().output().expect("poolwarden runs");
-    assert!(output.status.success(), "poolwarden {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(binary())
+        .args(arguments)
+        .env_clear()
+        .output()
+        .expect("poolwarden runs");
+    assert!(
+        output.status.success(),
+        "poolwarden {arguments:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
@@ -41,7 +52,10 @@ pub fn aws_environment(url: &str, key: &str) -> Vec<(&'static str, String)> {
         ("AWS_CONFIG_FILE", "/dev/null"),
         ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
     ];
-    fixed.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+    fixed
+        .into_iter()
+        .map(|(name, value)| (name, value.to_owned()))
+        .collect()
 }
 
 pub struct Agent {
@@ -51,7 +65,9 @@ pub struct Agent {
 
 impl Agent {
     pub async fn get(&self, path: &str) -> (u16, String) {
-        http_get(&format!("http://{}{path}", self.address)).await.unwrap_or_default()
+        http_get(&format!("http://{}{path}", self.address))
+            .await
+            .unwrap_or_default()
     }
 
     pub async fn ready(mut self) -> Self {
@@ -72,12 +88,20 @@ impl Agent {
                 .strip_prefix(name)
                 .is_some_and(|rest| rest.starts_with(['{', ' ']))
         };
-        let series = text.lines().filter(named).filter(|line| labels.iter().all(|label| line.contains(label)));
-        series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        let series = text
+            .lines()
+            .filter(named)
+            .filter(|line| labels.iter().all(|label| line.contains(label)));
+        series
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
-        until("the agent exits", async || self.process.exit_status().is_some()).await;
+        until("the agent exits", async || {
+            self.process.exit_status().is_some()
+        })
+        .await;
         self.process.exit_status().expect("it has exited")
     }
 
@@ -90,7 +114,10 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the agent's log ends ---\n{}", self.process.log_tail(40));
+            eprintln!(
+                "--- the agent's log ends ---\n{}",
+                self.process.log_tail(40)
+            );
         }
     }
 }

@@ -97,9 +97,14 @@ impl Chaos {
 
     /// As a Deployment would.
     async fn restart_the_dead(&mut self) {
-        self.replicas.retain_mut(|agent| agent.process.exit_status().is_none());
+        self.replicas
+            .retain_mut(|agent| agent.process.exit_status().is_none());
         while self.replicas.len() < 2 {
-            self.replicas.push(self.lab.agent_with(&["--leader-elect", "--resync-period=20s"]).await);
+            self.replicas.push(
+                self.lab
+                    .agent_with(&["--leader-elect", "--resync-period=20s"])
+                    .await,
+            );
         }
     }
 
@@ -118,16 +123,27 @@ impl Chaos {
     pub async fn wave(&mut self, trouble: Trouble) {
         self.restart_the_dead().await;
         let (leader, lab) = (self.leader().await, &self.lab);
-        let victims = lab.joined("web", self.wave + BYSTANDERS).await.split_off(BYSTANDERS);
-        let exit =
-            || json!({"metadata": {"annotations": {crate::kube::EXIT_AFTER: fastrand::u32(100..2500).to_string()}}});
-        futures::stream::iter(&victims).for_each_concurrent(8, |host| lab.pod(&host.id, host, exit())).await;
+        let victims = lab
+            .joined("web", self.wave + BYSTANDERS)
+            .await
+            .split_off(BYSTANDERS);
+        let exit = || json!({"metadata": {"annotations": {crate::kube::EXIT_AFTER: fastrand::u32(100..2500).to_string()}}});
+        futures::stream::iter(&victims)
+            .for_each_concurrent(8, |host| lab.pod(&host.id, host, exit()))
+            .await;
         for (index, host) in victims.iter().enumerate() {
-            self.ordered.extend((index % 4 < 2).then(|| host.id.clone()));
+            self.ordered
+                .extend((index % 4 < 2).then(|| host.id.clone()));
             match index % 4 {
                 0 => lab.send(|world| world.spot_warning(&host.id, 0)),
-                1 => drop(lab.kube.apply(json!({"kind": "Retirement", "metadata": {"name": host.id}})).await),
-                _ => lab.aws.change(|world| world.set_lifecycle(&host.id, "Terminating")),
+                1 => drop(
+                    lab.kube
+                        .apply(json!({"kind": "Retirement", "metadata": {"name": host.id}}))
+                        .await,
+                ),
+                _ => lab
+                    .aws
+                    .change(|world| world.set_lifecycle(&host.id, "Terminating")),
             }
         }
         // So that the fault meets each step of a retirement in some wave.
@@ -135,12 +151,20 @@ impl Chaos {
         self.strike(trouble, leader).await;
         let lab = &self.lab;
         for host in &victims {
-            until_within(PATIENCE, &format!("{} has left under {trouble:?}", host.id), async || {
-                lab.aws.read(|world| world.ending(&host.id)).is_some()
-            })
+            until_within(
+                PATIENCE,
+                &format!("{} has left under {trouble:?}", host.id),
+                async || lab.aws.read(|world| world.ending(&host.id)).is_some(),
+            )
             .await;
         }
-        lab.aws.change(|world| (world.faults.clear(), world.fail_batch_entries = 0.0, world.repeat_events = 0.0));
+        lab.aws.change(|world| {
+            (
+                world.faults.clear(),
+                world.fail_batch_entries = 0.0,
+                world.repeat_events = 0.0,
+            )
+        });
         for host in &victims {
             lab.removed(host).await;
         }
@@ -161,9 +185,16 @@ impl Chaos {
                 self.replicas[leader].stop(Signal::CONT).await;
                 return;
             }
-            Trouble::Throttling => return fault(Fault { share: 0.9, ..Fault::new("autoscaling", Effect::Throttle) }),
+            Trouble::Throttling => {
+                return fault(Fault {
+                    share: 0.9,
+                    ..Fault::new("autoscaling", Effect::Throttle)
+                });
+            }
             Trouble::PartialBatches => {
-                return lab.aws.change(|world| (world.fail_batch_entries, world.repeat_events) = (0.5, 0.5));
+                return lab
+                    .aws
+                    .change(|world| (world.fail_batch_entries, world.repeat_events) = (0.5, 0.5));
             }
             Trouble::ManagementDown => self.management.set(Link::Down),
             Trouble::WorkloadDown => self.workload.set(Link::Down),
@@ -171,32 +202,55 @@ impl Chaos {
             Trouble::WorkloadHung => self.workload.set(Link::Hung),
             Trouble::AwsHung => fault(Fault::new("*", Effect::Hang)),
             Trouble::TokenExpired => {
-                lab.kube.within(&lab.accounts_namespace()).delete("serviceaccounts/workload").await
+                lab.kube
+                    .within(&lab.accounts_namespace())
+                    .delete("serviceaccounts/workload")
+                    .await
             }
             Trouble::CredentialsExpired => {
-                let expired =
-                    Principal { account: crate::aws::ACCOUNT.into(), role: None, expires: Some(wall_clock()) };
-                lab.aws.change(|world| world.principals.insert(KEY.into(), expired));
+                let expired = Principal {
+                    account: crate::aws::ACCOUNT.into(),
+                    role: None,
+                    expires: Some(wall_clock()),
+                };
+                lab.aws
+                    .change(|world| world.principals.insert(KEY.into(), expired));
             }
         }
         tokio::time::sleep(OUTAGE).await;
-        [&self.management, &self.workload].into_iter().for_each(|proxy| proxy.set(Link::Up));
-        lab.aws.change(|world| (world.faults.clear(), world.principals.clear()));
+        [&self.management, &self.workload]
+            .into_iter()
+            .for_each(|proxy| proxy.set(Link::Up));
+        lab.aws
+            .change(|world| (world.faults.clear(), world.principals.clear()));
         lab.point_cluster_at(self.workload.port).await;
     }
 
     pub async fn damage(&self) -> Damage {
         let (lab, mut damage) = (&self.lab, Damage::default());
         for host in &self.retired {
-            let ending = lab.aws.read(|world| world.ending(&host.id)).expect("it has left");
+            let ending = lab
+                .aws
+                .read(|world| world.ending(&host.id))
+                .expect("it has left");
             damage.hooks_lost += usize::from(ending.timed_out);
             damage.early_completions += usize::from(
-                !ending.timed_out && lab.moment("exited", &host.id).is_none_or(|exited| exited.at > ending.at),
+                !ending.timed_out
+                    && lab
+                        .moment("exited", &host.id)
+                        .is_none_or(|exited| exited.at > ending.at),
             );
         }
         let terminations = lab.aws_calls("TerminateInstanceInAutoScalingGroup");
-        damage.wrong_terminations =
-            terminations.iter().filter(|call| !self.ordered.iter().any(|id| call.params["InstanceId"] == *id)).count();
+        damage.wrong_terminations = terminations
+            .iter()
+            .filter(|call| {
+                !self
+                    .ordered
+                    .iter()
+                    .any(|id| call.params["InstanceId"] == *id)
+            })
+            .count();
         for host in &self.bystanders {
             damage.wrong_terminations += usize::from(
                 !lab.is_untouched(&host.id).await

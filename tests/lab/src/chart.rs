@@ -11,8 +11,14 @@ use crate::{Lab, QUEUE, source};
 
 /// Runs a script that fetches tools, and gives the folder that it prints.
 pub fn tools(script: &str) -> PathBuf {
-    let output = Command::new(source(script)).output().expect("a script of the repository");
-    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(source(script))
+        .output()
+        .expect("a script of the repository");
+    assert!(
+        output.status.success(),
+        "{script}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
@@ -25,13 +31,18 @@ impl Lab {
     /// Gives the agents started from now on these roles and no others.
     pub(crate) async fn grant(&self, objects: &[Value]) {
         let home = self.kube.within(&self.accounts_namespace());
-        for object in objects.iter().filter(|object| object["kind"].as_str().is_some_and(|kind| kind.contains("Role")))
-        {
+        for object in objects.iter().filter(|object| {
+            object["kind"]
+                .as_str()
+                .is_some_and(|kind| kind.contains("Role"))
+        }) {
             let mut object = object.clone();
             // Labs share a cluster, so each names the roles after itself.
             object["metadata"] = json!({"name": home.namespace});
             if let Some(subjects) = object.get_mut("subjects").and_then(Value::as_array_mut) {
-                subjects.iter_mut().for_each(|subject| subject["namespace"] = home.namespace.as_str().into());
+                subjects
+                    .iter_mut()
+                    .for_each(|subject| subject["namespace"] = home.namespace.as_str().into());
                 object["roleRef"]["name"] = home.namespace.as_str().into();
             }
             home.apply(object).await;
@@ -41,11 +52,23 @@ impl Lab {
     pub async fn install_chart(&self, mut values: Value) -> Release {
         values["queueUrls"] = json!([self.aws.queue_url(QUEUE)]);
         let mut helm = Command::new(DEPLOY_TOOLS.join("helm"));
-        helm.args(["template", "poolwarden", "--namespace", &self.accounts_namespace()])
-            .arg(source("deploy/helm/poolwarden"));
-        let output =
-            helm.arg("--values").arg(self.folder.write("values.json", values.to_string())).output().expect("helm");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        helm.args([
+            "template",
+            "poolwarden",
+            "--namespace",
+            &self.accounts_namespace(),
+        ])
+        .arg(source("deploy/helm/poolwarden"));
+        let output = helm
+            .arg("--values")
+            .arg(self.folder.write("values.json", values.to_string()))
+            .output()
+            .expect("helm");
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         let objects = documents(&String::from_utf8_lossy(&output.stdout));
         assert!(objects.iter().any(|object| object["kind"] == "ServiceAccount" && name_of(object) == "poolwarden"));
         self.grant(&objects).await;
@@ -54,14 +77,20 @@ impl Lab {
 
     /// The container of the Deployment or the Job, as a pod of this name. Only its address is the lab's.
     pub fn container(&self, release: &Release, kind: &str, pod: &str) -> Command {
-        let workload = release.0.iter().find(|object| object["kind"] == kind).expect("the chart renders it");
+        let workload = release
+            .0
+            .iter()
+            .find(|object| object["kind"] == kind)
+            .expect("the chart renders it");
         let container = &workload["spec"]["template"]["spec"]["containers"][0];
         let arguments = items(&container["args"])
             .iter()
             .filter_map(Value::as_str)
             .filter(|argument| !argument.starts_with("--http-addr"));
         let mut command = self.command(&arguments.collect::<Vec<_>>());
-        command.env_remove("POOLWARDEN_QUEUE_URL").env_remove("POOLWARDEN_NAMESPACE");
+        command
+            .env_remove("POOLWARDEN_QUEUE_URL")
+            .env_remove("POOLWARDEN_NAMESPACE");
         for variable in items(&container["env"]) {
             let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 Some("metadata.name") => pod.to_owned(),

@@ -20,7 +20,9 @@ pub struct Host {
 
 /// `base` with a JSON merge patch applied.
 pub fn merged(mut base: Value, patch: Value) -> Value {
-    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &patch) else { return patch };
+    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &patch) else {
+        return patch;
+    };
     for (name, change) in changes {
         let old = fields.remove(name).unwrap_or_default();
         fields.extend((!change.is_null()).then(|| (name.clone(), merged(old, change.clone()))));
@@ -31,7 +33,9 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
 impl Lab {
     pub fn reference(&self, group: &str, kind: &str, name: &str) -> Value {
         match self.kube.capi_version {
-            "v1beta1" => json!({"apiVersion": format!("{group}/v1beta2"), "kind": kind, "name": name}),
+            "v1beta1" => {
+                json!({"apiVersion": format!("{group}/v1beta2"), "kind": kind, "name": name})
+            }
             _ => json!({"apiGroup": group, "kind": kind, "name": name}),
         }
     }
@@ -51,7 +55,8 @@ impl Lab {
         );
         self.kube.apply(json!({"kind": "AWSClusterControllerIdentity", "metadata": {"name": "default"}, "spec": {"allowedNamespaces": {}}})).await;
         self.kube.apply(json!({"kind": "AWSCluster", "metadata": {"name": name, "annotations": {"cluster.x-k8s.io/paused": "true"}}, "spec": spec})).await;
-        let groups = json!({"node": {"id": "sg-node", "name": "node"}, "lb": {"id": "sg-lb", "name": "lb"}});
+        let groups =
+            json!({"node": {"id": "sg-node", "name": "node"}, "lb": {"id": "sg-lb", "name": "lb"}});
         self.kube
             .set_status(
                 &format!("awsclusters/{name}"),
@@ -59,7 +64,9 @@ impl Lab {
             )
             .await;
         let spec = json!({"infrastructureRef": self.reference(INFRASTRUCTURE, "AWSCluster", name)});
-        self.kube.apply(json!({"kind": "Cluster", "metadata": {"name": name}, "spec": spec})).await;
+        self.kube
+            .apply(json!({"kind": "Cluster", "metadata": {"name": name}, "spec": spec}))
+            .await;
         if crate::kube::managers::capi().is_some() && self.plane.options.without.is_empty() {
             self.mark_initialized(&format!("clusters/{name}")).await;
         }
@@ -68,7 +75,8 @@ impl Lab {
     /// Cluster API never takes this back, which stands in for a control plane.
     async fn mark_initialized(&self, path: &str) {
         until("Cluster API has seen the infrastructure", async || {
-            self.kube.get(path).await["status"]["initialization"]["infrastructureProvisioned"] == true
+            self.kube.get(path).await["status"]["initialization"]["infrastructureProvisioned"]
+                == true
         })
         .await;
         let condition = json!({"type": "ControlPlaneInitialized", "status": "True", "reason": "Initialized", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
@@ -93,18 +101,26 @@ impl Lab {
 
     /// A reference to a control plane object with this `status.externalManagedControlPlane`.
     pub async fn hosted_control_plane(&self, managed: Value) -> Value {
-        self.kube.apply(json!({"kind": "HostedControlPlane", "metadata": {"name": "hosted"}})).await;
+        self.kube
+            .apply(json!({"kind": "HostedControlPlane", "metadata": {"name": "hosted"}}))
+            .await;
         self.kube
             .set_status(
                 "hostedcontrolplanes/hosted",
                 json!({"initialized": true, "externalManagedControlPlane": managed}),
             )
             .await;
-        self.reference("controlplane.cluster.x-k8s.io", "HostedControlPlane", "hosted")
+        self.reference(
+            "controlplane.cluster.x-k8s.io",
+            "HostedControlPlane",
+            "hosted",
+        )
     }
 
     pub async fn policy(&self, spec: Value) {
-        self.kube.apply(json!({"kind": "PoolPolicy", "metadata": {"name": "default"}, "spec": spec})).await;
+        self.kube
+            .apply(json!({"kind": "PoolPolicy", "metadata": {"name": "default"}, "spec": spec}))
+            .await;
     }
 
     pub async fn bootstrap_secret(&self, name: &str, user_data: &str) {
@@ -113,20 +129,33 @@ impl Lab {
     }
 
     /// A MachinePool and its infrastructure pool, with nothing in AWS.
-    pub async fn pool_objects(&self, cluster: &str, kind: &str, name: &str, replicas: usize, spec: Value) {
+    pub async fn pool_objects(
+        &self,
+        cluster: &str,
+        kind: &str,
+        name: &str,
+        replicas: usize,
+        spec: Value,
+    ) {
         let defaults = match kind {
             "AWSMachinePool" => {
                 json!({"minSize": 0, "maxSize": 100.max(replicas), "awsLaunchTemplate": {"instanceType": "m5.large", "ami": {"id": "ami-1"}}})
             }
             _ => json!({"eksNodegroupName": name}),
         };
-        self.bootstrap_secret(&format!("{name}-bootstrap"), "#cloud-config\n# token one").await;
-        self.kube.apply(json!({"kind": kind, "metadata": {"name": name}, "spec": merged(defaults, spec)})).await;
+        self.bootstrap_secret(&format!("{name}-bootstrap"), "#cloud-config\n# token one")
+            .await;
+        self.kube
+            .apply(
+                json!({"kind": kind, "metadata": {"name": name}, "spec": merged(defaults, spec)}),
+            )
+            .await;
         let machine = json!({
             "clusterName": cluster, "version": "v1.34.0", "bootstrap": {"dataSecretName": format!("{name}-bootstrap")},
             "infrastructureRef": self.reference(INFRASTRUCTURE, kind, name),
         });
-        let spec = json!({"clusterName": cluster, "replicas": replicas, "template": {"spec": machine}});
+        let spec =
+            json!({"clusterName": cluster, "replicas": replicas, "template": {"spec": machine}});
         self.kube
             .apply(json!({"kind": "MachinePool", "metadata": {"name": name, "labels": {"pool": name}}, "spec": spec}))
             .await;
@@ -136,41 +165,61 @@ impl Lab {
     pub async fn pool(&self, name: &str, size: usize, spec: Value) -> Vec<Host> {
         let spot = !spec["awsLaunchTemplate"]["spotMarketOptions"].is_null();
         if self.capa.is_none() {
-            self.aws.change(|world| world.add_group(Place::default(), name, CLUSTER, size).spot = spot);
+            self.aws
+                .change(|world| world.add_group(Place::default(), name, CLUSTER, size).spot = spot);
         }
-        self.pool_objects(CLUSTER, "AWSMachinePool", name, size, spec).await;
+        self.pool_objects(CLUSTER, "AWSMachinePool", name, size, spec)
+            .await;
         self.joined(name, size).await
     }
 
     pub async fn spot_pool(&self, name: &str, size: usize) -> Vec<Host> {
-        self.pool(name, size, json!({"awsLaunchTemplate": {"spotMarketOptions": {}}})).await
+        self.pool(
+            name,
+            size,
+            json!({"awsLaunchTemplate": {"spotMarketOptions": {}}}),
+        )
+        .await
     }
 
     /// Through the MachinePool. Without a real CAPA, the lab passes it on to the group.
     pub async fn scale(&self, pool: &str, replicas: usize) {
         self.scale_objects(pool, replicas).await;
         if self.capa.is_none() {
-            self.aws.change(|world| world.group(pool).desired = replicas);
+            self.aws
+                .change(|world| world.group(pool).desired = replicas);
         }
     }
 
     pub async fn scale_objects(&self, pool: &str, replicas: usize) {
-        self.kube.patch(&format!("machinepools/{pool}"), json!({"spec": {"replicas": replicas}})).await;
+        self.kube
+            .patch(
+                &format!("machinepools/{pool}"),
+                json!({"spec": {"replicas": replicas}}),
+            )
+            .await;
     }
 
     pub fn host(&self, id: &str) -> Host {
         let instance = self.aws.read(|world| world.instance(id).clone());
         let group = instance.group.as_deref().unwrap_or_default();
-        Host { id: id.into(), node: instance.dns_name(), pair: format!("{}-{id}", group.trim_start_matches("eks-")) }
+        Host {
+            id: id.into(),
+            node: instance.dns_name(),
+            pair: format!("{}-{id}", group.trim_start_matches("eks-")),
+        }
     }
 
     /// The group's instances in a state, oldest first, once there are exactly `count`.
     pub async fn in_state(&self, group: &str, lifecycle: &str, count: usize) -> Vec<Host> {
         let mut ids = Vec::new();
-        until(&format!("{group} has {count} instances in {lifecycle}"), async || {
-            ids = self.aws.read(|world| world.members(group, lifecycle));
-            ids.len() == count
-        })
+        until(
+            &format!("{group} has {count} instances in {lifecycle}"),
+            async || {
+                ids = self.aws.read(|world| world.members(group, lifecycle));
+                ids.len() == count
+            },
+        )
         .await;
         ids.iter().map(|id| self.host(id)).collect()
     }
@@ -178,7 +227,10 @@ impl Lab {
     pub async fn joined(&self, group: &str, count: usize) -> Vec<Host> {
         let hosts = self.in_state(group, "InService", count).await;
         for host in &hosts {
-            until("the Node has joined", async || !self.node(host).await.is_null()).await;
+            until("the Node has joined", async || {
+                !self.node(host).await.is_null()
+            })
+            .await;
         }
         hosts
     }
@@ -245,7 +297,12 @@ impl Lab {
     }
 
     /// The Retirement's status, once it passes the test.
-    pub async fn retirement(&self, host: &Host, what: &str, test: impl Fn(&Value) -> bool) -> Value {
+    pub async fn retirement(
+        &self,
+        host: &Host,
+        what: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Value {
         let mut status = Value::Null;
         until(&format!("Retirement {} {what}", host.id), async || {
             status = self.kube.get(&format!("retirements/{}", host.id)).await["status"].take();
@@ -256,12 +313,17 @@ impl Lab {
     }
 
     pub async fn phase(&self, host: &Host, phase: &str) -> Value {
-        self.retirement(host, &format!("is {phase}"), |status| status["phase"] == phase).await
+        self.retirement(host, &format!("is {phase}"), |status| {
+            status["phase"] == phase
+        })
+        .await
     }
 
     pub async fn blocked(&self, host: &Host) -> Value {
         self.retirement(host, "names a budget", |status| {
-            items(&status["blockers"]).iter().any(|blocker| blocker["budget"].is_string())
+            items(&status["blockers"])
+                .iter()
+                .any(|blocker| blocker["budget"].is_string())
         })
         .await
     }
@@ -284,7 +346,8 @@ impl Lab {
             let condition = items(&status["conditions"])
                 .iter()
                 .find(|condition| condition["type"] == kind && condition["reason"] == reason);
-            message = condition.map(|condition| condition["message"].as_str().unwrap_or_default().to_owned());
+            message = condition
+                .map(|condition| condition["message"].as_str().unwrap_or_default().to_owned());
             message.is_some()
         })
         .await;
@@ -294,8 +357,14 @@ impl Lab {
     /// The message of an Event with this reason, once there is one.
     pub async fn event(&self, reason: &str) -> String {
         let path = format!("events?fieldSelector=reason={reason}");
-        until(&format!("there is an Event {reason}"), async || !self.kube.list(&path).await.is_empty()).await;
-        self.kube.list(&path).await[0]["message"].as_str().unwrap_or_default().to_owned()
+        until(&format!("there is an Event {reason}"), async || {
+            !self.kube.list(&path).await.is_empty()
+        })
+        .await;
+        self.kube.list(&path).await[0]["message"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// Waits for the agent to complete a hook of the instance with CONTINUE.
@@ -304,13 +373,20 @@ impl Lab {
             self.aws.read(|world| world.ending(&host.id)).is_some()
         })
         .await;
-        let ending = self.aws.read(|world| world.ending(&host.id)).expect("it has ended");
-        assert!(ending.result == "CONTINUE" && !ending.timed_out, "{ending:?}");
+        let ending = self
+            .aws
+            .read(|world| world.ending(&host.id))
+            .expect("it has ended");
+        assert!(
+            ending.result == "CONTINUE" && !ending.timed_out,
+            "{ending:?}"
+        );
         ending
     }
 
     pub fn is_held(&self, host: &Host) -> bool {
-        self.aws.read(|world| !world.instance(&host.id).actions.is_empty())
+        self.aws
+            .read(|world| !world.instance(&host.id).actions.is_empty())
     }
 
     pub fn pod_manifest(name: &str, node: Option<&str>, exit_millis: u64) -> Value {
@@ -323,7 +399,12 @@ impl Lab {
 
     /// A running pod labelled `app=<name>`, with a patch to its manifest.
     pub async fn pod(&self, name: &str, host: &Host, patch: Value) {
-        self.kube.apply(merged(Self::pod_manifest(name, Some(&host.node), 100), patch)).await;
+        self.kube
+            .apply(merged(
+                Self::pod_manifest(name, Some(&host.node), 100),
+                patch,
+            ))
+            .await;
         until(&format!("pod {name} runs"), async || {
             self.kube.get(&format!("pods/{name}")).await["status"]["phase"] == "Running"
         })
@@ -337,8 +418,11 @@ impl Lab {
     }
 
     pub async fn budget(&self, app: &str, min_available: usize) {
-        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
-        self.kube.apply(json!({"kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})).await;
+        let spec =
+            json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+        self.kube
+            .apply(json!({"kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec}))
+            .await;
         until("the budget is computed", async || {
             let budget = self.kube.get(&format!("poddisruptionbudgets/{app}")).await;
             budget["status"]["observedGeneration"] == budget["metadata"]["generation"]
@@ -354,7 +438,8 @@ impl Lab {
         let template = merged(Self::pod_manifest(name, None, exit_millis), placement);
         self.kube.apply(json!({"kind": "Deployment", "metadata": {"name": name}, "spec": {"replicas": replicas, "selector": selector, "template": template}})).await;
         until(&format!("{name} is ready"), async || {
-            self.kube.get(&format!("deployments/{name}")).await["status"]["readyReplicas"] == replicas
+            self.kube.get(&format!("deployments/{name}")).await["status"]["readyReplicas"]
+                == replicas
         })
         .await;
     }
@@ -362,11 +447,18 @@ impl Lab {
     /// Follows an app's pods from now on. The function gives the fewest that were ready at once.
     pub async fn watch_availability(&self, app: &str) -> impl Fn() -> usize + use<> {
         use futures::StreamExt;
-        let serves =
-            |pod: &Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
-        let initial = self.kube.list(&format!("pods?labelSelector=app={app}")).await;
-        let mut ready: std::collections::HashSet<String> =
-            initial.iter().filter(|pod| serves(pod)).map(|pod| pod["metadata"]["uid"].to_string()).collect();
+        let serves = |pod: &Value| {
+            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        let initial = self
+            .kube
+            .list(&format!("pods?labelSelector=app={app}"))
+            .await;
+        let mut ready: std::collections::HashSet<String> = initial
+            .iter()
+            .filter(|pod| serves(pod))
+            .map(|pod| pod["metadata"]["uid"].to_string())
+            .collect();
         let fewest = std::sync::Arc::new(parking_lot::Mutex::new(ready.len()));
         let (mut pods, app, noted) = (self.kube.watch("pods"), app.to_owned(), fewest.clone());
         tokio::spawn(async move {

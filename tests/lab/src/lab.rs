@@ -43,7 +43,8 @@ impl Lab {
     pub(crate) async fn named(plane: Arc<ControlPlane>, namespace: String) -> Self {
         let aws = Simulator::start().await;
         let kube = plane.admin().await.within(&namespace);
-        kube.apply(json!({"kind": "Namespace", "metadata": {"name": namespace}})).await;
+        kube.apply(json!({"kind": "Namespace", "metadata": {"name": namespace}}))
+            .await;
         aws.change(|world| {
             world.add_queue(QUEUE, Place::default());
             let patterns = crate::read_json("infra/terraform/rules.json");
@@ -62,8 +63,17 @@ impl Lab {
             Some(manager) => Some(managers::start_capa(&plane, &kube, &manager, aws.url()).await),
             None => None,
         };
-        let (mut nodes, joining, folder) = (JoinSet::new(), Arc::new(parking_lot::Mutex::new(true)), Scratch::new());
-        nodes.spawn(follow_instances(aws.clone(), kube.clone(), plane.clone(), joining.clone()));
+        let (mut nodes, joining, folder) = (
+            JoinSet::new(),
+            Arc::new(parking_lot::Mutex::new(true)),
+            Scratch::new(),
+        );
+        nodes.spawn(follow_instances(
+            aws.clone(),
+            kube.clone(),
+            plane.clone(),
+            joining.clone(),
+        ));
         let lab = Self {
             kubeconfig: folder.path.join("kubeconfig"),
             accounts: format!("{namespace}-system"),
@@ -77,8 +87,11 @@ impl Lab {
         };
         lab.allow(&["shared", "full", "optional"]);
         lab.point_agent_at(lab.plane.port).await;
-        lab.grant(&documents(&std::fs::read_to_string(crate::source("deploy/poolwarden.yaml")).expect("the manifest")))
-            .await;
+        lab.grant(&documents(
+            &std::fs::read_to_string(crate::source("deploy/poolwarden.yaml"))
+                .expect("the manifest"),
+        ))
+        .await;
         lab.point_cluster_at(lab.plane.port).await;
         if !lab.plane.options.without.contains(&"cluster.x-k8s.io") {
             lab.cluster(json!({})).await;
@@ -92,7 +105,11 @@ impl Lab {
 
     /// Limits the agent to these parts of the shipped IAM policy.
     pub fn allow(&self, parts: &[&str]) {
-        self.aws.change(|world| world.allowed.insert(agent::KEY.into(), crate::iam_actions(parts)));
+        self.aws.change(|world| {
+            world
+                .allowed
+                .insert(agent::KEY.into(), crate::iam_actions(parts))
+        });
     }
 
     /// Whether instances that start from now on register a Node.
@@ -103,8 +120,10 @@ impl Lab {
     /// The account lives apart from the lab's namespace, so that it survives that namespace's deletion.
     pub async fn token(&self, account: &str, role: Option<&str>) -> String {
         let home = self.kube.within(&self.accounts_namespace());
-        home.apply(json!({"kind": "Namespace", "metadata": {"name": home.namespace}})).await;
-        home.apply(json!({"kind": "ServiceAccount", "metadata": {"name": account}})).await;
+        home.apply(json!({"kind": "Namespace", "metadata": {"name": home.namespace}}))
+            .await;
+        home.apply(json!({"kind": "ServiceAccount", "metadata": {"name": account}}))
+            .await;
         if let Some(role) = role {
             home.apply(json!({
                 "kind": "ClusterRoleBinding", "metadata": {"name": format!("{}-{account}", home.namespace)},
@@ -114,8 +133,14 @@ impl Lab {
             .await;
         }
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 86_400}});
-        let issued = home.post(&format!("serviceaccounts/{account}/token"), &request).await.expect("a token");
-        issued["status"]["token"].as_str().expect("a token").to_owned()
+        let issued = home
+            .post(&format!("serviceaccounts/{account}/token"), &request)
+            .await
+            .expect("a token");
+        issued["status"]["token"]
+            .as_str()
+            .expect("a token")
+            .to_owned()
     }
 
     pub fn accounts_namespace(&self) -> String {
@@ -126,19 +151,26 @@ impl Lab {
         let token = self.token("poolwarden", None).await;
         self.folder.write(
             "kubeconfig",
-            self.plane.kubeconfig(port, json!({"token": token}), &self.accounts_namespace()).to_string(),
+            self.plane
+                .kubeconfig(port, json!({"token": token}), &self.accounts_namespace())
+                .to_string(),
         );
     }
 
     pub async fn point_cluster_at(&self, port: u16) {
         let token = self.token("workload", Some("cluster-admin")).await;
-        self.set_kubeconfig(CLUSTER, &self.plane.kubeconfig(port, json!({"token": token}), "default").to_string())
-            .await;
+        self.set_kubeconfig(
+            CLUSTER,
+            &self
+                .plane
+                .kubeconfig(port, json!({"token": token}), "default")
+                .to_string(),
+        )
+        .await;
     }
 
     pub async fn set_kubeconfig(&self, cluster: &str, kubeconfig: &str) {
-        let metadata =
-            json!({"name": format!("{cluster}-kubeconfig"), "labels": {"cluster.x-k8s.io/cluster-name": cluster}});
+        let metadata = json!({"name": format!("{cluster}-kubeconfig"), "labels": {"cluster.x-k8s.io/cluster-name": cluster}});
         self.kube.apply(json!({"kind": "Secret", "metadata": metadata, "stringData": {"value": kubeconfig}})).await;
     }
 
@@ -163,7 +195,9 @@ impl Lab {
             .env_clear()
             .envs(agent::aws_environment(self.aws.url(), agent::KEY))
             .env("KUBECONFIG", &self.kubeconfig);
-        command.env("POOLWARDEN_QUEUE_URL", self.aws.queue_url(QUEUE)).env("POOLWARDEN_NAMESPACE", self.namespace());
+        command
+            .env("POOLWARDEN_QUEUE_URL", self.aws.queue_url(QUEUE))
+            .env("POOLWARDEN_NAMESPACE", self.namespace());
         command
     }
 
@@ -171,7 +205,10 @@ impl Lab {
         let port = free_port();
         let address = format!("127.0.0.1:{port}");
         command.env("POOLWARDEN_HTTP_ADDR", &address);
-        Agent { process: Process::start(command, self.folder.path.join(format!("agent-{port}.log"))), address }
+        Agent {
+            process: Process::start(command, self.folder.path.join(format!("agent-{port}.log"))),
+            address,
+        }
     }
 
     /// Runs a command to its end. Gives whether it succeeded, and all that it printed.
@@ -186,7 +223,9 @@ impl Lab {
     }
 
     pub async fn agent_with(&self, flags: &[&str]) -> Agent {
-        self.spawn(self.command(&[&["run", "--log-level=debug"], flags].concat())).ready().await
+        self.spawn(self.command(&[&["run", "--log-level=debug"], flags].concat()))
+            .ready()
+            .await
     }
 
     /// The agent's writes to Kubernetes so far, from the API server's audit log.
@@ -195,22 +234,32 @@ impl Lab {
     }
 
     pub fn aws_calls(&self, action: &str) -> Vec<Call> {
-        self.aws.read(|world| world.calls_of(action).filter(|call| call.key != "CAPA").cloned().collect())
+        self.aws.read(|world| {
+            world
+                .calls_of(action)
+                .filter(|call| call.key != "CAPA")
+                .cloned()
+                .collect()
+        })
     }
 
     /// The agent's writes to AWS so far, apart from the queue.
     pub fn aws_writes(&self) -> Vec<String> {
         self.aws.read(|world| {
-            let writes =
-                world.calls.iter().filter(|call| call.is_write() && call.service != "sqs" && call.key != "CAPA");
+            let writes = world
+                .calls
+                .iter()
+                .filter(|call| call.is_write() && call.service != "sqs" && call.key != "CAPA");
             writes.map(|call| call.action.clone()).collect()
         })
     }
 
     /// Waits for an agent with a short resync period to have read the groups this many more times.
     pub async fn resyncs(&self, count: usize) {
-        let reads =
-            || self.aws_calls("DescribeLifecycleHooks").len() / self.aws.read(|world| world.groups.len().max(1));
+        let reads = || {
+            self.aws_calls("DescribeLifecycleHooks").len()
+                / self.aws.read(|world| world.groups.len().max(1))
+        };
         let target = reads() + count;
         until("the agent has resynced", async || reads() >= target).await;
     }
@@ -234,12 +283,19 @@ impl Lab {
         assert!(agent.stop(Signal::TERM).await.success());
 
         // The groups are then known well before the instances are.
-        let slow = Fault { times: Some(1), ..Fault::new("DescribeInstances", Effect::Delay(Duration::from_secs(2))) };
+        let slow = Fault {
+            times: Some(1),
+            ..Fault::new("DescribeInstances", Effect::Delay(Duration::from_secs(2)))
+        };
         self.aws.change(|world| world.faults.push(slow));
         let (kubernetes, aws) = (self.kubernetes_writes().len(), self.aws_writes().len());
         agent = resyncing().await;
         self.resyncs(6).await;
-        let written = [&self.kubernetes_writes()[kubernetes..], &self.aws_writes()[aws..]].concat();
+        let written = [
+            &self.kubernetes_writes()[kubernetes..],
+            &self.aws_writes()[aws..],
+        ]
+        .concat();
         assert!(written.is_empty(), "a restart wrote {written:?}");
         agent
     }
@@ -252,7 +308,10 @@ impl Lab {
     }
 
     pub async fn queue_empties(&self) {
-        until("the queue is empty", async || self.aws.read(|world| world.queue(QUEUE).depth() == 0)).await;
+        until("the queue is empty", async || {
+            self.aws.read(|world| world.queue(QUEUE).depth() == 0)
+        })
+        .await;
     }
 
     /// When `what` first happened to a node, or to a pod in the lab's namespace.
@@ -265,28 +324,47 @@ impl Lab {
     }
 
     pub async fn happened(&self, what: &str, name: &str) -> Moment {
-        until(&format!("{name} is {what}"), async || self.moment(what, name).is_some()).await;
+        until(&format!("{name} is {what}"), async || {
+            self.moment(what, name).is_some()
+        })
+        .await;
         self.moment(what, name).expect("it has happened")
     }
 
     pub async fn register_node(&self, id: &str) {
-        register(&self.kube, &self.aws.read(|world| world.instance(id).clone())).await;
+        register(
+            &self.kube,
+            &self.aws.read(|world| world.instance(id).clone()),
+        )
+        .await;
     }
 }
 
 fn conditions(ready: &str) -> Value {
-    let pressures =
-        ["MemoryPressure", "DiskPressure", "PIDPressure"].map(|kind| json!({"type": kind, "status": "False"}));
-    pressures.into_iter().chain([json!({"type": "Ready", "status": ready})]).collect()
+    let pressures = ["MemoryPressure", "DiskPressure", "PIDPressure"]
+        .map(|kind| json!({"type": kind, "status": "False"}));
+    pressures
+        .into_iter()
+        .chain([json!({"type": "Ready", "status": ready})])
+        .collect()
 }
 
 async fn register(kube: &Kube, instance: &Instance) {
-    let (name, room) = (instance.dns_name(), json!({"cpu": "8", "memory": "32Gi", "pods": "110"}));
+    let (name, room) = (
+        instance.dns_name(),
+        json!({"cpu": "8", "memory": "32Gi", "pods": "110"}),
+    );
     let status = json!({"conditions": conditions("True"), "capacity": room, "allocatable": room, "nodeInfo": {"kubeletVersion": "v1.34.0"}});
     let labels = json!({"kubernetes.io/hostname": name, "lab": kube.namespace});
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": instance.provider_id()}});
-    if kube.post("nodes", &merged(node, json!({"status": status}))).await.is_err() {
-        let _ = kube.try_patch(&format!("nodes/{name}/status"), json!({"status": status})).await;
+    if kube
+        .post("nodes", &merged(node, json!({"status": status})))
+        .await
+        .is_err()
+    {
+        let _ = kube
+            .try_patch(&format!("nodes/{name}/status"), json!({"status": status}))
+            .await;
     }
 }
 
@@ -301,7 +379,10 @@ async fn follow_instances(
     let mut up = std::collections::HashSet::new();
     loop {
         let changed: Vec<Instance> = aws.read(|world| {
-            std::mem::take(&mut world.changed).iter().filter_map(|id| world.instances.get(id).cloned()).collect()
+            std::mem::take(&mut world.changed)
+                .iter()
+                .filter_map(|id| world.instances.get(id).cloned())
+                .collect()
         });
         let mut flipped = Vec::new();
         for instance in changed {

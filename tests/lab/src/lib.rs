@@ -31,14 +31,23 @@ pub fn source(path: &str) -> std::path::PathBuf {
 }
 
 pub fn read_json(path: &str) -> serde_json::Value {
-    serde_json::from_slice(&std::fs::read(source(path)).expect("a file of the repository")).expect("JSON")
+    serde_json::from_slice(&std::fs::read(source(path)).expect("a file of the repository"))
+        .expect("JSON")
 }
 
 /// The actions of these parts of the shipped IAM policy.
 pub fn iam_actions(parts: &[&str]) -> std::collections::BTreeSet<String> {
     let policy = read_json("infra/terraform/actions.json");
-    let statements = parts.iter().flat_map(|part| policy[part].as_object().expect("a part of the policy").values());
-    statements.flat_map(kube::items).filter_map(|action| action.as_str().map(str::to_owned)).collect()
+    let statements = parts.iter().flat_map(|part| {
+        policy[part]
+            .as_object()
+            .expect("a part of the policy")
+            .values()
+    });
+    statements
+        .flat_map(kube::items)
+        .filter_map(|action| action.as_str().map(str::to_owned))
+        .collect()
 }
 
 pub fn variable(name: &str) -> Option<String> {
@@ -52,16 +61,28 @@ pub async fn until(what: &str, condition: impl AsyncFnMut() -> bool) {
 pub async fn until_within(limit: Duration, what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let began = Instant::now();
     while !condition().await {
-        assert!(began.elapsed() < limit, "gave up after {limit:?} waiting until {what}");
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250))).await;
+        assert!(
+            began.elapsed() < limit,
+            "gave up after {limit:?} waiting until {what}"
+        );
+        tokio::time::sleep(
+            (began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250)),
+        )
+        .await;
     }
 }
 
 /// The status and body, or `None` if nothing answers.
 pub async fn http_get(url: &str) -> Option<(u16, String)> {
     static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
-        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
-        builder.timeout(Duration::from_secs(10)).build().expect("an HTTP client")
+        let builder = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .pool_max_idle_per_host(0);
+        builder
+            .timeout(Duration::from_secs(10))
+            .build()
+            .expect("an HTTP client")
     });
     let response = CLIENT.get(url).send().await.ok()?;
     Some((response.status().as_u16(), response.text().await.ok()?))

@@ -16,8 +16,18 @@ struct Watchdog(Child);
 impl Watchdog {
     fn new(command: &str, argument: impl AsRef<std::ffi::OsStr>) -> Self {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("read -r _ || {{ {command}; }}")]).arg(argument).process_group(0);
-        Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("sh"))
+        shell
+            .args(["-c", &format!("read -r _ || {{ {command}; }}")])
+            .arg(argument)
+            .process_group(0);
+        Self(
+            shell
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .expect("sh"),
+        )
     }
 }
 
@@ -38,9 +48,19 @@ impl Process {
     /// In a process group of its own, so that Ctrl-C reaches only the lab, which then stops things in order.
     pub fn start(mut command: Command, log: PathBuf) -> Self {
         let file = File::create(&log).expect("a log file");
-        command.stdin(Stdio::null()).stdout(file.try_clone().expect("a log file")).stderr(file).process_group(0);
-        let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        Self { watchdog: Some(Watchdog::new("kill -9 \"$0\"", child.id().to_string())), child, log }
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().expect("a log file"))
+            .stderr(file)
+            .process_group(0);
+        let child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
+        Self {
+            watchdog: Some(Watchdog::new("kill -9 \"$0\"", child.id().to_string())),
+            child,
+            log,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -53,23 +73,37 @@ impl Process {
 
     pub fn log_tail(&self, lines: usize) -> String {
         let log = self.log();
-        log.lines().skip(log.lines().count().saturating_sub(lines)).collect::<Vec<_>>().join("\n")
+        log.lines()
+            .skip(log.lines().count().saturating_sub(lines))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     pub fn signal(&mut self, signal: Signal) {
         if self.exit_status().is_none() {
-            let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal);
+            let _ = rustix::process::kill_process(
+                rustix::process::Pid::from_child(&self.child),
+                signal,
+            );
         }
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         // Once it is reaped, its id may become another process's.
-        self.child.try_wait().ok().flatten().inspect(|_| self.watchdog = None)
+        self.child
+            .try_wait()
+            .ok()
+            .flatten()
+            .inspect(|_| self.watchdog = None)
     }
 
     pub fn assert_running(&mut self) {
         if let Some(status) = self.exit_status() {
-            panic!("{} ended ({status}):\n{}", self.log.display(), self.log_tail(20));
+            panic!(
+                "{} ended ({status}):\n{}",
+                self.log.display(),
+                self.log_tail(20)
+            );
         }
     }
 
@@ -82,7 +116,11 @@ impl Process {
     }
 
     pub fn name(&self) -> String {
-        self.log.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        self.log
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub fn cpu_seconds(&self) -> f64 {
@@ -91,10 +129,17 @@ impl Process {
 
     /// A field of `/proc/<id>/status`, such as `VmHWM` in kB.
     pub fn status_field(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a running process");
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))
+            .expect("a running process");
         status
             .lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().nth(1)?.parse().ok())
+            .find_map(|line| {
+                line.strip_prefix(name)?
+                    .split_whitespace()
+                    .nth(1)?
+                    .parse()
+                    .ok()
+            })
             .expect("the field")
     }
 }
@@ -108,8 +153,17 @@ impl Drop for Process {
 
 pub fn cpu_seconds(process: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).expect("a running process");
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    fields.skip(11).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
+    let fields = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    fields
+        .skip(11)
+        .take(2)
+        .filter_map(|ticks| ticks.parse::<f64>().ok())
+        .sum::<f64>()
+        / 100.0
 }
 
 pub struct Scratch {
@@ -120,7 +174,10 @@ pub struct Scratch {
 
 impl Scratch {
     pub(crate) fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("poolwarden-lab-").tempdir().expect("a temporary folder");
+        let folder = tempfile::Builder::new()
+            .prefix("poolwarden-lab-")
+            .tempdir()
+            .expect("a temporary folder");
         // The pause lets the processes that write there be killed first.
         Self {
             path: folder.path().into(),
@@ -138,8 +195,12 @@ impl Scratch {
 
 /// Below the ephemeral range, where no outgoing connection can take it before its server starts.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..28_000)));
+    static NEXT: LazyLock<AtomicU16> =
+        LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..28_000)));
     let candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
     // A test bind could be inherited by a child that another thread is forking, so this only knocks.
-    candidates.take(2000).find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err()).expect("a free port")
+    candidates
+        .take(2000)
+        .find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err())
+        .expect("a free port")
 }

@@ -21,15 +21,24 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(port: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
-        let (own_port, (link, state)) = (listener.local_addr().expect("a bound port").port(), watch::channel(Link::Up));
+        let listener = TcpListener::bind("127.0.0.1:0")
+            .await
+            .expect("a loopback port");
+        let (own_port, (link, state)) = (
+            listener.local_addr().expect("a bound port").port(),
+            watch::channel(Link::Up),
+        );
         let mut task = JoinSet::new();
         task.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 tokio::spawn(relay(client, port, state.clone()));
             }
         });
-        Self { port: own_port, link, _task: task }
+        Self {
+            port: own_port,
+            link,
+            _task: task,
+        }
     }
 
     pub fn set(&self, link: Link) {
@@ -37,7 +46,11 @@ impl Proxy {
     }
 }
 
-async fn relay(mut client: TcpStream, port: u16, mut state: watch::Receiver<Link>) -> std::io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    port: u16,
+    mut state: watch::Receiver<Link>,
+) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let mut copy = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));

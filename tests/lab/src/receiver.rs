@@ -25,23 +25,40 @@ pub struct Receiver {
 
 impl Receiver {
     pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0")
+            .await
+            .expect("a loopback port");
         let url = format!("http://{}", listener.local_addr().expect("a bound port"));
-        let (status, deliveries, mut task) =
-            (Arc::new(Mutex::new(200)), Arc::<Mutex<Vec<Delivery>>>::default(), JoinSet::new());
+        let (status, deliveries, mut task) = (
+            Arc::new(Mutex::new(200)),
+            Arc::<Mutex<Vec<Delivery>>>::default(),
+            JoinSet::new(),
+        );
         let (answer, kept) = (status.clone(), deliveries.clone());
         let router = axum::Router::new().fallback(move |uri: Uri, headers, body| {
             let status = *answer.lock();
-            kept.lock().extend((status == 200).then(|| Delivery { uri: uri.to_string(), headers, body }));
+            kept.lock().extend((status == 200).then(|| Delivery {
+                uri: uri.to_string(),
+                headers,
+                body,
+            }));
             std::future::ready(StatusCode::from_u16(status).expect("a status"))
         });
         task.spawn(async move { drop(axum::serve(listener, router).await) });
-        Self { url, status, deliveries, _task: task }
+        Self {
+            url,
+            status,
+            deliveries,
+            _task: task,
+        }
     }
 
     /// All deliveries, once there are at least this many.
     pub async fn received(&self, count: usize) -> Vec<Delivery> {
-        until(&format!("{count} webhooks have arrived"), async || self.deliveries.lock().len() >= count).await;
+        until(&format!("{count} webhooks have arrived"), async || {
+            self.deliveries.lock().len() >= count
+        })
+        .await;
         self.deliveries.lock().clone()
     }
 }

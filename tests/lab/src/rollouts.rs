@@ -13,9 +13,11 @@ pub const SECRET_TAG: &str = "sigs.k8s.io/cluster-api-provider-aws/bootstrap-dat
 impl Lab {
     /// A pool `web` that poolwarden has made from nothing.
     pub async fn owned_pool(&self, size: usize, spec: Value) -> (Agent, Vec<Host>) {
-        self.policy(json!({"ownership": "Full", "rollout": {"settle": "1s"}})).await;
+        self.policy(json!({"ownership": "Full", "rollout": {"settle": "1s"}}))
+            .await;
         let agent = self.agent().await;
-        self.pool_objects(CLUSTER, "AWSMachinePool", "web", size, spec).await;
+        self.pool_objects(CLUSTER, "AWSMachinePool", "web", size, spec)
+            .await;
         let hosts = self.joined("web", size).await;
         self.settled(&hosts).await;
         self.rollout("Done").await;
@@ -24,8 +26,11 @@ impl Lab {
 
     /// What CAPA would put into the template of `web`, with a patch. Without a Secret's name it is an old CAPA's.
     pub fn capa_data(&self, secret: Option<&str>, patch: Value) -> Value {
-        let mut tags = vec![json!({"Key": format!("kubernetes.io/cluster/{CLUSTER}"), "Value": "owned"})];
-        tags.extend(secret.map(|name| json!({"Key": SECRET_TAG, "Value": format!("{}/{name}", self.namespace())})));
+        let mut tags =
+            vec![json!({"Key": format!("kubernetes.io/cluster/{CLUSTER}"), "Value": "owned"})];
+        tags.extend(secret.map(
+            |name| json!({"Key": SECRET_TAG, "Value": format!("{}/{name}", self.namespace())}),
+        ));
         let data = json!({
             "ImageId": "ami-1", "InstanceType": "m5.large", "SecurityGroupId": ["sg-node", "sg-lb"],
             "UserData": STANDARD.encode("#cloud-config\n# token one"), "TagSpecification": [{"ResourceType": "instance", "Tag": tags}],
@@ -44,7 +49,8 @@ impl Lab {
             });
             world.call("autoscaling", "CreateAutoScalingGroup", group);
         });
-        self.pool_objects(CLUSTER, "AWSMachinePool", "web", size, json!({})).await;
+        self.pool_objects(CLUSTER, "AWSMachinePool", "web", size, json!({}))
+            .await;
         self.joined("web", size).await
     }
 
@@ -53,22 +59,38 @@ impl Lab {
         let number = self.aws.change(|world| {
             let template = world.template("web");
             let latest = template.latest().0;
-            template.versions.retain(|number, _| [1, latest].contains(number));
+            template
+                .versions
+                .retain(|number, _| [1, latest].contains(number));
             world.call(
                 "ec2",
                 "CreateLaunchTemplateVersion",
                 json!({"LaunchTemplateName": "web", "LaunchTemplateData": data}),
             );
             if refresh {
-                world.call("autoscaling", "StartInstanceRefresh", json!({"AutoScalingGroupName": "web"}));
+                world.call(
+                    "autoscaling",
+                    "StartInstanceRefresh",
+                    json!({"AutoScalingGroupName": "web"}),
+                );
             }
             latest + 1
         });
-        self.kube.set_status("awsmachinepools/web", json!({"launchTemplateVersion": number.to_string()})).await;
+        self.kube
+            .set_status(
+                "awsmachinepools/web",
+                json!({"launchTemplateVersion": number.to_string()}),
+            )
+            .await;
     }
 
     pub async fn change_template(&self, patch: Value) {
-        self.kube.patch("awsmachinepools/web", json!({"spec": {"awsLaunchTemplate": patch}})).await;
+        self.kube
+            .patch(
+                "awsmachinepools/web",
+                json!({"spec": {"awsLaunchTemplate": patch}}),
+            )
+            .await;
     }
 
     pub async fn use_bootstrap(&self, secret: &str) {
@@ -84,12 +106,14 @@ impl Lab {
     pub async fn rollout(&self, phase: &str) -> Value {
         let mut rollout = Value::Null;
         until(&format!("the rollout is {phase}"), async || {
-            let generation = async |path| self.kube.get(path).await["metadata"]["generation"].take();
+            let generation =
+                async |path| self.kube.get(path).await["metadata"]["generation"].take();
             let infrastructure = generation("awsmachinepools/web").await;
             rollout = self.pool_status("web").await["rollout"].take();
             rollout["phase"] == phase
                 && rollout["observedGeneration"] == generation("machinepools/web").await
-                && (infrastructure.is_null() || rollout["observedInfrastructureGeneration"] == infrastructure)
+                && (infrastructure.is_null()
+                    || rollout["observedInfrastructureGeneration"] == infrastructure)
         })
         .await;
         rollout
@@ -97,13 +121,25 @@ impl Lab {
 
     /// The statuses of the refreshes of `web`, oldest first.
     pub fn refreshes(&self) -> Vec<String> {
-        self.aws.read(|world| world.group("web").refreshes.iter().rev().map(|refresh| refresh.status.clone()).collect())
+        self.aws.read(|world| {
+            world
+                .group("web")
+                .refreshes
+                .iter()
+                .rev()
+                .map(|refresh| refresh.status.clone())
+                .collect()
+        })
     }
 
     /// Waits for the pool to be done with exactly this many refreshes in all.
     pub async fn rolled(&self, count: usize) {
         let ended = async || {
-            self.refreshes().len() >= count && self.refreshes().last().is_some_and(|status| status == "Successful")
+            self.refreshes().len() >= count
+                && self
+                    .refreshes()
+                    .last()
+                    .is_some_and(|status| status == "Successful")
         };
         until(&format!("refresh {count} has succeeded"), ended).await;
         self.rollout("Done").await;
@@ -111,11 +147,18 @@ impl Lab {
     }
 
     pub fn instances(&self) -> Vec<Instance> {
-        self.aws.read(|world| world.members("web", "InService").iter().map(|id| world.instances[id].clone()).collect())
+        self.aws.read(|world| {
+            world
+                .members("web", "InService")
+                .iter()
+                .map(|id| world.instances[id].clone())
+                .collect()
+        })
     }
 
     pub fn launch_data(&self) -> Value {
-        self.aws.read(|world| world.template("web").latest().1.data.clone())
+        self.aws
+            .read(|world| world.template("web").latest().1.data.clone())
     }
 
     pub async fn launches_with(&self, user_data: &str) {

@@ -21,8 +21,13 @@ const SIX_ACTIONS: [&str; 6] = [
 impl Lab {
     /// Gives the agent the chart's standalone roles and the documented IAM policy, and the lab's client the agent's namespace.
     pub async fn as_nth(mut self) -> Self {
-        self.install_chart(json!({"standalone": {"enabled": true}})).await;
-        self.aws.change(|world| world.allowed.insert(agent::KEY.into(), SIX_ACTIONS.map(str::to_owned).into()));
+        self.install_chart(json!({"standalone": {"enabled": true}}))
+            .await;
+        self.aws.change(|world| {
+            world
+                .allowed
+                .insert(agent::KEY.into(), SIX_ACTIONS.map(str::to_owned).into())
+        });
         self.kube = self.kube.within(&self.accounts_namespace());
         self
     }
@@ -34,7 +39,10 @@ impl Lab {
             group.spot = true;
             group.tags.insert(MANAGED_TAG.into(), String::new());
             group.propagated_tags = group.tags.keys().cloned().collect();
-            group.hooks.insert("my-k8s-term-hook".into(), Hook::new(TERMINATING, 300, "CONTINUE"));
+            group.hooks.insert(
+                "my-k8s-term-hook".into(),
+                Hook::new(TERMINATING, 300, "CONTINUE"),
+            );
         });
     }
 
@@ -46,7 +54,11 @@ impl Lab {
     /// With nothing of poolwarden's own in the environment.
     pub fn nth_command(&self, arguments: &[&str], variables: &[(&str, &str)]) -> Command {
         let mut command = self.command(arguments);
-        for name in ["POOLWARDEN_QUEUE_URL", "POOLWARDEN_NAMESPACE", "AWS_ENDPOINT_URL"] {
+        for name in [
+            "POOLWARDEN_QUEUE_URL",
+            "POOLWARDEN_NAMESPACE",
+            "AWS_ENDPOINT_URL",
+        ] {
             command.env_remove(name);
         }
         command
@@ -61,9 +73,16 @@ impl Lab {
     }
 
     pub async fn nth(&self, variables: &[(&str, &str)]) -> Agent {
-        let agent = self.spawn(self.nth_command(&["run", "--standalone"], variables)).ready().await;
+        let agent = self
+            .spawn(self.nth_command(&["run", "--standalone"], variables))
+            .ready()
+            .await;
         until("it has found its instances", async || {
-            agent.get("/metrics").await.1.contains("poolwarden_pool_members{")
+            agent
+                .get("/metrics")
+                .await
+                .1
+                .contains("poolwarden_pool_members{")
         })
         .await;
         agent

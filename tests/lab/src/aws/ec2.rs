@@ -6,16 +6,27 @@ use super::wire::{Refusal, Reply, list, refuse, tags, text, texts, unknown_actio
 use super::world::{Instance, Place, Tags, World, iso};
 
 pub fn tag_set(tags: &Tags) -> Value {
-    tags.iter().rev().map(|(key, value)| json!({"key": key, "value": value})).collect()
+    tags.iter()
+        .rev()
+        .map(|(key, value)| json!({"key": key, "value": value}))
+        .collect()
 }
 
 fn glob(pattern: &str, text: &str) -> bool {
     match pattern.as_bytes().first() {
         None => text.is_empty(),
-        Some(b'*') => (0..=text.len()).any(|skip| text.get(skip..).is_some_and(|rest| glob(&pattern[1..], rest))),
+        Some(b'*') => (0..=text.len()).any(|skip| {
+            text.get(skip..)
+                .is_some_and(|rest| glob(&pattern[1..], rest))
+        }),
         Some(byte) => {
-            text.as_bytes().first().is_some_and(|first| *byte == b'?' || first == byte)
-                && pattern.get(1..).zip(text.get(1..)).is_some_and(|(pattern, text)| glob(pattern, text))
+            text.as_bytes()
+                .first()
+                .is_some_and(|first| *byte == b'?' || first == byte)
+                && pattern
+                    .get(1..)
+                    .zip(text.get(1..))
+                    .is_some_and(|(pattern, text)| glob(pattern, text))
         }
     }
 }
@@ -24,12 +35,19 @@ fn glob(pattern: &str, text: &str) -> bool {
 fn passes(params: &Value, values_of: impl Fn(&str) -> Vec<String>) -> bool {
     list(&params["Filter"]).iter().all(|filter| {
         let values = values_of(text(&filter["Name"]));
-        list(&filter["Value"]).iter().any(|pattern| values.iter().any(|value| glob(text(pattern), value)))
+        list(&filter["Value"])
+            .iter()
+            .any(|pattern| values.iter().any(|value| glob(text(pattern), value)))
     })
 }
 
 fn groups(instance: &Instance) -> Value {
-    instance.security_groups.iter().rev().map(|id| json!({"groupId": id})).collect()
+    instance
+        .security_groups
+        .iter()
+        .rev()
+        .map(|id| json!({"groupId": id}))
+        .collect()
 }
 
 fn interface(instance: &Instance) -> Value {
@@ -37,7 +55,10 @@ fn interface(instance: &Instance) -> Value {
 }
 
 fn describe(instance: &Instance) -> Value {
-    let data = instance.template.as_ref().map_or(&Value::Null, |(.., data)| data);
+    let data = instance
+        .template
+        .as_ref()
+        .map_or(&Value::Null, |(.., data)| data);
     let or = |value: &Value, default: &str| value.as_str().unwrap_or(default).to_owned();
     let (options, alive) = (&data["MetadataOptions"], instance.power != "terminated");
     json!({
@@ -58,7 +79,12 @@ fn describe(instance: &Instance) -> Value {
 
 impl World {
     pub(super) fn ec2(&mut self, place: &Place, action: &str, params: &Value) -> Reply {
-        if list(&params["Filter"]).iter().map(|filter| list(&filter["Value"]).len()).sum::<usize>() > 200 {
+        if list(&params["Filter"])
+            .iter()
+            .map(|filter| list(&filter["Value"]).len())
+            .sum::<usize>()
+            > 200
+        {
             return Err(refuse(
                 "FilterLimitExceeded",
                 "The maximum number of filter values specified on a single call is 200",
@@ -66,18 +92,22 @@ impl World {
         }
         match action {
             "DescribeInstances" => self.describe_instances(place, params),
-            "DescribeImages" => {
-                Ok(json!({"imagesSet": self.look_up("DescribeImages", &params["ImageId"], "imageId", params)}))
-            }
-            "DescribeSubnets" => {
-                Ok(json!({"subnetSet": self.look_up("DescribeSubnets", &params["SubnetId"], "subnetId", params)}))
-            }
+            "DescribeImages" => Ok(
+                json!({"imagesSet": self.look_up("DescribeImages", &params["ImageId"], "imageId", params)}),
+            ),
+            "DescribeSubnets" => Ok(
+                json!({"subnetSet": self.look_up("DescribeSubnets", &params["SubnetId"], "subnetId", params)}),
+            ),
             "DescribeSecurityGroups" => Ok(
                 json!({"securityGroupInfo": self.look_up("DescribeSecurityGroups", &params["GroupId"], "groupId", params)}),
             ),
             "DescribeInstanceTypes" => {
                 let name = text(&params["InstanceType"][0]);
-                let architecture = if name.contains("g.") { "arm64" } else { "x86_64" };
+                let architecture = if name.contains("g.") {
+                    "arm64"
+                } else {
+                    "x86_64"
+                };
                 Ok(
                     json!({"instanceTypeSet": [{"instanceType": name, "processorInfo": {"supportedArchitectures": [architecture]}}]}),
                 )
@@ -90,7 +120,10 @@ impl World {
                 Ok(json!({}))
             }
             "ModifyNetworkInterfaceAttribute" => match texts(&params["SecurityGroupId"]) {
-                groups if groups.is_empty() => Err(refuse("InvalidParameterCombination", "No attributes specified.")),
+                groups if groups.is_empty() => Err(refuse(
+                    "InvalidParameterCombination",
+                    "No attributes specified.",
+                )),
                 groups => self
                     .resource(place, text(&params["NetworkInterfaceId"]))
                     .map(|instance| instance.security_groups = groups)
@@ -104,16 +137,26 @@ impl World {
 
     /// The instance that an instance, volume or interface id belongs to.
     fn resource(&mut self, place: &Place, id: &str) -> Result<&mut Instance, Refusal> {
-        let instance = id.split_once('-').and_then(|(_, tail)| self.instances.get_mut(&format!("i-{tail}")));
+        let instance = id
+            .split_once('-')
+            .and_then(|(_, tail)| self.instances.get_mut(&format!("i-{tail}")));
         instance
             .filter(|instance| instance.place == *place)
-            .ok_or_else(|| refuse("InvalidInstanceID.NotFound", format!("The ID '{id}' does not exist")))
+            .ok_or_else(|| {
+                refuse(
+                    "InvalidInstanceID.NotFound",
+                    format!("The ID '{id}' does not exist"),
+                )
+            })
     }
 
     fn tag(&mut self, place: &Place, params: &Value, delete: bool) -> Reply {
         let given = tags(&params["Tag"]);
         if given.keys().any(|key| key.starts_with("aws:")) {
-            return Err(refuse("InvalidParameterValue", "Tag keys starting with 'aws:' are reserved for internal use"));
+            return Err(refuse(
+                "InvalidParameterValue",
+                "Tag keys starting with 'aws:' are reserved for internal use",
+            ));
         }
         for id in texts(&params["ResourceId"]) {
             let held = match self.templates.iter().position(|template| template.id == id) {
@@ -125,14 +168,23 @@ impl World {
             match delete {
                 // With a value, a tag is deleted only if it has that value.
                 true => changed.retain(|key, value| {
-                    !list(&params["Tag"])
-                        .iter()
-                        .any(|tag| tag["Key"] == **key && tag["Value"].as_str().is_none_or(|named| named == value))
+                    !list(&params["Tag"]).iter().any(|tag| {
+                        tag["Key"] == **key
+                            && tag["Value"].as_str().is_none_or(|named| named == value)
+                    })
                 }),
                 false => changed.extend(given.clone()),
             }
-            if changed.keys().filter(|key| !key.starts_with("aws:")).count() > 50 {
-                return Err(refuse("TagLimitExceeded", "The maximum number of Tags for a resource has been reached."));
+            if changed
+                .keys()
+                .filter(|key| !key.starts_with("aws:"))
+                .count()
+                > 50
+            {
+                return Err(refuse(
+                    "TagLimitExceeded",
+                    "The maximum number of Tags for a resource has been reached.",
+                ));
             }
             *held = changed;
         }
@@ -140,7 +192,9 @@ impl World {
     }
 
     fn describe_instances(&self, place: &Place, params: &Value) -> Reply {
-        let visible = |instance: &&Instance| instance.place == *place && instance.launched + self.ec2_lag <= self.now;
+        let visible = |instance: &&Instance| {
+            instance.place == *place && instance.launched + self.ec2_lag <= self.now
+        };
         let ids = texts(&params["InstanceId"]);
         if !ids.is_empty() && !params["MaxResults"].is_null() {
             return Err(refuse(
@@ -148,8 +202,14 @@ impl World {
                 "The parameter instancesSet cannot be used with the parameter maxResults",
             ));
         }
-        if let Some(id) = ids.iter().find(|id| self.instances.get(*id).filter(visible).is_none()) {
-            return Err(refuse("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist")));
+        if let Some(id) = ids
+            .iter()
+            .find(|id| self.instances.get(*id).filter(visible).is_none())
+        {
+            return Err(refuse(
+                "InvalidInstanceID.NotFound",
+                format!("The instance ID '{id}' does not exist"),
+            ));
         }
         let by_filter = list(&params["Filter"])
             .iter()
@@ -164,7 +224,12 @@ impl World {
                 "instance-id" => vec![instance.id.clone()],
                 "instance-state-name" => vec![instance.power.into()],
                 "tag-key" => instance.tags.keys().cloned().collect(),
-                _ => name.strip_prefix("tag:").and_then(|key| instance.tags.get(key)).cloned().into_iter().collect(),
+                _ => name
+                    .strip_prefix("tag:")
+                    .and_then(|key| instance.tags.get(key))
+                    .cloned()
+                    .into_iter()
+                    .collect(),
             })
         });
         let (page, next) = self.page(matching.collect(), params, "MaxResults", 1000, 1000)?;
@@ -186,7 +251,9 @@ impl World {
             None => {
                 let field = name.replace('-', "");
                 let named = |key: &&String| {
-                    [field.clone(), format!("image{field}")].iter().any(|field| key.eq_ignore_ascii_case(field))
+                    [field.clone(), format!("image{field}")]
+                        .iter()
+                        .any(|field| key.eq_ignore_ascii_case(field))
                 };
                 item.as_object()
                     .into_iter()
@@ -202,6 +269,9 @@ impl World {
             .into_iter()
             .flatten()
             .filter(|item| ids.is_null() || list(ids).contains(&item[id_field]));
-        items.filter(|item| passes(params, |name| values_of(item, name))).cloned().collect()
+        items
+            .filter(|item| passes(params, |name| values_of(item, name)))
+            .cloned()
+            .collect()
     }
 }

@@ -11,13 +11,17 @@ pub fn route(uri: &Uri) -> (String, Value) {
         .find(|(key, _)| key == "nodegroupName")
         .map(|(_, name)| name.into_owned());
     let (action, params) = match uri.path().split('/').collect::<Vec<_>>()[..] {
-        ["", "clusters", cluster, "node-groups", group] => {
-            ("DescribeNodegroup", json!({"cluster": cluster, "group": group}))
+        ["", "clusters", cluster, "node-groups", group] => (
+            "DescribeNodegroup",
+            json!({"cluster": cluster, "group": group}),
+        ),
+        ["", "clusters", cluster, "updates"] => {
+            ("ListUpdates", json!({"cluster": cluster, "group": group}))
         }
-        ["", "clusters", cluster, "updates"] => ("ListUpdates", json!({"cluster": cluster, "group": group})),
-        ["", "clusters", cluster, "updates", id] => {
-            ("DescribeUpdate", json!({"cluster": cluster, "group": group, "id": id}))
-        }
+        ["", "clusters", cluster, "updates", id] => (
+            "DescribeUpdate",
+            json!({"cluster": cluster, "group": group, "id": id}),
+        ),
         _ => (uri.path(), Value::Null),
     };
     (action.to_owned(), params)
@@ -37,8 +41,14 @@ impl World {
         };
         self.node_groups.push(node_group);
         let group = self.add_group(place, &group, cluster, desired);
-        group.hooks.insert("Launch-LC-Hook".into(), Hook::new(LAUNCHING, 1800, "CONTINUE"));
-        group.hooks.insert("Terminate-LC-Hook".into(), Hook::new(TERMINATING, 1800, "CONTINUE"));
+        group.hooks.insert(
+            "Launch-LC-Hook".into(),
+            Hook::new(LAUNCHING, 1800, "CONTINUE"),
+        );
+        group.hooks.insert(
+            "Terminate-LC-Hook".into(),
+            Hook::new(TERMINATING, 1800, "CONTINUE"),
+        );
         group
     }
 
@@ -50,22 +60,33 @@ impl World {
     pub(super) fn eks(&self, place: &Place, action: &str, params: &Value) -> Reply {
         let missing = || Refusal {
             status: 404,
-            ..refuse("ResourceNotFoundException", format!("No node group found for name: {}.", params["group"]))
+            ..refuse(
+                "ResourceNotFoundException",
+                format!("No node group found for name: {}.", params["group"]),
+            )
         };
         let mut groups = self.node_groups.iter();
         let found = groups
-            .find(|group| group.place == *place && params["cluster"] == group.cluster && params["group"] == group.name)
+            .find(|group| {
+                group.place == *place
+                    && params["cluster"] == group.cluster
+                    && params["group"] == group.name
+            })
             .ok_or_else(missing)?;
         match action {
             "DescribeNodegroup" => {
-                let groups: Vec<Value> = found.groups.iter().map(|name| json!({"name": name})).collect();
+                let groups: Vec<Value> = found
+                    .groups
+                    .iter()
+                    .map(|name| json!({"name": name}))
+                    .collect();
                 Ok(
                     json!({"nodegroup": {"nodegroupName": found.name, "clusterName": found.cluster, "status": found.status, "resources": {"autoScalingGroups": groups}}}),
                 )
             }
-            "ListUpdates" => {
-                Ok(json!({"updateIds": found.updates.iter().map(|update| &update["id"]).collect::<Vec<_>>()}))
-            }
+            "ListUpdates" => Ok(
+                json!({"updateIds": found.updates.iter().map(|update| &update["id"]).collect::<Vec<_>>()}),
+            ),
             "DescribeUpdate" => Ok(
                 json!({"update": found.updates.iter().find(|update| update["id"] == params["id"]).ok_or_else(missing)?}),
             ),

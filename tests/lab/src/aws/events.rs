@@ -9,8 +9,10 @@ impl World {
     pub(super) fn eventbridge(&self, place: &Place, action: &str, params: &Value) -> Reply {
         match action {
             "ListRuleNamesByTarget" => {
-                let sending =
-                    self.rules.iter().filter(|(_, (queue, _))| params["TargetArn"] == place.arn("sqs", queue));
+                let sending = self
+                    .rules
+                    .iter()
+                    .filter(|(_, (queue, _))| params["TargetArn"] == place.arn("sqs", queue));
                 Ok(json!({"RuleNames": sending.map(|(name, _)| name).collect::<Vec<_>>()}))
             }
             "DescribeRule" => {
@@ -18,7 +20,9 @@ impl World {
                     .rules
                     .get(text(&params["Name"]))
                     .ok_or_else(|| refuse("ResourceNotFoundException", "Rule does not exist"))?;
-                Ok(json!({"Name": params["Name"], "State": "ENABLED", "EventPattern": pattern.to_string()}))
+                Ok(
+                    json!({"Name": params["Name"], "State": "ENABLED", "EventPattern": pattern.to_string()}),
+                )
             }
             _ => Err(unknown_action(action)),
         }
@@ -42,7 +46,9 @@ impl World {
             .iter()
             .filter(|(_, queue)| {
                 queue.sources.contains(place)
-                    && queue.only.is_none_or(|kinds| kinds.contains(&text(&event["detail-type"])))
+                    && queue
+                        .only
+                        .is_none_or(|kinds| kinds.contains(&text(&event["detail-type"])))
             })
             .map(|(name, _)| name.clone())
             .collect();
@@ -50,8 +56,8 @@ impl World {
     }
 
     pub(super) fn deliver(&mut self, queue: &str, event: &Value) {
-        let copies =
-            usize::from(self.random.f64() >= self.lose_events) + usize::from(self.random.f64() < self.repeat_events);
+        let copies = usize::from(self.random.f64() >= self.lose_events)
+            + usize::from(self.random.f64() < self.repeat_events);
         for _ in 0..copies {
             if self.random.f64() < self.delay_events {
                 let message = Message {
@@ -61,7 +67,9 @@ impl World {
                     receives: 0,
                     hidden_until: self.now + self.random.i64(0..2000),
                 };
-                self.queue(queue).in_flight.insert(message.id.clone(), message);
+                self.queue(queue)
+                    .in_flight
+                    .insert(message.id.clone(), message);
             } else {
                 self.send(queue, event);
             }
@@ -70,15 +78,22 @@ impl World {
 
     /// An EC2 event about an instance, which need not exist.
     pub fn ec2_event(&mut self, id: &str, kind: &str, mut detail: Value) -> Value {
-        let place = self.instances.get(id).map(|instance| instance.place.clone()).unwrap_or_default();
+        let place = self
+            .instances
+            .get(id)
+            .map(|instance| instance.place.clone())
+            .unwrap_or_default();
         detail["instance-id"] = id.into();
         self.envelope(&place, "aws.ec2", kind, detail)
     }
 
     /// A warning that was issued `seconds_ago`. The instance stays until `terminate` is called.
     pub fn spot_warning(&mut self, id: &str, seconds_ago: i64) -> Value {
-        let mut event =
-            self.ec2_event(id, "EC2 Spot Instance Interruption Warning", json!({"instance-action": "terminate"}));
+        let mut event = self.ec2_event(
+            id,
+            "EC2 Spot Instance Interruption Warning",
+            json!({"instance-action": "terminate"}),
+        );
         event["time"] = iso(self.now - seconds_ago * 1000).into();
         event
     }
@@ -87,7 +102,12 @@ impl World {
         self.ec2_event(id, "EC2 Instance Rebalance Recommendation", json!({}))
     }
 
-    pub fn scheduled_change(&mut self, entities: &[&str], starts_in_seconds: i64, status: &str) -> Value {
+    pub fn scheduled_change(
+        &mut self,
+        entities: &[&str],
+        starts_in_seconds: i64,
+        status: &str,
+    ) -> Value {
         let mail = |time: i64| {
             jiff::Timestamp::from_millisecond(time)
                 .unwrap_or_default()
@@ -105,9 +125,13 @@ impl World {
 
     /// The fields of a hook's notification, which are also the `detail` of its event.
     pub fn hook_fields(&mut self, group: &str, hook: &str, id: &str, transition: &str) -> Value {
-        let pending =
-            self.instances.get(id).and_then(|instance| instance.actions.iter().find(|action| action.hook == hook));
-        let token = pending.map(|action| action.token.clone()).unwrap_or_else(|| self.uuid());
+        let pending = self
+            .instances
+            .get(id)
+            .and_then(|instance| instance.actions.iter().find(|action| action.hook == hook));
+        let token = pending
+            .map(|action| action.token.clone())
+            .unwrap_or_else(|| self.uuid());
         json!({
             "LifecycleActionToken": token, "AutoScalingGroupName": group, "LifecycleHookName": hook,
             "EC2InstanceId": id, "LifecycleTransition": transition,
@@ -116,13 +140,17 @@ impl World {
 
     /// What a hook sends straight to its target.
     pub fn direct_notification(&mut self, place: &Place, mut fields: Value) -> Value {
-        (fields["Service"], fields["AccountId"]) = ("AWS Auto Scaling".into(), place.account.as_str().into());
+        (fields["Service"], fields["AccountId"]) =
+            ("AWS Auto Scaling".into(), place.account.as_str().into());
         (fields["RequestId"], fields["Time"]) = (self.uuid().into(), iso(self.now).into());
         fields
     }
 
     pub(super) fn notify_target(&mut self, place: &Place, target: Option<&str>, fields: Value) {
-        let named = self.queues.iter().find(|(name, queue)| Some(queue.place.arn("sqs", name).as_str()) == target);
+        let named = self
+            .queues
+            .iter()
+            .find(|(name, queue)| Some(queue.place.arn("sqs", name).as_str()) == target);
         if let Some(queue) = named.map(|(name, _)| name.clone()) {
             let message = self.direct_notification(place, fields);
             self.deliver(&queue, &message);

@@ -7,7 +7,10 @@ use super::world::{Refresh, World, iso};
 
 impl Refresh {
     pub fn is_active(&self) -> bool {
-        matches!(self.status.as_str(), "Pending" | "InProgress" | "Cancelling")
+        matches!(
+            self.status.as_str(),
+            "Pending" | "InProgress" | "Cancelling"
+        )
     }
 }
 
@@ -21,15 +24,18 @@ impl World {
                 "An Instance Refresh is already in progress and blocks the execution of this Instance Refresh.",
             ));
         }
-        let (least, most) =
-            (number(&preferences["MinHealthyPercentage"]), number(&preferences["MaxHealthyPercentage"]));
+        let (least, most) = (
+            number(&preferences["MinHealthyPercentage"]),
+            number(&preferences["MaxHealthyPercentage"]),
+        );
         if most.is_some_and(|most| least.is_none_or(|least| most - least > 100)) {
-            return Err(invalid("MaxHealthyPercentage needs MinHealthyPercentage, at most 100 below it"));
+            return Err(invalid(
+                "MaxHealthyPercentage needs MinHealthyPercentage, at most 100 below it",
+            ));
         }
-        let staying = self
-            .instances
-            .values()
-            .filter(|instance| instance.is_in(group) && !instance.lifecycle.contains("Terminating"));
+        let staying = self.instances.values().filter(|instance| {
+            instance.is_in(group) && !instance.lifecycle.contains("Terminating")
+        });
         let to_replace: Vec<String> = staying.map(|instance| instance.id.clone()).collect();
         let refresh = Refresh {
             id: id.clone(),
@@ -50,15 +56,27 @@ impl World {
             .first_mut()
             .filter(|refresh| refresh.is_active() && refresh.status != "Cancelling");
         let refresh = active.ok_or_else(|| {
-            refuse("ActiveInstanceRefreshNotFound", "No in progress or pending Instance Refresh found")
+            refuse(
+                "ActiveInstanceRefreshNotFound",
+                "No in progress or pending Instance Refresh found",
+            )
         })?;
-        (refresh.status, refresh.reason) = ("Cancelling".into(), Some("Cancelled due to user request.".into()));
+        (refresh.status, refresh.reason) = (
+            "Cancelling".into(),
+            Some("Cancelled due to user request.".into()),
+        );
         Ok(json!({"InstanceRefreshId": refresh.id}))
     }
 
     pub(super) fn describe_refreshes(&self, index: usize, params: &Value) -> Reply {
         let group = &self.groups[index];
-        let (page, next) = self.page(group.refreshes.iter().collect(), params, "MaxRecords", 50, 100)?;
+        let (page, next) = self.page(
+            group.refreshes.iter().collect(),
+            params,
+            "MaxRecords",
+            50,
+            100,
+        )?;
         let describe = |refresh: &&Refresh| {
             json!({
                 "InstanceRefreshId": refresh.id, "AutoScalingGroupName": group.name, "Status": refresh.status, "StatusReason": refresh.reason,
@@ -66,11 +84,17 @@ impl World {
                 "InstancesToUpdate": refresh.to_replace.len(), "PercentageComplete": 100 - 100 * refresh.to_replace.len() / refresh.total.max(1),
             })
         };
-        Ok(json!({"InstanceRefreshes": page.iter().map(describe).collect::<Vec<_>>(), "NextToken": next}))
+        Ok(
+            json!({"InstanceRefreshes": page.iter().map(describe).collect::<Vec<_>>(), "NextToken": next}),
+        )
     }
 
     pub fn fail_refresh(&mut self, group: &str, reason: &str) {
-        let index = self.groups.iter().position(|known| known.name == group).expect("the group");
+        let index = self
+            .groups
+            .iter()
+            .position(|known| known.name == group)
+            .expect("the group");
         self.groups[index].refreshes[0].reason = Some(reason.into());
         self.move_refresh(index, "Failed", "Failed");
     }
@@ -80,28 +104,43 @@ impl World {
         let refresh = &mut group.refreshes[0];
         refresh.status = status.into();
         refresh.ended = (!refresh.is_active()).then_some(self.now);
-        let (place, detail) =
-            (group.place.clone(), json!({"InstanceRefreshId": refresh.id, "AutoScalingGroupName": group.name}));
-        self.emit(&place, "aws.autoscaling", &format!("EC2 Auto Scaling Instance Refresh {event}"), detail);
+        let (place, detail) = (
+            group.place.clone(),
+            json!({"InstanceRefreshId": refresh.id, "AutoScalingGroupName": group.name}),
+        );
+        self.emit(
+            &place,
+            "aws.autoscaling",
+            &format!("EC2 Auto Scaling Instance Refresh {event}"),
+            detail,
+        );
     }
 
     pub(super) fn advance_refreshes(&mut self) {
         for index in 0..self.groups.len() {
             let group = &self.groups[index];
-            let Some(status) =
-                group.refreshes.first().filter(|refresh| refresh.is_active()).map(|refresh| refresh.status.clone())
+            let Some(status) = group
+                .refreshes
+                .first()
+                .filter(|refresh| refresh.is_active())
+                .map(|refresh| refresh.status.clone())
             else {
                 continue;
             };
             let members: Vec<_> = self
                 .instances
                 .values()
-                .filter(|instance| instance.is_in(group) && !instance.lifecycle.starts_with("Warmed"))
+                .filter(|instance| {
+                    instance.is_in(group) && !instance.lifecycle.starts_with("Warmed")
+                })
                 .collect();
-            let whole =
-                members.len() == group.desired && members.iter().all(|instance| instance.lifecycle == "InService");
-            let paused =
-                ["InstanceRefresh", "Launch", "Terminate"].iter().any(|process| group.suspended.contains(*process));
+            let whole = members.len() == group.desired
+                && members
+                    .iter()
+                    .all(|instance| instance.lifecycle == "InService");
+            let paused = ["InstanceRefresh", "Launch", "Terminate"]
+                .iter()
+                .any(|process| group.suspended.contains(*process));
             let members: Vec<String> = members.iter().map(|instance| instance.id.clone()).collect();
             let refresh = &mut self.groups[index].refreshes[0];
             refresh.to_replace.retain(|id| members.contains(id));

@@ -17,9 +17,26 @@ const AFTERLIFE: i64 = 3_600_000;
 
 impl World {
     /// A group that carries the cluster's ownership tag.
-    pub fn add_group(&mut self, place: Place, name: &str, cluster: &str, desired: usize) -> &mut Group {
-        let tags = [(format!("kubernetes.io/cluster/{cluster}"), "owned".to_owned())].into();
-        self.groups.push(Group { place, name: name.into(), max: desired.max(100), desired, tags, ..Group::default() });
+    pub fn add_group(
+        &mut self,
+        place: Place,
+        name: &str,
+        cluster: &str,
+        desired: usize,
+    ) -> &mut Group {
+        let tags = [(
+            format!("kubernetes.io/cluster/{cluster}"),
+            "owned".to_owned(),
+        )]
+        .into();
+        self.groups.push(Group {
+            place,
+            name: name.into(),
+            max: desired.max(100),
+            desired,
+            tags,
+            ..Group::default()
+        });
         self.groups.last_mut().expect("just added")
     }
 
@@ -29,7 +46,11 @@ impl World {
         static ADDRESSES: AtomicU32 = AtomicU32::new(1);
         let [_, a, b, c] = ADDRESSES.fetch_add(1, Ordering::Relaxed).to_be_bytes();
         let id = self.id("i");
-        let zone = format!("{}{}", place.region, ["a", "b", "c"][self.instances.len() % 3]);
+        let zone = format!(
+            "{}{}",
+            place.region,
+            ["a", "b", "c"][self.instances.len() % 3]
+        );
         let instance = Instance {
             id: id.clone(),
             place,
@@ -89,13 +110,20 @@ impl World {
 
     pub fn set_standby(&mut self, id: &str, standby: bool) {
         let group = self.group_of(id);
-        group.desired = if standby { group.desired - 1 } else { group.desired + 1 };
+        group.desired = if standby {
+            group.desired - 1
+        } else {
+            group.desired + 1
+        };
         self.set_lifecycle(id, if standby { "Standby" } else { "InService" });
     }
 
     pub(super) fn group_of(&mut self, id: &str) -> &mut Group {
         let instance = &self.instances[id];
-        self.groups.iter_mut().find(|group| instance.is_in(group)).unwrap_or_else(|| panic!("{id} is in no group"))
+        self.groups
+            .iter_mut()
+            .find(|group| instance.is_in(group))
+            .unwrap_or_else(|| panic!("{id} is in no group"))
     }
 
     fn activity(&mut self, id: &str, kind: &str) {
@@ -108,7 +136,9 @@ impl World {
         self.return_hidden_messages();
         let now = self.now;
         self.instances.retain(|_, instance| {
-            instance.power != "terminated" || instance.group.is_some() || instance.power_due > Some(now)
+            instance.power != "terminated"
+                || instance.group.is_some()
+                || instance.power_due > Some(now)
         });
         self.advance_refreshes();
         self.scale();
@@ -127,22 +157,35 @@ impl World {
             while self.instances[&id].group.is_some() && self.advance_lifecycle(&id) {}
         }
         let instances = &self.instances;
-        self.groups.retain(|group| !group.deleting || instances.values().any(|instance| instance.is_in(group)));
+        self.groups.retain(|group| {
+            !group.deleting || instances.values().any(|instance| instance.is_in(group))
+        });
     }
 
     fn scale(&mut self) {
         let mut counts: BTreeMap<(&Place, &str), (usize, usize)> = BTreeMap::new();
         for instance in self.instances.values() {
-            let Some(group) = &instance.group else { continue };
+            let Some(group) = &instance.group else {
+                continue;
+            };
             let count = counts.entry((&instance.place, group)).or_default();
-            count.0 += usize::from(instance.lifecycle == "InService" || instance.lifecycle.starts_with("Pending"));
-            count.1 +=
-                usize::from(instance.lifecycle.starts_with("Warmed:") && !instance.lifecycle.contains("Terminating"));
+            count.0 += usize::from(
+                instance.lifecycle == "InService" || instance.lifecycle.starts_with("Pending"),
+            );
+            count.1 += usize::from(
+                instance.lifecycle.starts_with("Warmed:")
+                    && !instance.lifecycle.contains("Terminating"),
+            );
         }
         let counts: Vec<_> = self
             .groups
             .iter()
-            .map(|group| counts.get(&(&group.place, group.name.as_str())).copied().unwrap_or_default())
+            .map(|group| {
+                counts
+                    .get(&(&group.place, group.name.as_str()))
+                    .copied()
+                    .unwrap_or_default()
+            })
             .collect();
         for (index, (active, warm)) in counts.into_iter().enumerate() {
             let group = &self.groups[index];
@@ -169,16 +212,20 @@ impl World {
                         None => self.launch(&group, "Pending"),
                     }
                 }
-                (warm..group.warm_pool.unwrap_or(0)).for_each(|_| self.launch(&group, "Warmed:Pending"));
+                (warm..group.warm_pool.unwrap_or(0))
+                    .for_each(|_| self.launch(&group, "Warmed:Pending"));
             }
             if !group.suspended.contains("Terminate") {
                 let mut candidates = in_state(self, "InService");
                 candidates.sort_by_key(|id| !self.next_to_leave.contains(id));
                 for id in candidates.iter().take(active.saturating_sub(group.desired)) {
                     match group.warm_pool {
-                        Some(_) => {
-                            self.enter_wait(id, TERMINATING, "Warmed:Pending:Wait", ("AutoScalingGroup", "WarmPool"))
-                        }
+                        Some(_) => self.enter_wait(
+                            id,
+                            TERMINATING,
+                            "Warmed:Pending:Wait",
+                            ("AutoScalingGroup", "WarmPool"),
+                        ),
                         None => self.set_lifecycle(id, "Terminating"),
                     }
                 }
@@ -203,8 +250,16 @@ impl World {
                 .collect()
         };
         (instance.tags, instance.volume_tags) = (tags_for("instance"), tags_for("volume"));
-        instance.tags.extend(group.tags.clone().into_iter().filter(|(key, _)| group.propagated_tags.contains(key)));
-        instance.tags.insert("aws:autoscaling:groupName".into(), group.name.clone());
+        instance.tags.extend(
+            group
+                .tags
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| group.propagated_tags.contains(key)),
+        );
+        instance
+            .tags
+            .insert("aws:autoscaling:groupName".into(), group.name.clone());
         if let Some((template_id, version, _)) = &template {
             instance.security_groups = texts(&data["SecurityGroupId"]);
             instance.tags.extend([
@@ -213,7 +268,8 @@ impl World {
             ]);
         }
         instance.spot = group.spot || text(&data["InstanceMarketOptions"]["MarketType"]) == "spot";
-        (instance.group, instance.lifecycle, instance.template) = (Some(group.name.clone()), lifecycle, template);
+        (instance.group, instance.lifecycle, instance.template) =
+            (Some(group.name.clone()), lifecycle, template);
     }
 
     fn advance_power(&mut self, id: &str) {
@@ -227,12 +283,21 @@ impl World {
         }
     }
 
-    fn enter_wait(&mut self, id: &str, transition: &str, lifecycle: &'static str, (origin, destination): (&str, &str)) {
+    fn enter_wait(
+        &mut self,
+        id: &str,
+        transition: &str,
+        lifecycle: &'static str,
+        (origin, destination): (&str, &str),
+    ) {
         let group = self.group_of(id);
         let (name, hooks, place) = (group.name.clone(), group.hooks.clone(), group.place.clone());
         self.set_lifecycle(id, lifecycle);
         self.instance(id).abandoned = false;
-        for (hook_name, hook) in hooks.iter().filter(|(_, hook)| hook.transition == transition) {
+        for (hook_name, hook) in hooks
+            .iter()
+            .filter(|(_, hook)| hook.transition == transition)
+        {
             let timeout = hook.timeout_seconds * 1000;
             let action = Action {
                 hook: hook_name.clone(),
@@ -267,7 +332,9 @@ impl World {
         });
         let instance = self.instance(id);
         instance.abandoned |= result == "ABANDON";
-        instance.actions.retain(|action| action.hook != hook && result != "ABANDON");
+        instance
+            .actions
+            .retain(|action| action.hook != hook && result != "ABANDON");
     }
 
     /// Takes one step, and says whether there was one to take.
@@ -283,38 +350,58 @@ impl World {
             self.end_action(id, &hook, &result, true);
             return true;
         }
-        let checks_health =
-            !["HealthCheck", "ReplaceUnhealthy"].iter().any(|process| self.group_of(id).suspended.contains(*process));
+        let checks_health = !["HealthCheck", "ReplaceUnhealthy"]
+            .iter()
+            .any(|process| self.group_of(id).suspended.contains(*process));
         let instance = self.instance(id);
-        let origin = if instance.from_warm_pool { "WarmPool" } else { "EC2" };
+        let origin = if instance.from_warm_pool {
+            "WarmPool"
+        } else {
+            "EC2"
+        };
         match (instance.lifecycle, instance.power) {
             _ if !instance.actions.is_empty() => return false,
-            ("Pending", "running") => self.enter_wait(id, LAUNCHING, "Pending:Wait", (origin, "AutoScalingGroup")),
-            ("Warmed:Pending", "running") => self.enter_wait(id, LAUNCHING, "Warmed:Pending:Wait", ("EC2", "WarmPool")),
+            ("Pending", "running") => {
+                self.enter_wait(id, LAUNCHING, "Pending:Wait", (origin, "AutoScalingGroup"))
+            }
+            ("Warmed:Pending", "running") => {
+                self.enter_wait(id, LAUNCHING, "Warmed:Pending:Wait", ("EC2", "WarmPool"))
+            }
             ("Pending:Wait", _) if instance.abandoned => self.set_lifecycle(id, "Terminating"),
             ("Pending:Wait", _) => {
                 self.set_lifecycle(id, "InService");
                 self.activity(id, "EC2 Instance Launch Successful");
             }
-            ("Warmed:Pending:Wait", _) if instance.abandoned => self.set_lifecycle(id, "Terminating:Proceed"),
+            ("Warmed:Pending:Wait", _) if instance.abandoned => {
+                self.set_lifecycle(id, "Terminating:Proceed")
+            }
             ("Warmed:Pending:Wait", _) => {
                 self.set_lifecycle(id, "Warmed:Pending:Proceed");
                 self.set_power(id, "stopping");
             }
             ("Warmed:Pending:Proceed", "stopped") => self.set_lifecycle(id, "Warmed:Stopped"),
-            ("InService" | "Pending", "stopping" | "stopped" | "shutting-down" | "terminated") if checks_health => {
+            ("InService" | "Pending", "stopping" | "stopped" | "shutting-down" | "terminated")
+                if checks_health =>
+            {
                 if *instance.unhealthy_since.get_or_insert(now) + HEALTH_CHECK > now {
                     return false;
                 }
                 self.set_lifecycle(id, "Terminating");
             }
-            ("Terminating", _) => self.enter_wait(id, TERMINATING, "Terminating:Wait", ("AutoScalingGroup", "EC2")),
+            ("Terminating", _) => self.enter_wait(
+                id,
+                TERMINATING,
+                "Terminating:Wait",
+                ("AutoScalingGroup", "EC2"),
+            ),
             ("Terminating:Wait", _) => self.set_lifecycle(id, "Terminating:Proceed"),
             ("Terminating:Proceed", "terminated") => {
                 self.activity(id, "EC2 Instance Terminate Successful");
                 self.instance(id).group = None;
             }
-            ("Terminating:Proceed", power) if power != "shutting-down" => self.set_power(id, "shutting-down"),
+            ("Terminating:Proceed", power) if power != "shutting-down" => {
+                self.set_power(id, "shutting-down")
+            }
             _ => return false,
         }
         true

@@ -40,7 +40,13 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(on: &str, effect: Effect) -> Self {
-        Self { on: on.into(), effect, share: 1.0, times: None, above_per_second: 0 }
+        Self {
+            on: on.into(),
+            effect,
+            share: 1.0,
+            times: None,
+            above_per_second: 0,
+        }
     }
 }
 
@@ -75,12 +81,22 @@ impl Shared {
 
 impl Simulator {
     pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0")
+            .await
+            .expect("a loopback port");
         let url = format!("http://{}", listener.local_addr().expect("a bound port"));
-        let shared = Arc::new(Shared { world: Mutex::default(), skew: Mutex::default(), arrivals: Notify::new(), url });
-        let router =
-            axum::Router::new().fallback(handle).layer(DefaultBodyLimit::max(4 << 20)).with_state(shared.clone());
-        let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+        let shared = Arc::new(Shared {
+            world: Mutex::default(),
+            skew: Mutex::default(),
+            arrivals: Notify::new(),
+            url,
+        });
+        let router = axum::Router::new()
+            .fallback(handle)
+            .layer(DefaultBodyLimit::max(4 << 20))
+            .with_state(shared.clone());
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
         let (mut tasks, ticking) = (JoinSet::new(), shared.clone());
         tasks.spawn(async move { drop(axum::serve(listener, router).await) });
         tasks.spawn(async move {
@@ -93,7 +109,10 @@ impl Simulator {
                 tokio::time::sleep(TICK * (1 + size / 1000)).await;
             }
         });
-        Self { shared, _tasks: Arc::new(tasks) }
+        Self {
+            shared,
+            _tasks: Arc::new(tasks),
+        }
     }
 
     pub fn url(&self) -> &str {
@@ -119,7 +138,14 @@ impl Simulator {
 
     pub fn queue_url(&self, name: &str) -> String {
         self.read(|world| {
-            format!("{}/{}/{name}", self.url(), world.queues.get(name).map_or(ACCOUNT, |queue| &queue.place.account))
+            format!(
+                "{}/{}/{name}",
+                self.url(),
+                world
+                    .queues
+                    .get(name)
+                    .map_or(ACCOUNT, |queue| &queue.place.account)
+            )
         })
     }
 }
@@ -128,7 +154,8 @@ impl World {
     fn fault(&mut self, call: &Call) -> Option<Effect> {
         let (roll, now, calls) = (self.random.f64(), self.now, &self.calls);
         let fault = self.faults.iter_mut().find(|fault| {
-            let hits = |call: &Call| [&call.action, &call.service, "*"].contains(&fault.on.as_str());
+            let hits =
+                |call: &Call| [&call.action, &call.service, "*"].contains(&fault.on.as_str());
             let recent = || {
                 calls
                     .iter()
@@ -137,7 +164,10 @@ impl World {
                     .filter(|call| hits(call) && call.error.is_none())
                     .count()
             };
-            hits(call) && fault.times != Some(0) && roll < fault.share && recent() >= fault.above_per_second
+            hits(call)
+                && fault.times != Some(0)
+                && roll < fault.share
+                && recent() >= fault.above_per_second
         })?;
         fault.times = fault.times.map(|times| times - 1);
         Some(fault.effect.clone())
@@ -152,14 +182,24 @@ impl World {
         {
             return Err(Refusal {
                 status: 403,
-                ..refuse("ExpiredToken", "The security token included in the request is expired")
+                ..refuse(
+                    "ExpiredToken",
+                    "The security token included in the request is expired",
+                )
             });
         }
         let action = format!("{}:{}", call.service, call.action.trim_end_matches("Batch"));
         if action != "sts:GetCallerIdentity"
-            && self.allowed.get(&call.key).is_some_and(|allowed| !allowed.contains(&action))
+            && self
+                .allowed
+                .get(&call.key)
+                .is_some_and(|allowed| !allowed.contains(&action))
         {
-            let code = if call.service == "ec2" { "UnauthorizedOperation" } else { "AccessDenied" };
+            let code = if call.service == "ec2" {
+                "UnauthorizedOperation"
+            } else {
+                "AccessDenied"
+            };
             return Err(Refusal {
                 status: 403,
                 ..refuse(code, format!("User is not authorized to perform: {action}"))
@@ -179,7 +219,8 @@ impl World {
             params,
             error: None,
         };
-        self.answer(&call).unwrap_or_else(|refusal| panic!("{action}: {refusal:?}"))
+        self.answer(&call)
+            .unwrap_or_else(|refusal| panic!("{action}: {refusal:?}"))
     }
 
     /// Answers a call that has passed every fault.
@@ -192,8 +233,13 @@ impl World {
             "sts" => self.sts(call),
             "events" => self.eventbridge(&call.place, &call.action, &call.params),
             "ssm" if call.action == "GetParameter" => {
-                match call.params["Name"].as_str().and_then(|name| self.parameters.get(name)) {
-                    Some(value) => Ok(json!({"Parameter": {"Name": call.params["Name"], "Value": value}})),
+                match call.params["Name"]
+                    .as_str()
+                    .and_then(|name| self.parameters.get(name))
+                {
+                    Some(value) => {
+                        Ok(json!({"Parameter": {"Name": call.params["Name"], "Value": value}}))
+                    }
                     None => Err(refuse("ParameterNotFound", "")),
                 }
             }
@@ -204,26 +250,57 @@ impl World {
 
 fn read_call(world: &World, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Option<Call> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let scope: Vec<&str> = header("authorization")?.split_once("Credential=")?.1.split('/').collect();
-    let [key, _, region, service, ..] = scope[..] else { return None };
+    let scope: Vec<&str> = header("authorization")?
+        .split_once("Credential=")?
+        .1
+        .split('/')
+        .collect();
+    let [key, _, region, service, ..] = scope[..] else {
+        return None;
+    };
     let (action, params) = match header("x-amz-target") {
-        Some(target) => (target.rsplit('.').next()?.to_owned(), serde_json::from_slice(body).ok()?),
+        Some(target) => (
+            target.rsplit('.').next()?.to_owned(),
+            serde_json::from_slice(body).ok()?,
+        ),
         None if service == "eks" => super::eks::route(uri),
         None => {
             let params = parse_query(body);
             (params["Action"].as_str()?.to_owned(), params)
         }
     };
-    let place = Place::new(world.principals.get(key).map_or(ACCOUNT, |principal| &principal.account), region);
-    Some(Call { at: world.now, key: key.into(), place, service: service.into(), action, params, error: None })
+    let place = Place::new(
+        world
+            .principals
+            .get(key)
+            .map_or(ACCOUNT, |principal| &principal.account),
+        region,
+    );
+    Some(Call {
+        at: world.now,
+        key: key.into(),
+        place,
+        service: service.into(),
+        action,
+        params,
+        error: None,
+    })
 }
 
-async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+async fn handle(
+    State(shared): State<Arc<Shared>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let Some(mut call) = read_call(&shared.world(), &uri, &headers, &body) else {
         return (StatusCode::FORBIDDEN, "Missing Authentication Token").into_response();
     };
     let throttled = match call.service.as_str() {
-        "ec2" => Refusal { status: 503, ..refuse("RequestLimitExceeded", "Request limit exceeded.") },
+        "ec2" => Refusal {
+            status: 503,
+            ..refuse("RequestLimitExceeded", "Request limit exceeded.")
+        },
         "sqs" => refuse("RequestThrottled", "Rate exceeded"),
         _ => refuse("Throttling", "Rate exceeded"),
     };
@@ -235,23 +312,33 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
             shared.world().authorize(&call)
         }
         Some(Effect::Throttle) => Err(throttled),
-        Some(Effect::InternalError) => {
-            Err(Refusal { status: 500, ..refuse("InternalFailure", "An internal error occurred") })
-        }
+        Some(Effect::InternalError) => Err(Refusal {
+            status: 500,
+            ..refuse("InternalFailure", "An internal error occurred")
+        }),
         Some(Effect::Refuse(refusal)) => Err(refusal),
         None => shared.world().authorize(&call),
     };
-    let wait = Duration::from_secs(number(&call.params["WaitTimeSeconds"]).unwrap_or(0).clamp(0, 20) as u64);
+    let wait = Duration::from_secs(
+        number(&call.params["WaitTimeSeconds"])
+            .unwrap_or(0)
+            .clamp(0, 20) as u64,
+    );
     let until = tokio::time::Instant::now() + wait;
     let reply = loop {
         let arrival = shared.arrivals.notified();
         {
             let mut world = shared.world();
             let reply = admitted.clone().and_then(|()| world.answer(&call));
-            let empty =
-                call.action == "ReceiveMessage" && reply.as_ref().is_ok_and(|reply| reply["Messages"].is_null());
+            let empty = call.action == "ReceiveMessage"
+                && reply
+                    .as_ref()
+                    .is_ok_and(|reply| reply["Messages"].is_null());
             if !empty || tokio::time::Instant::now() >= until {
-                (call.at, call.error) = (world.now, reply.as_ref().err().map(|refusal| refusal.code.clone()));
+                (call.at, call.error) = (
+                    world.now,
+                    reply.as_ref().err().map(|refusal| refusal.code.clone()),
+                );
                 world.calls.push(call.clone());
                 if call.is_write() && !call.action.starts_with("DeleteMessage") {
                     shared.settle(&mut world);
@@ -265,14 +352,24 @@ async fn handle(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap,
 }
 
 fn respond(call: &Call, reply: Reply) -> Response {
-    let status = StatusCode::from_u16(reply.as_ref().err().map_or(200, |refusal| refusal.status)).unwrap_or_default();
+    let status = StatusCode::from_u16(reply.as_ref().err().map_or(200, |refusal| refusal.status))
+        .unwrap_or_default();
     if matches!(call.service.as_str(), "sqs" | "ssm" | "eks" | "events") {
         let code = reply.as_ref().err().map(|refusal| refusal.code.clone());
-        let body = reply.unwrap_or_else(|refusal| json!({"__type": refusal.code, "message": refusal.message}));
-        let mut response = (status, [("content-type", "application/x-amz-json-1.0")], body.to_string()).into_response();
-        response.headers_mut().extend(
-            code.and_then(|code| Some((http::HeaderName::from_static("x-amzn-errortype"), code.parse().ok()?))),
-        );
+        let body = reply
+            .unwrap_or_else(|refusal| json!({"__type": refusal.code, "message": refusal.message}));
+        let mut response = (
+            status,
+            [("content-type", "application/x-amz-json-1.0")],
+            body.to_string(),
+        )
+            .into_response();
+        response.headers_mut().extend(code.and_then(|code| {
+            Some((
+                http::HeaderName::from_static("x-amzn-errortype"),
+                code.parse().ok()?,
+            ))
+        }));
         return response;
     }
     let (is_ec2, action) = (call.service == "ec2", &call.action);

@@ -7,7 +7,10 @@ use super::wire::{Refusal, Reply, list, number, refuse, text, unknown_action};
 use super::world::{Message, Place, Queue, World};
 
 fn md5(body: &str) -> String {
-    Md5::digest(body).iter().map(|byte| format!("{byte:02x}")).collect()
+    Md5::digest(body)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 impl World {
@@ -22,11 +25,18 @@ impl World {
     }
 
     pub fn queue(&mut self, name: &str) -> &mut Queue {
-        self.queues.get_mut(name).unwrap_or_else(|| panic!("no queue {name}"))
+        self.queues
+            .get_mut(name)
+            .unwrap_or_else(|| panic!("no queue {name}"))
     }
 
     pub fn send(&mut self, queue: &str, body: impl ToString) -> String {
-        let message = Message { id: self.uuid(), body: body.to_string(), sent: self.now, ..Message::default() };
+        let message = Message {
+            id: self.uuid(),
+            body: body.to_string(),
+            sent: self.now,
+            ..Message::default()
+        };
         let id = message.id.clone();
         self.queue(queue).visible.push_back(message);
         id
@@ -34,13 +44,18 @@ impl World {
 
     pub(super) fn return_hidden_messages(&mut self) {
         for queue in self.queues.values_mut() {
-            let due = queue.in_flight.extract_if(.., |_, message| message.hidden_until <= self.now);
+            let due = queue
+                .in_flight
+                .extract_if(.., |_, message| message.hidden_until <= self.now);
             queue.visible.extend(due.map(|(_, message)| message));
         }
     }
 
     pub(super) fn sqs(&mut self, action: &str, params: &Value) -> Reply {
-        let name = text(&params["QueueUrl"]).rsplit('/').next().unwrap_or_default();
+        let name = text(&params["QueueUrl"])
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
         let now = self.now;
         let queue = self
             .queues
@@ -56,23 +71,34 @@ impl World {
                 });
                 if let Some((target, count)) = &queue.redrive {
                     attributes["RedrivePolicy"] =
-                        json!({"deadLetterTargetArn": arn(target), "maxReceiveCount": count}).to_string().into();
+                        json!({"deadLetterTargetArn": arn(target), "maxReceiveCount": count})
+                            .to_string()
+                            .into();
                 }
                 Ok(json!({"Attributes": attributes}))
             }
             "SendMessage" => match text(&params["MessageBody"]) {
-                body if body.len() > 1 << 20 => {
-                    Err(refuse("InvalidParameterValue", "Message must be shorter than 1048576 bytes."))
+                body if body.len() > 1 << 20 => Err(refuse(
+                    "InvalidParameterValue",
+                    "Message must be shorter than 1048576 bytes.",
+                )),
+                body => {
+                    Ok(json!({"MessageId": self.send(name, body), "MD5OfMessageBody": md5(body)}))
                 }
-                body => Ok(json!({"MessageId": self.send(name, body), "MD5OfMessageBody": md5(body)})),
             },
             "ReceiveMessage" => self.receive(name, params),
-            "DeleteMessage" | "ChangeMessageVisibility" => settle(queue, params, now).map(|()| json!({})),
+            "DeleteMessage" | "ChangeMessageVisibility" => {
+                settle(queue, params, now).map(|()| json!({}))
+            }
             "DeleteMessageBatch" | "ChangeMessageVisibilityBatch" => {
                 let entries = list(&params["Entries"]);
                 if !(1..=10).contains(&entries.len()) {
                     return Err(refuse(
-                        if entries.is_empty() { "EmptyBatchRequest" } else { "TooManyEntriesInBatchRequest" },
+                        if entries.is_empty() {
+                            "EmptyBatchRequest"
+                        } else {
+                            "TooManyEntriesInBatchRequest"
+                        },
                         "1 to 10 entries",
                     ));
                 }
@@ -94,7 +120,9 @@ impl World {
 
     fn receive(&mut self, name: &str, params: &Value) -> Reply {
         let most = number(&params["MaxNumberOfMessages"]).unwrap_or(1);
-        if !(1..=10).contains(&most) || number(&params["WaitTimeSeconds"]).is_some_and(|wait| wait > 20) {
+        if !(1..=10).contains(&most)
+            || number(&params["WaitTimeSeconds"]).is_some_and(|wait| wait > 20)
+        {
             return Err(refuse(
                 "InvalidParameterValue",
                 "MaxNumberOfMessages must be 1 to 10, and WaitTimeSeconds at most 20",
@@ -102,8 +130,14 @@ impl World {
         }
         let (mut received, now) = (Vec::new(), self.now);
         while received.len() < most as usize {
-            let Some(mut message) = self.queue(name).visible.pop_front() else { break };
-            if let Some((target, _)) = self.queue(name).redrive.clone().filter(|(_, limit)| message.receives >= *limit)
+            let Some(mut message) = self.queue(name).visible.pop_front() else {
+                break;
+            };
+            if let Some((target, _)) = self
+                .queue(name)
+                .redrive
+                .clone()
+                .filter(|(_, limit)| message.receives >= *limit)
             {
                 self.queue(&target).visible.push_back(message);
                 continue;
@@ -111,15 +145,19 @@ impl World {
             let receipt = self.uuid();
             let queue = self.queue(name);
             message.receives += 1;
-            message.hidden_until =
-                now + 1000 * number(&params["VisibilityTimeout"]).unwrap_or(queue.visibility_seconds);
+            message.hidden_until = now
+                + 1000 * number(&params["VisibilityTimeout"]).unwrap_or(queue.visibility_seconds);
             received.push(json!({
                 "MessageId": message.id, "ReceiptHandle": receipt, "Body": message.body, "MD5OfBody": md5(&message.body),
                 "Attributes": {"ApproximateReceiveCount": message.receives.to_string(), "SentTimestamp": message.sent.to_string()},
             }));
             queue.in_flight.insert(receipt, message);
         }
-        Ok(if received.is_empty() { json!({}) } else { json!({"Messages": received}) })
+        Ok(if received.is_empty() {
+            json!({})
+        } else {
+            json!({"Messages": received})
+        })
     }
 }
 
@@ -128,8 +166,11 @@ fn settle(queue: &mut Queue, entry: &Value, now: i64) -> Result<(), Refusal> {
     let receipt = text(&entry["ReceiptHandle"]);
     match number(&entry["VisibilityTimeout"]) {
         Some(seconds) => {
-            queue.in_flight.get_mut(receipt).ok_or_else(|| refuse("MessageNotInflight", ""))?.hidden_until =
-                now + seconds * 1000
+            queue
+                .in_flight
+                .get_mut(receipt)
+                .ok_or_else(|| refuse("MessageNotInflight", ""))?
+                .hidden_until = now + seconds * 1000
         }
         None => drop(queue.in_flight.remove(receipt)),
     }

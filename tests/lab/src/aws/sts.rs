@@ -8,23 +8,29 @@ use super::world::{Call, Principal, World, iso};
 impl World {
     pub(super) fn sts(&mut self, call: &Call) -> Reply {
         let (account, params) = (&call.place.account, &call.params);
-        let own_role = self.principals.get(&call.key).and_then(|principal| principal.role.clone());
+        let own_role = self
+            .principals
+            .get(&call.key)
+            .and_then(|principal| principal.role.clone());
         match call.action.as_str() {
             "GetCallerIdentity" => Ok(
                 json!({"Account": account, "UserId": call.key, "Arn": own_role.unwrap_or(format!("arn:aws:iam::{account}:user/lab"))}),
             ),
             "AssumeRole" => {
                 let arn = text(&params["RoleArn"]);
-                let trusting = self
-                    .roles
-                    .get(arn)
-                    .filter(|role| role.trusts == *account || Some(&role.trusts) == own_role.as_ref());
+                let trusting = self.roles.get(arn).filter(|role| {
+                    role.trusts == *account || Some(&role.trusts) == own_role.as_ref()
+                });
                 let role = trusting.filter(|role| {
-                    role.external_id.is_none() || role.external_id.as_deref() == params["ExternalId"].as_str()
+                    role.external_id.is_none()
+                        || role.external_id.as_deref() == params["ExternalId"].as_str()
                 });
                 let role = role.ok_or_else(|| Refusal {
                     status: 403,
-                    ..refuse("AccessDenied", format!("not authorized to perform: sts:AssumeRole on resource: {arn}"))
+                    ..refuse(
+                        "AccessDenied",
+                        format!("not authorized to perform: sts:AssumeRole on resource: {arn}"),
+                    )
                 })?;
                 let seconds = number(&params["DurationSeconds"]).unwrap_or(3600);
                 if !(900..=if own_role.is_some() { 3600 } else { 43_200 }).contains(&seconds) {

@@ -14,7 +14,11 @@ pub struct Refusal {
 pub type Reply = Result<Value, Refusal>;
 
 pub fn refuse(code: &str, message: impl Into<String>) -> Refusal {
-    Refusal { status: 400, code: code.into(), message: message.into() }
+    Refusal {
+        status: 400,
+        code: code.into(),
+        message: message.into(),
+    }
 }
 
 pub fn invalid(message: impl Into<String>) -> Refusal {
@@ -22,7 +26,10 @@ pub fn invalid(message: impl Into<String>) -> Refusal {
 }
 
 pub fn unknown_action(action: &str) -> Refusal {
-    refuse("InvalidAction", format!("The simulator does not know the action {action}"))
+    refuse(
+        "InvalidAction",
+        format!("The simulator does not know the action {action}"),
+    )
 }
 
 /// Turns `A.member.1.B=x` and `A.1.B=x` into `{"A": [{"B": "x"}]}`.
@@ -33,7 +40,11 @@ pub fn parse_query(body: &[u8]) -> Value {
         for part in key.split('.').filter(|part| *part != "member") {
             slot = match part.parse::<usize>() {
                 Ok(number) if (1..=10_000).contains(&number) => {
-                    let mut list = slot.take().as_array_mut().map(std::mem::take).unwrap_or_default();
+                    let mut list = slot
+                        .take()
+                        .as_array_mut()
+                        .map(std::mem::take)
+                        .unwrap_or_default();
                     list.resize(list.len().max(number), Value::Null);
                     *slot = list.into();
                     &mut slot[number - 1]
@@ -55,7 +66,10 @@ pub fn list(value: &Value) -> &[Value] {
 }
 
 pub fn texts(value: &Value) -> Vec<String> {
-    list(value).iter().map(|item| text(item).to_owned()).collect()
+    list(value)
+        .iter()
+        .map(|item| text(item).to_owned())
+        .collect()
 }
 
 pub fn number(value: &Value) -> Option<i64> {
@@ -63,7 +77,10 @@ pub fn number(value: &Value) -> Option<i64> {
 }
 
 pub fn tags(value: &Value) -> Tags {
-    list(value).iter().map(|tag| (text(&tag["Key"]).to_owned(), text(&tag["Value"]).to_owned())).collect()
+    list(value)
+        .iter()
+        .map(|tag| (text(&tag["Key"]).to_owned(), text(&tag["Value"]).to_owned()))
+        .collect()
 }
 
 /// `item` names the element of a list: `member`, or in EC2 `item`.
@@ -76,9 +93,16 @@ pub fn xml(value: &Value, item: &str, out: &mut String) {
         }
     };
     match value {
-        Value::Object(fields) => fields.iter().for_each(|(name, value)| element(name, value, out)),
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, value)| element(name, value, out)),
         Value::Array(items) => items.iter().for_each(|value| element(item, value, out)),
-        Value::String(text) => out.push_str(&text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")),
+        Value::String(text) => out.push_str(
+            &text
+                .replace('&', "&amp;")
+                .replace('<', "&lt;")
+                .replace('>', "&gt;"),
+        ),
         other => out.push_str(&other.to_string()),
     }
 }

@@ -28,11 +28,17 @@ impl Default for Place {
 
 impl Place {
     pub fn new(account: &str, region: &str) -> Self {
-        Self { account: account.into(), region: region.into() }
+        Self {
+            account: account.into(),
+            region: region.into(),
+        }
     }
 
     pub fn arn(&self, service: &str, resource: &str) -> String {
-        format!("arn:aws:{service}:{}:{}:{resource}", self.region, self.account)
+        format!(
+            "arn:aws:{service}:{}:{}:{resource}",
+            self.region, self.account
+        )
     }
 }
 
@@ -226,7 +232,9 @@ pub struct Call {
 
 impl Call {
     pub fn is_write(&self) -> bool {
-        !["Describe", "Get", "List", "Receive", "Assume"].iter().any(|verb| self.action.starts_with(verb))
+        !["Describe", "Get", "List", "Receive", "Assume"]
+            .iter()
+            .any(|verb| self.action.starts_with(verb))
     }
 }
 
@@ -289,15 +297,27 @@ impl World {
 
     pub fn uuid(&mut self) -> String {
         let hex = format!("{:032x}", self.random.u128(..));
-        format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        format!(
+            "{}-{}-{}-{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..]
+        )
     }
 
     pub fn group(&mut self, name: &str) -> &mut Group {
-        self.groups.iter_mut().find(|group| group.name == name).unwrap_or_else(|| panic!("no group {name}"))
+        self.groups
+            .iter_mut()
+            .find(|group| group.name == name)
+            .unwrap_or_else(|| panic!("no group {name}"))
     }
 
     pub fn instance(&mut self, id: &str) -> &mut Instance {
-        self.instances.get_mut(id).unwrap_or_else(|| panic!("no instance {id}"))
+        self.instances
+            .get_mut(id)
+            .unwrap_or_else(|| panic!("no instance {id}"))
     }
 
     /// Oldest first.
@@ -305,7 +325,9 @@ impl World {
         let mut members: Vec<_> = self
             .instances
             .values()
-            .filter(|instance| instance.group.as_deref() == Some(group) && instance.lifecycle == lifecycle)
+            .filter(|instance| {
+                instance.group.as_deref() == Some(group) && instance.lifecycle == lifecycle
+            })
             .collect();
         members.sort_by_key(|instance| instance.launched);
         members.iter().map(|instance| instance.id.clone()).collect()
@@ -316,12 +338,17 @@ impl World {
     }
 
     pub fn ending(&self, instance: &str) -> Option<Ending> {
-        self.endings.iter().rfind(|ending| ending.instance == instance).cloned()
+        self.endings
+            .iter()
+            .rfind(|ending| ending.instance == instance)
+            .cloned()
     }
 }
 
 pub fn iso(time: i64) -> String {
-    jiff::Timestamp::from_millisecond(time).unwrap_or_default().to_string()
+    jiff::Timestamp::from_millisecond(time)
+        .unwrap_or_default()
+        .to_string()
 }
 
 pub fn wall_clock() -> i64 {

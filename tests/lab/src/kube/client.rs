@@ -7,8 +7,14 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
-const CLUSTER_SCOPED: [&str; 6] =
-    ["nodes", "namespaces", "persistentvolumes", "customresourcedefinitions", "clusterroles", "clusterrolebindings"];
+const CLUSTER_SCOPED: [&str; 6] = [
+    "nodes",
+    "namespaces",
+    "persistentvolumes",
+    "customresourcedefinitions",
+    "clusterroles",
+    "clusterrolebindings",
+];
 
 #[derive(Clone)]
 pub struct Kube {
@@ -39,26 +45,40 @@ impl Kube {
     pub async fn new(kubeconfig: &Value, capi_version: &'static str) -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let parsed = serde_json::from_value(kubeconfig.clone()).expect("a kubeconfig");
-        let mut config =
-            kube::Config::from_custom_kubeconfig(parsed, &Default::default()).await.expect("a usable kubeconfig");
+        let mut config = kube::Config::from_custom_kubeconfig(parsed, &Default::default())
+            .await
+            .expect("a usable kubeconfig");
         config.default_retry = false;
-        Self { client: config.try_into().expect("a client"), namespace: String::new(), capi_version }
+        Self {
+            client: config.try_into().expect("a client"),
+            namespace: String::new(),
+            capi_version,
+        }
     }
 
     pub fn within(&self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self.clone() }
+        Self {
+            namespace: namespace.into(),
+            ..self.clone()
+        }
     }
 
     fn api_version(&self, plural: &str) -> String {
         match plural {
             "poolpolicies" | "retirements" => "poolwarden.dev/v1alpha1".into(),
-            "awsmanagedcontrolplanes" | "hostedcontrolplanes" => "controlplane.cluster.x-k8s.io/v1beta2".into(),
+            "awsmanagedcontrolplanes" | "hostedcontrolplanes" => {
+                "controlplane.cluster.x-k8s.io/v1beta2".into()
+            }
             "deployments" | "daemonsets" => "apps/v1".into(),
             "poddisruptionbudgets" => "policy/v1".into(),
             "leases" => "coordination.k8s.io/v1".into(),
             "customresourcedefinitions" => "apiextensions.k8s.io/v1".into(),
-            "roles" | "rolebindings" | "clusterroles" | "clusterrolebindings" => "rbac.authorization.k8s.io/v1".into(),
-            _ if plural.ends_with("webhookconfigurations") => "admissionregistration.k8s.io/v1".into(),
+            "roles" | "rolebindings" | "clusterroles" | "clusterrolebindings" => {
+                "rbac.authorization.k8s.io/v1".into()
+            }
+            _ if plural.ends_with("webhookconfigurations") => {
+                "admissionregistration.k8s.io/v1".into()
+            }
             _ if plural.starts_with("aws") => "infrastructure.cluster.x-k8s.io/v1beta2".into(),
             _ if plural.starts_with("machine") || plural == "clusters" => {
                 format!("cluster.x-k8s.io/{}", self.capi_version)
@@ -67,35 +87,63 @@ impl Kube {
         }
     }
 
-    pub async fn request(&self, method: &str, path: &str, content_type: &str, body: &Value) -> kube::Result<Value> {
+    pub async fn request(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> kube::Result<Value> {
         let plural = path.split(['/', '?']).next().unwrap_or_default();
         let version = self.api_version(plural);
         let global = CLUSTER_SCOPED.contains(&plural)
             || plural.ends_with("identities")
             || plural.ends_with("configurations")
             || self.namespace.is_empty();
-        let scope = if global { String::new() } else { format!("namespaces/{}/", self.namespace) };
-        let url = format!("/{}/{version}/{scope}{path}", if version == "v1" { "api" } else { "apis" });
+        let scope = if global {
+            String::new()
+        } else {
+            format!("namespaces/{}/", self.namespace)
+        };
+        let url = format!(
+            "/{}/{version}/{scope}{path}",
+            if version == "v1" { "api" } else { "apis" }
+        );
         let request = http::Request::builder()
             .method(method)
             .uri(url)
             .header("content-type", content_type)
             .header("user-agent", "lab");
         let request = request
-            .body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() })
+            .body(if body.is_null() {
+                Vec::new()
+            } else {
+                body.to_string().into_bytes()
+            })
             .map_err(kube::Error::HttpError)?;
         let timeout = |_| kube::Error::ReadEvents(std::io::ErrorKind::TimedOut.into());
-        tokio::time::timeout(Duration::from_secs(60), self.client.request(request)).await.map_err(timeout)?
+        tokio::time::timeout(Duration::from_secs(60), self.client.request(request))
+            .await
+            .map_err(timeout)?
     }
 
     /// One of the server's own pages, such as `/readyz`.
     pub async fn text(&self, path: &str) -> kube::Result<String> {
-        self.client.request_text(http::Request::get(path).body(Vec::new()).expect("a request")).await
+        self.client
+            .request_text(
+                http::Request::get(path)
+                    .body(Vec::new())
+                    .expect("a request"),
+            )
+            .await
     }
 
     /// Null if there is no such object.
     pub async fn get(&self, path: &str) -> Value {
-        match self.request("GET", path, "application/json", &Value::Null).await {
+        match self
+            .request("GET", path, "application/json", &Value::Null)
+            .await
+        {
             Err(kube::Error::Api(status)) if status.code == 404 => Value::Null,
             other => other.unwrap_or_else(|error| panic!("get {path}: {error}")),
         }
@@ -113,33 +161,45 @@ impl Kube {
     pub async fn try_apply(&self, mut object: Value) -> kube::Result<Value> {
         let plural = plural(object["kind"].as_str().expect("a kind"));
         object["apiVersion"] = self.api_version(&plural).into();
-        let path = format!("{plural}/{}?fieldManager=lab&force=true&fieldValidation=Strict", name_of(&object));
-        self.request("PATCH", &path, "application/apply-patch+yaml", &object).await
+        let path = format!(
+            "{plural}/{}?fieldManager=lab&force=true&fieldValidation=Strict",
+            name_of(&object)
+        );
+        self.request("PATCH", &path, "application/apply-patch+yaml", &object)
+            .await
     }
 
     pub async fn apply(&self, object: Value) -> Value {
         let named = format!("{} {}", object["kind"], name_of(&object));
-        self.try_apply(object).await.unwrap_or_else(|error| panic!("apply {named}: {error}"))
+        self.try_apply(object)
+            .await
+            .unwrap_or_else(|error| panic!("apply {named}: {error}"))
     }
 
     pub async fn try_patch(&self, path: &str, patch: Value) -> kube::Result<Value> {
-        self.request("PATCH", path, "application/merge-patch+json", &patch).await
+        self.request("PATCH", path, "application/merge-patch+json", &patch)
+            .await
     }
 
     pub async fn patch(&self, path: &str, patch: Value) -> Value {
-        self.try_patch(path, patch).await.unwrap_or_else(|error| panic!("patch {path}: {error}"))
+        self.try_patch(path, patch)
+            .await
+            .unwrap_or_else(|error| panic!("patch {path}: {error}"))
     }
 
     pub async fn set_status(&self, path: &str, status: Value) -> Value {
-        self.patch(&format!("{path}/status"), json!({"status": status})).await
+        self.patch(&format!("{path}/status"), json!({"status": status}))
+            .await
     }
 
     pub async fn annotate(&self, path: &str, key: &str, value: Option<&str>) {
-        self.patch(path, json!({"metadata": {"annotations": {key: value}}})).await;
+        self.patch(path, json!({"metadata": {"annotations": {key: value}}}))
+            .await;
     }
 
     pub async fn try_delete(&self, path: &str, options: Value) -> kube::Result<Value> {
-        self.request("DELETE", path, "application/json", &options).await
+        self.request("DELETE", path, "application/json", &options)
+            .await
     }
 
     pub async fn delete(&self, path: &str) {
@@ -166,9 +226,12 @@ impl Kube {
             }
             namespace => kube::Api::namespaced_with(self.client.clone(), namespace, &resource),
         };
-        let events =
-            watcher(api, watcher::Config::default()).default_backoff().filter_map(async |event| match event.ok()? {
-                watcher::Event::Apply(object) | watcher::Event::InitApply(object) => Some((json!(object), false)),
+        let events = watcher(api, watcher::Config::default())
+            .default_backoff()
+            .filter_map(async |event| match event.ok()? {
+                watcher::Event::Apply(object) | watcher::Event::InitApply(object) => {
+                    Some((json!(object), false))
+                }
                 watcher::Event::Delete(object) => Some((json!(object), true)),
                 _ => None,
             });

@@ -31,7 +31,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { capi_version: "v1beta2", without: &[], machine_controller: true, audit: true }
+        Self {
+            capi_version: "v1beta2",
+            without: &[],
+            machine_controller: true,
+            audit: true,
+        }
     }
 }
 
@@ -51,7 +56,10 @@ fn binary(name: &str) -> PathBuf {
     let folder = crate::variable("KUBEBUILDER_ASSETS")
         .expect("KUBEBUILDER_ASSETS is not set; run this through make, which fetches the Kubernetes binaries");
     let path = Path::new(&folder).join(name);
-    assert!(path.is_file(), "{name} is missing from KUBEBUILDER_ASSETS ({folder})");
+    assert!(
+        path.is_file(),
+        "{name} is missing from KUBEBUILDER_ASSETS ({folder})"
+    );
     path
 }
 
@@ -73,8 +81,9 @@ impl ControlPlane {
     }
 
     pub async fn start(options: Options) -> Arc<Self> {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned(), "localhost".to_owned()])
-            .expect("a certificate");
+        let identity =
+            rcgen::generate_simple_self_signed(["127.0.0.1".to_owned(), "localhost".to_owned()])
+                .expect("a certificate");
         let plane = Arc::new(Self {
             port: free_port(),
             certificate: identity.cert.pem(),
@@ -86,34 +95,58 @@ impl ControlPlane {
             options,
         });
         plane.folder.write("tls.crt", &plane.certificate);
-        plane.folder.write("tls.key", identity.signing_key.serialize_pem());
-        plane.folder.write("kubeconfig", plane.admin_kubeconfig().to_string());
+        plane
+            .folder
+            .write("tls.key", identity.signing_key.serialize_pem());
+        plane
+            .folder
+            .write("kubeconfig", plane.admin_kubeconfig().to_string());
         plane.start_api_server();
         let kube = plane.admin().await;
-        let real_capi =
-            managers::capi().filter(|_| plane.options.machine_controller && plane.options.without.is_empty());
-        let definitions = crds::all(&plane.options, managers::capi().or(managers::capa()).is_some());
+        let real_capi = managers::capi()
+            .filter(|_| plane.options.machine_controller && plane.options.without.is_empty());
+        let definitions = crds::all(
+            &plane.options,
+            managers::capi().or(managers::capa()).is_some(),
+        );
         until("the API server is up", async || {
-            plane.processes.lock().iter_mut().for_each(Process::assert_running);
+            plane
+                .processes
+                .lock()
+                .iter_mut()
+                .for_each(Process::assert_running);
             kube.text("/readyz").await.is_ok()
         })
         .await;
         futures::future::join_all(definitions.iter().map(|crd| kube.apply(crd.clone()))).await;
         for crd in &definitions {
             let path = format!("customresourcedefinitions/{}", name_of(crd));
-            let established = |condition: &Value| condition["type"] == "Established" && condition["status"] == "True";
-            until(&path, async || items(&kube.get(&path).await["status"]["conditions"]).iter().any(established)).await;
+            let established = |condition: &Value| {
+                condition["type"] == "Established" && condition["status"] == "True"
+            };
+            until(&path, async || {
+                items(&kube.get(&path).await["status"]["conditions"])
+                    .iter()
+                    .any(established)
+            })
+            .await;
         }
         // After the CRDs, or the garbage collector would learn of them only half a minute later.
-        let common =
-            "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
-        plane.run(binary("kube-controller-manager"), &format!("{common} --controllers={CONTROLLERS}"));
+        let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        plane.run(
+            binary("kube-controller-manager"),
+            &format!("{common} --controllers={CONTROLLERS}"),
+        );
         plane.run(binary("kube-scheduler"), common);
         let own = kube.within("kube-public");
         own.apply(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "probe"}, "spec": {"minAvailable": 0}}))
             .await;
         until("the controllers run", async || {
-            plane.processes.lock().iter_mut().for_each(Process::assert_running);
+            plane
+                .processes
+                .lock()
+                .iter_mut()
+                .for_each(Process::assert_running);
             own.get("poddisruptionbudgets/probe").await["status"]["observedGeneration"] == 1
         })
         .await;
@@ -121,9 +154,16 @@ impl ControlPlane {
             let process = managers::start_capi(&plane, &kube, manager).await;
             plane.processes.lock().push(process);
         }
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
-        let (kubeconfig, kubelets, options) = (plane.admin_kubeconfig(), plane.kubelets.clone(), plane.options.clone());
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .expect("a runtime");
+        let (kubeconfig, kubelets, options) = (
+            plane.admin_kubeconfig(),
+            plane.kubelets.clone(),
+            plane.options.clone(),
+        );
         runtime.spawn(async move {
             let kube = Kube::new(&kubeconfig, options.capi_version).await;
             if options.machine_controller && real_capi.is_none() {
@@ -137,23 +177,41 @@ impl ControlPlane {
 
     fn run(&self, program: PathBuf, flags: &str) {
         let mut command = Command::new(&program);
-        command.args(flags.split_whitespace()).current_dir(&self.folder.path).env_clear();
-        let log = format!("{}.log", program.file_name().unwrap_or_default().to_string_lossy());
-        self.processes.lock().push(Process::start(command, self.folder.path.join(log)));
+        command
+            .args(flags.split_whitespace())
+            .current_dir(&self.folder.path)
+            .env_clear();
+        let log = format!(
+            "{}.log",
+            program.file_name().unwrap_or_default().to_string_lossy()
+        );
+        self.processes
+            .lock()
+            .push(Process::start(command, self.folder.path.join(log)));
     }
 
     fn start_api_server(&self) {
-        let (client, peer) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
+        let (client, peer) = (
+            format!("http://127.0.0.1:{}", free_port()),
+            format!("http://127.0.0.1:{}", free_port()),
+        );
         let etcd = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client}
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         );
         self.run(binary("etcd"), &etcd);
-        self.folder.write("tokens.csv", format!("{},admin,admin,system:masters\n", self.token));
+        self.folder.write(
+            "tokens.csv",
+            format!("{},admin,admin,system:masters\n", self.token),
+        );
         let writes = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": ["create", "update", "patch", "delete"]});
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
         self.folder.write("audit.json", policy.to_string());
-        let audit = if self.options.audit { "--audit-policy-file=audit.json --audit-log-path=audit.log" } else { "" };
+        let audit = if self.options.audit {
+            "--audit-policy-file=audit.json --audit-log-path=audit.log"
+        } else {
+            ""
+        };
         let api_server = format!(
             "--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --secure-port={}
              --cert-dir=. --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv --authorization-mode=RBAC
@@ -185,12 +243,16 @@ impl ControlPlane {
 
     /// What the namespace's service accounts have written or tried to, as `<verb> <resource>/<name>`.
     pub fn writes_from(&self, namespace: &str) -> Vec<String> {
-        let log = std::fs::read_to_string(self.folder.path.join("audit.log")).expect("the audit log");
+        let log =
+            std::fs::read_to_string(self.folder.path.join("audit.log")).expect("the audit log");
         let user = format!("\"username\":\"system:serviceaccount:{namespace}:");
-        let entries =
-            log.lines().filter(|line| line.contains(&user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let entries = log
+            .lines()
+            .filter(|line| line.contains(&user))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let describe = |entry: Value| {
-            let parts = ["resource", "name", "subresource"].map(|part| entry["objectRef"][part].as_str());
+            let parts =
+                ["resource", "name", "subresource"].map(|part| entry["objectRef"][part].as_str());
             format!(
                 "{} {}",
                 entry["verb"].as_str().unwrap_or_default(),
@@ -201,11 +263,19 @@ impl ControlPlane {
     }
 
     pub fn cpu_seconds(&self) -> Vec<(String, f64)> {
-        self.processes.lock().iter().map(|process| (process.name(), process.cpu_seconds())).collect()
+        self.processes
+            .lock()
+            .iter()
+            .map(|process| (process.name(), process.cpu_seconds()))
+            .collect()
     }
 
     pub fn stop(&self) {
-        self.stand_ins.lock().take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
+        self.stand_ins
+            .lock()
+            .take()
+            .into_iter()
+            .for_each(tokio::runtime::Runtime::shutdown_background);
         self.processes.lock().clear();
     }
 }

@@ -23,12 +23,24 @@ const READ_BY_THE_AGENT: [(&str, &str); 3] = [
 
 /// The real managers do not start without these.
 const WATCHED_BY_THE_MANAGERS: [(&str, &str); 7] = [
-    (CAPI, "ClusterClass MachineDeployment MachineSet MachineHealthCheck"),
-    ("addons.cluster.x-k8s.io", "ClusterResourceSet ClusterResourceSetBinding"),
+    (
+        CAPI,
+        "ClusterClass MachineDeployment MachineSet MachineHealthCheck",
+    ),
+    (
+        "addons.cluster.x-k8s.io",
+        "ClusterResourceSet ClusterResourceSetBinding",
+    ),
     ("ipam.cluster.x-k8s.io", "IPAddress IPAddressClaim"),
     ("runtime.cluster.x-k8s.io", "ExtensionConfig"),
-    ("bootstrap.cluster.x-k8s.io", "EKSConfig EKSConfigTemplate NodeadmConfig NodeadmConfigTemplate"),
-    (INFRASTRUCTURE, "AWSClusterTemplate AWSFargateProfile AWSManagedClusterTemplate"),
+    (
+        "bootstrap.cluster.x-k8s.io",
+        "EKSConfig EKSConfigTemplate NodeadmConfig NodeadmConfigTemplate",
+    ),
+    (
+        INFRASTRUCTURE,
+        "AWSClusterTemplate AWSFargateProfile AWSManagedClusterTemplate",
+    ),
     (CONTROL_PLANE, "AWSManagedControlPlaneTemplate"),
 ];
 
@@ -49,23 +61,32 @@ fn minimal(group: &str, kind: &str, version: &str) -> Value {
 }
 
 pub fn documents(yaml: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple::<Value>(yaml).expect("YAML documents").into_iter().filter(Value::is_object).collect()
+    serde_saphyr::from_multiple::<Value>(yaml)
+        .expect("YAML documents")
+        .into_iter()
+        .filter(Value::is_object)
+        .collect()
 }
 
 fn read_folder(folder: &Path) -> Vec<Value> {
     let entries = std::fs::read_dir(folder)
         .unwrap_or_else(|error| panic!("LAB_CRD_DIR: cannot read {}: {error}", folder.display()));
-    let files = entries
-        .flatten()
-        .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml"));
-    let all = files.flat_map(|path| documents(&std::fs::read_to_string(path).expect("a readable CRD")));
-    all.filter(|document| document["kind"] == "CustomResourceDefinition").collect()
+    let files = entries.flatten().map(|entry| entry.path()).filter(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "yaml")
+    });
+    let all =
+        files.flat_map(|path| documents(&std::fs::read_to_string(path).expect("a readable CRD")));
+    all.filter(|document| document["kind"] == "CustomResourceDefinition")
+        .collect()
 }
 
 pub fn all(options: &Options, for_managers: bool) -> Vec<Value> {
     let mut crds = Vec::new();
-    for folder in crate::variable("LAB_CRD_DIR").iter().flat_map(std::env::split_paths) {
+    for folder in crate::variable("LAB_CRD_DIR")
+        .iter()
+        .flat_map(std::env::split_paths)
+    {
         let old = folder.join("v1beta1");
         if options.capi_version == "v1beta1" && old.is_dir() {
             crds.extend(read_folder(&old));
@@ -76,19 +97,31 @@ pub fn all(options: &Options, for_managers: bool) -> Vec<Value> {
                 .filter(|crd| options.capi_version != "v1beta1" || crd["spec"]["group"] != CAPI),
         );
     }
-    for (group, kinds) in
-        READ_BY_THE_AGENT.into_iter().chain(WATCHED_BY_THE_MANAGERS.into_iter().filter(|_| for_managers))
+    for (group, kinds) in READ_BY_THE_AGENT
+        .into_iter()
+        .chain(WATCHED_BY_THE_MANAGERS.into_iter().filter(|_| for_managers))
     {
-        crds.extend(
-            kinds
-                .split(' ')
-                .map(|kind| minimal(group, kind, if group == CAPI { options.capi_version } else { "v1beta2" })),
-        );
+        crds.extend(kinds.split(' ').map(|kind| {
+            minimal(
+                group,
+                kind,
+                if group == CAPI {
+                    options.capi_version
+                } else {
+                    "v1beta2"
+                },
+            )
+        }));
     }
     crds.extend(documents(&agent::output(&["crds"])));
     let mut seen = std::collections::BTreeSet::new();
     crds.retain(|crd| seen.insert(crd["metadata"]["name"].to_string()));
-    crds.retain(|crd| !options.without.iter().any(|part| super::name_of(crd).contains(part)));
+    crds.retain(|crd| {
+        !options
+            .without
+            .iter()
+            .any(|part| super::name_of(crd).contains(part))
+    });
     for crd in &mut crds {
         // There is no conversion webhook, so only the stored version can be served.
         crd["spec"]["versions"]

@@ -33,8 +33,14 @@ pub struct Kubelets {
 
 impl Kubelets {
     fn note(&self, what: String, object: &Value) {
-        let version = object["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).unwrap_or(0);
-        self.timeline.lock().entry(what).or_insert(Moment { at: wall_clock(), version });
+        let version = object["metadata"]["resourceVersion"]
+            .as_str()
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0);
+        self.timeline.lock().entry(what).or_insert(Moment {
+            at: wall_clock(),
+            version,
+        });
     }
 }
 
@@ -46,7 +52,10 @@ pub async fn run(kube: Kube, kubelets: Arc<Kubelets>) {
             if node["spec"]["unschedulable"] == true {
                 noting.note(format!("cordoned {}", name_of(&node)), &node);
             }
-            if node["metadata"]["labels"].get("node.kubernetes.io/exclude-from-external-load-balancers").is_some() {
+            if node["metadata"]["labels"]
+                .get("node.kubernetes.io/exclude-from-external-load-balancers")
+                .is_some()
+            {
                 noting.note(format!("excluded {}", name_of(&node)), &node);
             }
         }
@@ -54,12 +63,17 @@ pub async fn run(kube: Kube, kubelets: Arc<Kubelets>) {
     let connections = Arc::new(tokio::sync::Semaphore::new(16));
     let (mut pods, mut handled) = (kube.watch("pods"), HashSet::new());
     while let Some((pod, gone)) = pods.next().await {
-        let (meta, Some(node)) = (&pod["metadata"], pod["spec"]["nodeName"].as_str().map(str::to_owned)) else {
+        let (meta, Some(node)) = (
+            &pod["metadata"],
+            pod["spec"]["nodeName"].as_str().map(str::to_owned),
+        ) else {
             continue;
         };
         let namespace = meta["namespace"].as_str().unwrap_or_default();
-        let (id, terminating) =
-            (format!("{namespace}/{}", name_of(&pod)), gone || !meta["deletionTimestamp"].is_null());
+        let (id, terminating) = (
+            format!("{namespace}/{}", name_of(&pod)),
+            gone || !meta["deletionTimestamp"].is_null(),
+        );
         if terminating {
             kubelets.note(format!("terminating {id}"), &pod);
         }
@@ -72,11 +86,18 @@ pub async fn run(kube: Kube, kubelets: Arc<Kubelets>) {
         {
             continue;
         }
-        let (kube, kubelets, connections) = (kube.within(namespace), kubelets.clone(), connections.clone());
+        let (kube, kubelets, connections) = (
+            kube.within(namespace),
+            kubelets.clone(),
+            connections.clone(),
+        );
         tokio::spawn(async move {
             let (meta, path) = (&pod["metadata"], format!("pods/{}", name_of(&pod)));
             if terminating {
-                let exit = meta["annotations"][EXIT_AFTER].as_str().and_then(|text| text.parse().ok()).unwrap_or(100);
+                let exit = meta["annotations"][EXIT_AFTER]
+                    .as_str()
+                    .and_then(|text| text.parse().ok())
+                    .unwrap_or(100);
                 tokio::time::sleep(Duration::from_millis(
                     exit.min(meta["deletionGracePeriodSeconds"].as_u64().unwrap_or(0) * 1000),
                 ))
@@ -88,7 +109,11 @@ pub async fn run(kube: Kube, kubelets: Arc<Kubelets>) {
             }
             let _ = if terminating {
                 kubelets.note(format!("exited {id}"), &pod);
-                kube.try_delete(&path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}})).await
+                kube.try_delete(
+                    &path,
+                    json!({"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}),
+                )
+                .await
             } else {
                 kube.try_patch(
                     &format!("{path}/status"),

@@ -51,27 +51,44 @@ impl State {
     }
 
     fn observe(&mut self, plural: &'static str, object: Value, gone: bool) {
-        let key = (text(&object["metadata"]["namespace"]), name_of(&object).to_owned());
+        let key = (
+            text(&object["metadata"]["namespace"]),
+            name_of(&object).to_owned(),
+        );
         let concerned = |(own, machine): &(&Key, &Value)| match plural {
             "nodes" => {
-                machine["spec"]["providerID"] == object["spec"]["providerID"] && machine["status"]["nodeRef"].is_null()
+                machine["spec"]["providerID"] == object["spec"]["providerID"]
+                    && machine["status"]["nodeRef"].is_null()
             }
-            "awsmachines" => own.0 == key.0 && machine["spec"]["infrastructureRef"]["name"] == key.1,
+            "awsmachines" => {
+                own.0 == key.0 && machine["spec"]["infrastructureRef"]["name"] == key.1
+            }
             _ => own.0 == key.0,
         };
         let woken: Vec<Key> = if plural == "machines" {
             vec![key.clone()]
         } else {
-            self.all("machines").filter(concerned).map(|(key, _)| key.clone()).collect()
+            self.all("machines")
+                .filter(concerned)
+                .map(|(key, _)| key.clone())
+                .collect()
         };
-        self.due.extend(woken.into_iter().filter(|_| !is_paused(&object)));
+        self.due
+            .extend(woken.into_iter().filter(|_| !is_paused(&object)));
         let objects = self.objects.entry(plural).or_default();
-        let _ = if gone { objects.remove(&key) } else { objects.insert(key, object) };
+        let _ = if gone {
+            objects.remove(&key)
+        } else {
+            objects.insert(key, object)
+        };
     }
 }
 
 pub async fn run(kube: Kube) {
-    let (state, work) = (Arc::new(Mutex::new(State::default())), Arc::new(Notify::new()));
+    let (state, work) = (
+        Arc::new(Mutex::new(State::default())),
+        Arc::new(Notify::new()),
+    );
     for plural in ["machines", "awsmachines", "clusters", "nodes"] {
         let (mut events, state, work) = (kube.watch(plural), state.clone(), work.clone());
         tokio::spawn(async move {
@@ -84,8 +101,17 @@ pub async fn run(kube: Kube) {
     loop {
         work.notified().await;
         let due = std::mem::take(&mut state.lock().due);
-        let pass = async |key: Key| reconcile(&kube.within(&key.0), &state, &key).await.is_err().then_some(key);
-        let failed: Vec<_> = futures::stream::iter(due).map(pass).buffer_unordered(8).collect().await;
+        let pass = async |key: Key| {
+            reconcile(&kube.within(&key.0), &state, &key)
+                .await
+                .is_err()
+                .then_some(key)
+        };
+        let failed: Vec<_> = futures::stream::iter(due)
+            .map(pass)
+            .buffer_unordered(8)
+            .collect()
+            .await;
         if failed.iter().any(Option::is_some) {
             state.lock().due.extend(failed.into_iter().flatten());
             work.notify_one();
@@ -99,7 +125,9 @@ async fn reconcile(kube: &Kube, state: &Mutex<State>, (namespace, name): &Key) -
         let state = state.lock();
         let machine = state.get("machines", namespace, &json!(name));
         let (spec, is_control_plane) = (&machine["spec"], |machine: &Value| {
-            machine["metadata"]["labels"].get("cluster.x-k8s.io/control-plane").is_some()
+            machine["metadata"]["labels"]
+                .get("cluster.x-k8s.io/control-plane")
+                .is_some()
         });
         let (cluster, infra) = (
             state.get("clusters", namespace, &spec["clusterName"]),
@@ -109,8 +137,9 @@ async fn reconcile(kube: &Kube, state: &Mutex<State>, (namespace, name): &Key) -
             .all("nodes")
             .find(|(_, node)| node["spec"]["providerID"] == spec["providerID"])
             .map(|(key, _)| key.1.clone());
-        let has_control_plane_machine =
-            state.all("machines").any(|(key, other)| key.0 == *namespace && is_control_plane(other));
+        let has_control_plane_machine = state
+            .all("machines")
+            .any(|(key, other)| key.0 == *namespace && is_control_plane(other));
         (machine, cluster, infra, node, has_control_plane_machine)
     };
     if machine.is_null() || cluster.is_null() || is_paused(&machine) || is_paused(&cluster) {
@@ -118,57 +147,96 @@ async fn reconcile(kube: &Kube, state: &Mutex<State>, (namespace, name): &Key) -
     }
     let (meta, path) = (&machine["metadata"], format!("machines/{name}"));
     let infra_path = format!("awsmachines/{}", name_of(&infra));
-    let others: Vec<&Value> = items(&meta["finalizers"]).iter().filter(|finalizer| *finalizer != FINALIZER).collect();
+    let others: Vec<&Value> = items(&meta["finalizers"])
+        .iter()
+        .filter(|finalizer| *finalizer != FINALIZER)
+        .collect();
     let finalized = others.len() < items(&meta["finalizers"]).len();
     let set_finalizers = async |list: Value| {
-        kube.try_patch(&path, json!({"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": list}}))
-            .await
-            .map(drop)
+        kube.try_patch(
+            &path,
+            json!({"metadata": {"resourceVersion": meta["resourceVersion"], "finalizers": list}}),
+        )
+        .await
+        .map(drop)
     };
     if meta["deletionTimestamp"].is_null() {
         if !finalized {
-            return set_finalizers(others.into_iter().cloned().chain([json!(FINALIZER)]).collect()).await;
+            return set_finalizers(
+                others
+                    .into_iter()
+                    .cloned()
+                    .chain([json!(FINALIZER)])
+                    .collect(),
+            )
+            .await;
         }
         let owners = items(&infra["metadata"]["ownerReferences"]);
         if !infra.is_null() && !owners.iter().any(|owner| owner["uid"] == meta["uid"]) {
             let own = json!({"apiVersion": format!("cluster.x-k8s.io/{}", kube.capi_version), "kind": "Machine", "name": name, "uid": meta["uid"], "controller": true, "blockOwnerDeletion": true});
-            let owners: Vec<Value> =
-                owners.iter().filter(|owner| owner["kind"] != "Machine").cloned().chain([own]).collect();
-            kube.try_patch(&infra_path, json!({"metadata": {"ownerReferences": owners}})).await?;
+            let owners: Vec<Value> = owners
+                .iter()
+                .filter(|owner| owner["kind"] != "Machine")
+                .cloned()
+                .chain([own])
+                .collect();
+            kube.try_patch(
+                &infra_path,
+                json!({"metadata": {"ownerReferences": owners}}),
+            )
+            .await?;
         }
         if infra["status"]["ready"] == true && machine["spec"]["providerID"].is_null() {
-            return kube.try_patch(&path, json!({"spec": {"providerID": infra["spec"]["providerID"]}})).await.map(drop);
+            return kube
+                .try_patch(
+                    &path,
+                    json!({"spec": {"providerID": infra["spec"]["providerID"]}}),
+                )
+                .await
+                .map(drop);
         }
-        let phase = if node.is_some() { "Running" } else { "Provisioned" };
+        let phase = if node.is_some() {
+            "Running"
+        } else {
+            "Provisioned"
+        };
         if !machine["spec"]["providerID"].is_null()
             && machine["status"]["nodeRef"].is_null()
             && machine["status"]["phase"] != phase
         {
-            let mut status = json!({"phase": phase, "nodeRef": node.map(|name| json!({"name": name}))});
+            let mut status =
+                json!({"phase": phase, "nodeRef": node.map(|name| json!({"name": name}))});
             match kube.capi_version {
                 "v1beta1" => status["infrastructureReady"] = true.into(),
                 _ => status["initialization"] = json!({"infrastructureProvisioned": true}),
             }
-            kube.try_patch(&format!("{path}/status"), json!({"status": status})).await?;
+            kube.try_patch(&format!("{path}/status"), json!({"status": status}))
+                .await?;
         }
         return Ok(());
     }
     let reference = &cluster["spec"]["controlPlaneRef"];
     let managed = match reference["kind"].as_str() {
         Some(kind) => {
-            kube.get(&format!("{}/{}", super::client::plural(kind), text(&reference["name"]))).await["status"]["externalManagedControlPlane"]
+            kube.get(&format!(
+                "{}/{}",
+                super::client::plural(kind),
+                text(&reference["name"])
+            ))
+            .await["status"]["externalManagedControlPlane"]
                 == true
         }
         None => false,
     };
-    let node = machine["status"]["nodeRef"]["name"]
-        .as_str()
-        .filter(|_| cluster["metadata"]["deletionTimestamp"].is_null() && (managed || has_control_plane_machine));
+    let node = machine["status"]["nodeRef"]["name"].as_str().filter(|_| {
+        cluster["metadata"]["deletionTimestamp"].is_null() && (managed || has_control_plane_machine)
+    });
     let held_before_drain = node.is_some() && has_annotation(&machine, "pre-drain.delete.hook.");
     if !finalized || held_before_drain || has_annotation(&machine, "pre-terminate.delete.hook.") {
         return Ok(());
     }
-    let would_drain = node.is_some() && !has_annotation(&machine, "machine.cluster.x-k8s.io/exclude-node-draining");
+    let would_drain = node.is_some()
+        && !has_annotation(&machine, "machine.cluster.x-k8s.io/exclude-node-draining");
     if !infra.is_null() {
         if !would_drain && infra["metadata"]["deletionTimestamp"].is_null() {
             kube.delete(&infra_path).await;

@@ -13,14 +13,21 @@ use crate::{Host, Lab, agent, read_json, source, until};
 pub type Names = BTreeSet<String>;
 
 pub fn read(file: &Path) -> Names {
-    std::fs::read_to_string(file).expect("recorded names").lines().map(str::to_owned).collect()
+    std::fs::read_to_string(file)
+        .expect("recorded names")
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
 #[track_caller]
 pub fn assert_kept(released: &Names, current: &Names) {
     assert!(!released.is_empty(), "nothing was recorded");
     let lost: Vec<_> = released.difference(current).collect();
-    assert!(lost.is_empty(), "a release offered these, and they are gone: {lost:#?}");
+    assert!(
+        lost.is_empty(),
+        "a release offered these, and they are gone: {lost:#?}"
+    );
 }
 
 /// Each command with its flags, hidden ones included, and its variables.
@@ -29,14 +36,23 @@ pub fn flags() -> Names {
     let script = agent::output(&["completions", "bash"]);
     let lines: Vec<&str> = script.lines().map(str::trim).collect();
     for pair in lines.windows(2) {
-        let (Some(case), Some(options)) = (pair[0].strip_suffix(')'), pair[1].strip_prefix("opts=")) else { continue };
-        let Some((_, command)) = case.rsplit_once("__").filter(|_| !case.contains("help")) else { continue };
+        let (Some(case), Some(options)) =
+            (pair[0].strip_suffix(')'), pair[1].strip_prefix("opts="))
+        else {
+            continue;
+        };
+        let Some((_, command)) = case.rsplit_once("__").filter(|_| !case.contains("help")) else {
+            continue;
+        };
         for option in options.trim_matches('"').split(' ') {
             names.insert(format!("{command} {option}"));
         }
         for word in agent::output(&[command, "--help"]).split_whitespace() {
             if let Some(variable) = word.strip_prefix("POOLWARDEN_") {
-                names.insert(format!("{command} POOLWARDEN_{}", variable.trim_end_matches(['=', ']'])));
+                names.insert(format!(
+                    "{command} POOLWARDEN_{}",
+                    variable.trim_end_matches(['=', ']'])
+                ));
             }
         }
     }
@@ -71,8 +87,13 @@ pub fn crd_fields(yaml: &str) -> Names {
 /// The chart's values, and the inputs and outputs of the CloudFormation and Terraform templates.
 pub fn deployment_values() -> Names {
     let mut names = Names::new();
-    let text = |path: &str| std::fs::read_to_string(source(path)).expect("a file of the repository");
-    add_schema("chart ", &read_json("deploy/helm/poolwarden/values.schema.json"), &mut names);
+    let text =
+        |path: &str| std::fs::read_to_string(source(path)).expect("a file of the repository");
+    add_schema(
+        "chart ",
+        &read_json("deploy/helm/poolwarden/values.schema.json"),
+        &mut names,
+    );
     for file in ["cloudformation.yaml", "cloudformation-forward.yaml"] {
         let template = documents(&text(&format!("infra/{file}"))).remove(0);
         for section in ["Parameters", "Outputs"] {
@@ -98,7 +119,13 @@ pub fn metrics(scrape: &str) -> Names {
             names.insert(declared.to_owned());
         } else if !line.starts_with('#') {
             let series = line.rsplit_once(' ').expect("a sample").0;
-            names.insert(series.split('"').step_by(2).collect::<String>().replace('=', ""));
+            names.insert(
+                series
+                    .split('"')
+                    .step_by(2)
+                    .collect::<String>()
+                    .replace('=', ""),
+            );
         }
     }
     names
@@ -132,13 +159,19 @@ impl Lab {
         let agent = self.agent_with(&["--webhook-url", &receiver.url]).await;
         self.settled(&hosts).await;
         self.guarded_pod("db", &hosts[0], json!({})).await;
-        let fault = Fault { times: Some(3), ..Fault::new("CompleteLifecycleAction", Effect::InternalError) };
+        let fault = Fault {
+            times: Some(3),
+            ..Fault::new("CompleteLifecycleAction", Effect::InternalError)
+        };
         self.aws.change(|world| world.faults.push(fault));
         self.scale("web", 0).await;
         self.blocked(&hosts[0]).await;
         self.phase(&hosts[1], "Completed").await;
         self.pod("other", &hosts[0], json!({})).await;
-        until("a webhook is counted", async || agent.metric("webhooks_total", &[]).await > 0.0).await;
+        until("a webhook is counted", async || {
+            agent.metric("webhooks_total", &[]).await > 0.0
+        })
+        .await;
         (agent.get("/metrics").await.1, hosts)
     }
 }

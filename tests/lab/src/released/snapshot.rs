@@ -43,15 +43,23 @@ pub struct Snapshot {
 fn shift(value: &mut Value, recorded_at: i64, by: i64) {
     let moved = |time: i64| ((time - recorded_at).abs() < NEAR).then(|| time + by);
     match value {
-        Value::Object(fields) => fields.values_mut().for_each(|field| shift(field, recorded_at, by)),
-        Value::Array(entries) => entries.iter_mut().for_each(|entry| shift(entry, recorded_at, by)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| shift(field, recorded_at, by)),
+        Value::Array(entries) => entries
+            .iter_mut()
+            .for_each(|entry| shift(entry, recorded_at, by)),
         Value::Number(number) => {
             if let Some(time) = number.as_i64().and_then(moved) {
                 *value = time.into();
             }
         }
         Value::String(text) => {
-            if let Some(time) = text.parse().ok().and_then(|time: jiff::Timestamp| moved(time.as_millisecond())) {
+            if let Some(time) = text
+                .parse()
+                .ok()
+                .and_then(|time: jiff::Timestamp| moved(time.as_millisecond()))
+            {
                 *text = iso(time);
             } else if let Ok(mut inner @ Value::Object(_)) = text.parse() {
                 shift(&mut inner, recorded_at, by);
@@ -83,9 +91,16 @@ impl Snapshot {
 
     /// As if it had been taken a moment ago.
     pub fn read(file: &Path) -> Self {
-        let mut snapshot: Value = std::fs::read_to_string(file).expect("a snapshot").parse().expect("JSON");
+        let mut snapshot: Value = std::fs::read_to_string(file)
+            .expect("a snapshot")
+            .parse()
+            .expect("JSON");
         let recorded_at = snapshot["recordedAt"].as_i64().expect("a time");
-        shift(&mut snapshot, recorded_at, (wall_clock() - recorded_at) / 1000 * 1000);
+        shift(
+            &mut snapshot,
+            recorded_at,
+            (wall_clock() - recorded_at) / 1000 * 1000,
+        );
         // The simulator keeps an instance's states as `&'static str`.
         serde_json::from_str(snapshot.to_string().leak()).expect("a snapshot")
     }
@@ -116,14 +131,25 @@ impl Snapshot {
         }
         for budget in self.objects("poddisruptionbudgets") {
             let path = format!("poddisruptionbudgets/{}", name_of(budget));
-            until("the budget is computed", async || lab.kube.get(&path).await["status"]["currentHealthy"] == 1).await;
+            until("the budget is computed", async || {
+                lab.kube.get(&path).await["status"]["currentHealthy"] == 1
+            })
+            .await;
         }
     }
 }
 
 /// Gives the new object's UID.
-async fn create(lab: &Lab, plural: &str, recorded: &Value, new_uids: &BTreeMap<String, Value>) -> Value {
-    let (old, path) = (&recorded["metadata"], format!("{plural}/{}", name_of(recorded)));
+async fn create(
+    lab: &Lab,
+    plural: &str,
+    recorded: &Value,
+    new_uids: &BTreeMap<String, Value>,
+) -> Value {
+    let (old, path) = (
+        &recorded["metadata"],
+        format!("{plural}/{}", name_of(recorded)),
+    );
     let mut owners = items(&old["ownerReferences"]).to_vec();
     for owner in &mut owners {
         owner["uid"] = new_uids[&owner["uid"].to_string()].clone();
@@ -136,13 +162,25 @@ async fn create(lab: &Lab, plural: &str, recorded: &Value, new_uids: &BTreeMap<S
     let fields = object.as_object_mut().expect("an object");
     // Only a Node is created with its status. The lab's controllers give pods and budgets theirs.
     fields.retain(|name, _| name != "status" || plural == "nodes");
-    let created = lab.kube.post(plural, &object).await.unwrap_or_else(|error| panic!("create {path}: {error}"));
-    if recorded["apiVersion"].as_str().is_some_and(|version| version.contains('.')) {
+    let created = lab
+        .kube
+        .post(plural, &object)
+        .await
+        .unwrap_or_else(|error| panic!("create {path}: {error}"));
+    if recorded["apiVersion"]
+        .as_str()
+        .is_some_and(|version| version.contains('.'))
+    {
         if recorded["status"].is_object() {
             lab.kube.set_status(&path, recorded["status"].clone()).await;
         }
         // The agent reads which field manager wrote what.
-        lab.kube.patch(&path, json!({"metadata": {"managedFields": old["managedFields"]}})).await;
+        lab.kube
+            .patch(
+                &path,
+                json!({"metadata": {"managedFields": old["managedFields"]}}),
+            )
+            .await;
     }
     if old["deletionTimestamp"].is_string() {
         lab.kube.delete(&path).await;

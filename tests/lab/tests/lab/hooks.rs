@@ -12,38 +12,66 @@ fn declared(name: &str) -> Value {
 }
 
 fn names(lab: &Lab, group: &str) -> Vec<String> {
-    lab.aws.read(|world| world.group(group).hooks.keys().cloned().collect())
+    lab.aws
+        .read(|world| world.group(group).hooks.keys().cloned().collect())
 }
 
 async fn has_hooks(lab: &Lab, others: &[&str]) {
-    until(&format!("the group has {others:?}"), async || names(lab, "eks-web") == [&EKS_HOOKS[..], others].concat())
-        .await;
+    until(&format!("the group has {others:?}"), async || {
+        names(lab, "eks-web") == [&EKS_HOOKS[..], others].concat()
+    })
+    .await;
 }
 
 async fn declare(lab: &Lab, hooks: Value) {
-    lab.kube.patch("awsmanagedmachinepools/web", json!({"spec": {"lifecycleHooks": hooks}})).await;
+    lab.kube
+        .patch(
+            "awsmanagedmachinepools/web",
+            json!({"spec": {"lifecycleHooks": hooks}}),
+        )
+        .await;
 }
 
 async fn managed_pool(lab: &Lab, size: usize, spec: Value) -> Vec<Host> {
     let control_plane = json!({"eksClusterName": "eks-demo", "region": "us-east-1"});
     let metadata = json!({"name": CLUSTER, "annotations": {"cluster.x-k8s.io/paused": "true"}});
-    lab.kube.apply(json!({"kind": "AWSManagedControlPlane", "metadata": metadata, "spec": control_plane})).await;
+    lab.kube
+        .apply(
+            json!({"kind": "AWSManagedControlPlane", "metadata": metadata, "spec": control_plane}),
+        )
+        .await;
     lab.kube
         .set_status(
             "awsmanagedcontrolplanes/demo",
             json!({"ready": true, "initialized": true, "externalManagedControlPlane": true}),
         )
         .await;
-    let reference = lab.reference("controlplane.cluster.x-k8s.io", "AWSManagedControlPlane", CLUSTER);
-    lab.kube.patch("clusters/demo", json!({"spec": {"controlPlaneRef": reference}})).await;
+    let reference = lab.reference(
+        "controlplane.cluster.x-k8s.io",
+        "AWSManagedControlPlane",
+        CLUSTER,
+    );
+    lab.kube
+        .patch(
+            "clusters/demo",
+            json!({"spec": {"controlPlaneRef": reference}}),
+        )
+        .await;
     lab.aws.change(|world| {
-        world.add_node_group("eks-demo", "web", size).hooks.retain(|name, _| size == 0 || name != EKS_HOOKS[0]);
+        world
+            .add_node_group("eks-demo", "web", size)
+            .hooks
+            .retain(|name, _| size == 0 || name != EKS_HOOKS[0]);
         world.node_groups[0].status = "DEGRADED".into();
     });
-    lab.pool_objects(CLUSTER, "AWSManagedMachinePool", "web", size, spec).await;
+    lab.pool_objects(CLUSTER, "AWSManagedMachinePool", "web", size, spec)
+        .await;
     let hosts = lab.joined("eks-web", size).await;
     lab.aws.change(|world| {
-        world.group("eks-web").hooks.insert(EKS_HOOKS[0].into(), Hook::new(LAUNCHING, 1800, "CONTINUE"))
+        world
+            .group("eks-web")
+            .hooks
+            .insert(EKS_HOOKS[0].into(), Hook::new(LAUNCHING, 1800, "CONTINUE"))
     });
     hosts
 }
@@ -51,22 +79,41 @@ async fn managed_pool(lab: &Lab, size: usize, spec: Value) -> Vec<Host> {
 #[tokio::test]
 async fn the_drain_hook_is_added_to_a_pool_that_declares_none_and_never_to_anothers_list() {
     let lab = Lab::start().await;
-    lab.pool("listed", 0, json!({"lifecycleHooks": [declared("backup")]})).await;
+    lab.pool("listed", 0, json!({"lifecycleHooks": [declared("backup")]}))
+        .await;
     lab.pool("web", 0, json!({})).await;
     lab.policy(json!({})).await;
     let _agent = lab.agent().await;
 
     lab.pool_condition("web", READY, "InPlace").await;
-    assert_eq!(lab.kube.get("awsmachinepools/web").await["spec"]["lifecycleHooks"][0]["name"], DRAIN_HOOK);
     assert_eq!(
-        lab.aws.read(|world| world.group("web").hooks[DRAIN_HOOK].clone()),
+        lab.kube.get("awsmachinepools/web").await["spec"]["lifecycleHooks"][0]["name"],
+        DRAIN_HOOK
+    );
+    assert_eq!(
+        lab.aws
+            .read(|world| world.group("web").hooks[DRAIN_HOOK].clone()),
         Hook::new(TERMINATING, 900, "CONTINUE")
     );
-    assert!(lab.pool_condition("listed", READY, "DrainHookMissing").await.contains("- name: poolwarden-drain\n"));
-    assert_eq!(lab.kube.get("awsmachinepools/listed").await["spec"]["lifecycleHooks"], json!([declared("backup")]));
-    until("the declared hook that an older CAPA leaves missing is made", async || names(&lab, "listed") == ["backup"])
-        .await;
-    assert!(lab.pool_condition("web", "DrainsOnDeletion", "SharedOwnership").await.contains("scale to zero first"));
+    assert!(
+        lab.pool_condition("listed", READY, "DrainHookMissing")
+            .await
+            .contains("- name: poolwarden-drain\n")
+    );
+    assert_eq!(
+        lab.kube.get("awsmachinepools/listed").await["spec"]["lifecycleHooks"],
+        json!([declared("backup")])
+    );
+    until(
+        "the declared hook that an older CAPA leaves missing is made",
+        async || names(&lab, "listed") == ["backup"],
+    )
+    .await;
+    assert!(
+        lab.pool_condition("web", "DrainsOnDeletion", "SharedOwnership")
+            .await
+            .contains("scale to zero first")
+    );
 }
 
 #[tokio::test]
@@ -78,7 +125,12 @@ async fn a_tool_that_keeps_removing_the_hook_is_not_fought() {
             lab.kube.get("awsmachinepools/web").await["spec"]["lifecycleHooks"].is_array()
         })
         .await;
-        lab.kube.patch("awsmachinepools/web", json!({"spec": {"lifecycleHooks": null}})).await;
+        lab.kube
+            .patch(
+                "awsmachinepools/web",
+                json!({"spec": {"lifecycleHooks": null}}),
+            )
+            .await;
     }
     lab.pool_condition("web", READY, "DrainHookMissing").await;
     assert!(lab.kube.get("awsmachinepools/web").await["spec"]["lifecycleHooks"].is_null());
@@ -87,15 +139,30 @@ async fn a_tool_that_keeps_removing_the_hook_is_not_fought() {
 #[tokio::test]
 async fn a_hook_that_capa_made_is_capas_to_change_and_one_that_targets_our_queue_is_served() {
     let lab = Lab::start().await;
-    let (target, role) = (Place::default().arn("sqs", QUEUE), "arn:aws:iam::111111111111:role/hooks");
-    let hook = lab::merged(declared("legacy"), json!({"notificationTargetARN": target, "roleARN": role}));
+    let (target, role) = (
+        Place::default().arn("sqs", QUEUE),
+        "arn:aws:iam::111111111111:role/hooks",
+    );
+    let hook = lab::merged(
+        declared("legacy"),
+        json!({"notificationTargetARN": target, "roleARN": role}),
+    );
     let hosts = lab.pool("web", 1, json!({"lifecycleHooks": [hook]})).await;
-    let stale = Hook { target: Some(target), role: Some(role.into()), ..Hook::new(TERMINATING, 300, "ABANDON") };
-    lab.aws.change(|world| world.group("web").hooks.insert("legacy".into(), stale));
+    let stale = Hook {
+        target: Some(target),
+        role: Some(role.into()),
+        ..Hook::new(TERMINATING, 300, "ABANDON")
+    };
+    lab.aws
+        .change(|world| world.group("web").hooks.insert("legacy".into(), stale));
     lab.policy(json!({})).await;
     let _agent = lab.agent().await;
 
-    assert!(lab.pool_condition("web", READY, "Pending").await.contains("legacy differs"));
+    assert!(
+        lab.pool_condition("web", READY, "Pending")
+            .await
+            .contains("legacy differs")
+    );
     lab.scale("web", 0).await;
     assert_eq!(lab.completed(&hosts[0]).await.hook, "legacy");
     assert!(lab.aws_calls("PutLifecycleHook").is_empty());
@@ -104,25 +171,45 @@ async fn a_hook_that_capa_made_is_capas_to_change_and_one_that_targets_our_queue
 #[tokio::test]
 async fn a_refused_read_of_the_hooks_is_forgotten_once_one_succeeds() {
     let lab = Lab::start().await;
-    lab.pool("web", 0, json!({"lifecycleHooks": [declared(DRAIN_HOOK)]})).await;
-    let refusal = Refusal { status: 403, code: "AccessDenied".into(), message: "not allowed".into() };
+    lab.pool("web", 0, json!({"lifecycleHooks": [declared(DRAIN_HOOK)]}))
+        .await;
+    let refusal = Refusal {
+        status: 403,
+        code: "AccessDenied".into(),
+        message: "not allowed".into(),
+    };
     lab.aws.change(|world| {
-        world.group("web").hooks.insert(DRAIN_HOOK.into(), Hook::new(TERMINATING, 300, "ABANDON"));
-        world.faults.push(Fault::new("DescribeLifecycleHooks", Effect::Refuse(refusal)));
+        world
+            .group("web")
+            .hooks
+            .insert(DRAIN_HOOK.into(), Hook::new(TERMINATING, 300, "ABANDON"));
+        world.faults.push(Fault::new(
+            "DescribeLifecycleHooks",
+            Effect::Refuse(refusal),
+        ));
     });
     lab.policy(json!({})).await;
     let _agent = lab.agent_with(&["--resync-period=1s"]).await;
 
-    assert!(lab.pool_condition("web", READY, "RefusedByAWS").await.contains("DescribeLifecycleHooks"));
+    assert!(
+        lab.pool_condition("web", READY, "RefusedByAWS")
+            .await
+            .contains("DescribeLifecycleHooks")
+    );
     lab.aws.change(|world| world.faults.clear());
-    assert!(lab.pool_condition("web", READY, "Pending").await.contains("differs"));
+    assert!(
+        lab.pool_condition("web", READY, "Pending")
+            .await
+            .contains("differs")
+    );
 }
 
 #[tokio::test]
 async fn a_managed_pool_gets_pairs_and_drains_and_ekss_hooks_are_left_alone() {
     let lab = Lab::start().await;
     let hosts = managed_pool(&lab, 2, json!({})).await;
-    lab.policy(json!({"hooks": {"serve": ["*"], "prune": true}})).await;
+    lab.policy(json!({"hooks": {"serve": ["*"], "prune": true}}))
+        .await;
     let _agent = lab.agent_with(&["--resync-period=1s"]).await;
     lab.settled(&hosts).await;
     lab.pod("app", &hosts[0], json!({})).await;
@@ -132,11 +219,18 @@ async fn a_managed_pool_gets_pairs_and_drains_and_ekss_hooks_are_left_alone() {
     assert!(ending.hook == DRAIN_HOOK && ending.at >= lab.happened("exited", "app").await.at);
     lab.resyncs(3).await;
     assert!(lab.is_held(&hosts[0]));
-    lab.aws.change(|world| world.complete_hook(&hosts[0].id, EKS_HOOKS[1]));
+    lab.aws
+        .change(|world| world.complete_hook(&hosts[0].id, EKS_HOOKS[1]));
     lab.removed(&hosts[0]).await;
 
-    assert_eq!(lab.aws_writes(), ["PutLifecycleHook", "CompleteLifecycleAction"]);
-    assert!(lab.aws_calls("DescribeNodegroup").len() <= 3, "the group's name is cached");
+    assert_eq!(
+        lab.aws_writes(),
+        ["PutLifecycleHook", "CompleteLifecycleAction"]
+    );
+    assert!(
+        lab.aws_calls("DescribeNodegroup").len() <= 3,
+        "the group's name is cached"
+    );
     assert!(lab.kube.get("awsmanagedmachinepools/web").await["spec"]["lifecycleHooks"].is_null());
 }
 
@@ -147,13 +241,24 @@ async fn declared_hooks_are_created_left_updated_and_deleted() {
         "name": "notify", "lifecycleTransition": LAUNCHING, "heartbeatTimeout": "2m", "defaultResult": "CONTINUE", "notificationMetadata": "<a & \"b\">",
         "notificationTargetARN": "arn:aws:sns:us-east-1:111111111111:topic", "roleARN": "arn:aws:iam::111111111111:role/hooks",
     });
-    managed_pool(&lab, 0, json!({"lifecycleHooks": [declared(DRAIN_HOOK), full]})).await;
+    managed_pool(
+        &lab,
+        0,
+        json!({"lifecycleHooks": [declared(DRAIN_HOOK), full]}),
+    )
+    .await;
     lab.aws.change(|world| {
-        world.group("eks-web").hooks.insert("third-party".into(), Hook::new(TERMINATING, 60, "CONTINUE"))
+        world
+            .group("eks-web")
+            .hooks
+            .insert("third-party".into(), Hook::new(TERMINATING, 60, "CONTINUE"))
     });
     lab.policy(json!({})).await;
     let _agent = lab.agent_with(&["--resync-period=1s"]).await;
-    let notify = || lab.aws.read(|world| world.group("eks-web").hooks.get("notify").cloned());
+    let notify = || {
+        lab.aws
+            .read(|world| world.group("eks-web").hooks.get("notify").cloned())
+    };
 
     // None exist.
     lab.pool_condition("web", READY, "InPlace").await;
@@ -169,20 +274,43 @@ async fn declared_hooks_are_created_left_updated_and_deleted() {
     lab.resyncs(3).await;
     assert_eq!(lab.aws_writes().len(), 2);
     // One differs: first in AWS, then in fields that an update cannot simply overwrite.
-    lab.aws.change(|world| world.group("eks-web").hooks.get_mut("notify").unwrap().timeout_seconds = 60);
-    until("it is put right", async || notify().as_ref() == Some(&expected)).await;
+    lab.aws.change(|world| {
+        world
+            .group("eks-web")
+            .hooks
+            .get_mut("notify")
+            .unwrap()
+            .timeout_seconds = 60
+    });
+    until("it is put right", async || {
+        notify().as_ref() == Some(&expected)
+    })
+    .await;
     assert_eq!(lab.aws_writes().len(), 3);
     declare(
         &lab,
         json!([
             declared(DRAIN_HOOK),
-            lab::merged(full.clone(), json!({"notificationTargetARN": null, "roleARN": null}))
+            lab::merged(
+                full.clone(),
+                json!({"notificationTargetARN": null, "roleARN": null})
+            )
         ]),
     )
     .await;
-    until("the target is cleared", async || notify().is_some_and(|hook| hook.target.is_none())).await;
-    declare(&lab, json!([declared(DRAIN_HOOK), {"name": "notify", "lifecycleTransition": LAUNCHING}])).await;
-    until("the metadata is cleared", async || notify() == Some(Hook::new(LAUNCHING, 3600, "ABANDON"))).await;
+    until("the target is cleared", async || {
+        notify().is_some_and(|hook| hook.target.is_none())
+    })
+    .await;
+    declare(
+        &lab,
+        json!([declared(DRAIN_HOOK), {"name": "notify", "lifecycleTransition": LAUNCHING}]),
+    )
+    .await;
+    until("the metadata is cleared", async || {
+        notify() == Some(Hook::new(LAUNCHING, 3600, "ABANDON"))
+    })
+    .await;
     // One too many: ours goes, the third party's only with prune.
     declare(&lab, json!([declared(DRAIN_HOOK)])).await;
     has_hooks(&lab, &[DRAIN_HOOK, "third-party"]).await;
@@ -193,7 +321,12 @@ async fn declared_hooks_are_created_left_updated_and_deleted() {
 #[tokio::test]
 async fn a_hook_is_not_deleted_while_an_action_waits_on_it() {
     let lab = Lab::start().await;
-    let hosts = managed_pool(&lab, 1, json!({"lifecycleHooks": [declared("poolwarden-old")]})).await;
+    let hosts = managed_pool(
+        &lab,
+        1,
+        json!({"lifecycleHooks": [declared("poolwarden-old")]}),
+    )
+    .await;
     lab.policy(json!({})).await;
     let _agent = lab.agent_with(&["--resync-period=1s"]).await;
     lab.settled(&hosts).await;
@@ -207,7 +340,8 @@ async fn a_hook_is_not_deleted_while_an_action_waits_on_it() {
     assert!(lab.aws_calls("DeleteLifecycleHook").is_empty());
     lab.budget("db", 0).await;
     lab.completed(&hosts[0]).await;
-    lab.aws.change(|world| world.complete_hook(&hosts[0].id, EKS_HOOKS[1]));
+    lab.aws
+        .change(|world| world.complete_hook(&hosts[0].id, EKS_HOOKS[1]));
     has_hooks(&lab, &[DRAIN_HOOK]).await;
 }
 
@@ -221,7 +355,10 @@ async fn an_invalid_or_refused_hook_is_named_and_the_others_go_on() {
         declared("twice"),
         declared("twice"),
         declared(EKS_HOOKS[1]),
-        with("roleless", json!({"notificationTargetARN": "arn:aws:sns:us-east-1:1:topic"})),
+        with(
+            "roleless",
+            json!({"notificationTargetARN": "arn:aws:sns:us-east-1:1:topic"})
+        ),
     ]);
     managed_pool(&lab, 0, json!({"lifecycleHooks": hooks})).await;
     lab.policy(json!({})).await;
@@ -239,11 +376,22 @@ async fn an_invalid_or_refused_hook_is_named_and_the_others_go_on() {
     }
     has_hooks(&lab, &[DRAIN_HOOK, "twice"]).await;
 
-    let refusal = Refusal { status: 400, code: "LimitExceeded".into(), message: "too many hooks".into() };
-    lab.aws.change(|world| world.faults.push(Fault::new("PutLifecycleHook", Effect::Refuse(refusal))));
+    let refusal = Refusal {
+        status: 400,
+        code: "LimitExceeded".into(),
+        message: "too many hooks".into(),
+    };
+    lab.aws.change(|world| {
+        world
+            .faults
+            .push(Fault::new("PutLifecycleHook", Effect::Refuse(refusal)))
+    });
     declare(&lab, json!([declared("extra")])).await;
     let message = lab.pool_condition("web", READY, "RefusedByAWS").await;
-    assert!(message.contains("hook extra") && message.contains("too many hooks"), "{message}");
+    assert!(
+        message.contains("hook extra") && message.contains("too many hooks"),
+        "{message}"
+    );
     has_hooks(&lab, &[DRAIN_HOOK]).await;
     lab.aws.change(|world| world.faults.clear());
     lab.pool_condition("web", READY, "InPlace").await;

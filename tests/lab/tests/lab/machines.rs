@@ -13,11 +13,19 @@ async fn lone_machine(lab: &Lab, name: &str, labels: Value) -> Host {
         world.instance(&id).spot = true;
         id
     });
-    let host = Host { pair: name.into(), ..lab.host(&id) };
+    let host = Host {
+        pair: name.into(),
+        ..lab.host(&id)
+    };
     let provider_id = lab.aws.read(|world| world.instance(&id).provider_id());
     lab.kube.apply(json!({"kind": "AWSMachine", "metadata": {"name": name}, "spec": {"instanceType": "m5.large", "providerID": provider_id}})).await;
-    lab.kube.set_status(&format!("awsmachines/{name}"), json!({"ready": true})).await;
-    let owner = lab.kube.apply(json!({"kind": "ConfigMap", "metadata": {"name": "owner"}})).await;
+    lab.kube
+        .set_status(&format!("awsmachines/{name}"), json!({"ready": true}))
+        .await;
+    let owner = lab
+        .kube
+        .apply(json!({"kind": "ConfigMap", "metadata": {"name": "owner"}}))
+        .await;
     let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"], "controller": true}]);
     let spec = json!({"clusterName": CLUSTER, "bootstrap": {"dataSecretName": "x"}, "infrastructureRef": lab.reference("infrastructure.cluster.x-k8s.io", "AWSMachine", name)});
     lab.kube.apply(json!({"kind": "Machine", "metadata": {"name": name, "labels": labels, "ownerReferences": owners}, "spec": spec})).await;
@@ -28,7 +36,8 @@ async fn lone_machine(lab: &Lab, name: &str, labels: Value) -> Host {
 /// Plays CAPA, which terminates the instance of a deleted AWSMachine.
 async fn terminate_once_deleted(lab: &Lab, host: &Host) {
     lab.unpaired(host).await;
-    lab.aws.change(|world| world.set_power(&host.id, "shutting-down"));
+    lab.aws
+        .change(|world| world.set_power(&host.id, "shutting-down"));
     lab.removed(host).await;
 }
 
@@ -39,11 +48,17 @@ async fn nodes_are_drained_and_deleted_under_every_kind_of_control_plane() {
     let mut hosts = hosts.iter();
     for with_control_plane_machine in [false, true] {
         if with_control_plane_machine {
-            lone_machine(&lab, "control-plane", json!({CONTROL_PLANE: "", "cluster.x-k8s.io/cluster-name": CLUSTER}))
-                .await;
+            lone_machine(
+                &lab,
+                "control-plane",
+                json!({CONTROL_PLANE: "", "cluster.x-k8s.io/cluster-name": CLUSTER}),
+            )
+            .await;
         }
         for variant in ["true", "false", "missing", "not found", "no reference"] {
-            let reference = lab.hosted_control_plane(json!(variant.parse::<bool>().ok())).await;
+            let reference = lab
+                .hosted_control_plane(json!(variant.parse::<bool>().ok()))
+                .await;
             if variant == "not found" {
                 lab.kube.delete("hostedcontrolplanes/hosted").await;
             }
@@ -59,8 +74,9 @@ async fn nodes_are_drained_and_deleted_under_every_kind_of_control_plane() {
             lab.kube.delete(&format!("machines/{}", host.pair)).await;
             lab.removed(host).await;
             assert!(
-                lab.moment("exited", &host.id)
-                    .is_some_and(|exit| exit.at <= lab.aws.read(|world| world.ending(&host.id)).unwrap().at),
+                lab.moment("exited", &host.id).is_some_and(
+                    |exit| exit.at <= lab.aws.read(|world| world.ending(&host.id)).unwrap().at
+                ),
                 "{variant}"
             );
         }
@@ -75,14 +91,20 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
         workers.push(lone_machine(&lab, name, json!({"role": "worker"})).await);
     }
     let unselected = lone_machine(&lab, "unselected", json!({})).await;
-    lab.policy(json!({"machines": {"selector": {"matchLabels": {"role": "worker"}}}})).await;
+    lab.policy(json!({"machines": {"selector": {"matchLabels": {"role": "worker"}}}}))
+        .await;
     let _agent = lab.agent().await;
     for host in &workers {
         until("it carries our hooks", async || {
             lab.machine(host).await["metadata"]["annotations"][PRE_DRAIN].is_string()
         })
         .await;
-        lab.guarded_pod(&host.pair, host, json!({"spec": {"terminationGracePeriodSeconds": 5}})).await;
+        lab.guarded_pod(
+            &host.pair,
+            host,
+            json!({"spec": {"terminationGracePeriodSeconds": 5}}),
+        )
+        .await;
     }
 
     lab.kube.delete("machines/deleted").await;
@@ -90,8 +112,10 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
     lab.send(|world| world.scheduled_change(&[&workers[2].id, &unselected.id], 1800, "upcoming"));
     for host in &workers {
         lab.blocked(host).await;
-        until("its Machine is deleted", async || lab.machine(host).await["metadata"]["deletionTimestamp"].is_string())
-            .await;
+        until("its Machine is deleted", async || {
+            lab.machine(host).await["metadata"]["deletionTimestamp"].is_string()
+        })
+        .await;
         assert!(lab.aws_machine(host).await["metadata"]["deletionTimestamp"].is_null());
         lab.budget(&host.pair, 0).await;
         terminate_once_deleted(&lab, host).await;
@@ -99,9 +123,11 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
     }
     assert!(lab.aws_writes().is_empty());
     assert!(
-        !lab.kubernetes_writes().iter().any(|write| write.contains("awsmachines")
-            || write.contains("unselected")
-            || write.contains(&unselected.id))
+        !lab.kubernetes_writes()
+            .iter()
+            .any(|write| write.contains("awsmachines")
+                || write.contains("unselected")
+                || write.contains(&unselected.id))
     );
 }
 
@@ -121,12 +147,24 @@ async fn a_control_plane_machine_is_never_touched_and_a_worker_loses_our_hooks_w
 
     lab.send(|world| world.spot_warning(&control_plane.id, 0));
     lab.queue_empties().await;
-    lab.kube.apply(json!({"kind": "Retirement", "metadata": {"name": control_plane.id}})).await;
+    lab.kube
+        .apply(json!({"kind": "Retirement", "metadata": {"name": control_plane.id}}))
+        .await;
     lab.phase(&control_plane, "Rejected").await;
-    assert!(!lab.kubernetes_writes().iter().any(|write| write.contains("control-plane") || write.contains("nodes")));
+    assert!(
+        !lab.kubernetes_writes()
+            .iter()
+            .any(|write| write.contains("control-plane") || write.contains("nodes"))
+    );
 
     lab.kube.delete("poolpolicies/default").await;
-    until("the policy goes", async || lab.kube.get("poolpolicies/default").await.is_null()).await;
+    until("the policy goes", async || {
+        lab.kube.get("poolpolicies/default").await.is_null()
+    })
+    .await;
     let machine = lab.machine(&worker).await;
-    assert!(machine["metadata"]["annotations"].is_null() && machine["metadata"]["deletionTimestamp"].is_null());
+    assert!(
+        machine["metadata"]["annotations"].is_null()
+            && machine["metadata"]["deletionTimestamp"].is_null()
+    );
 }

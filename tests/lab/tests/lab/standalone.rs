@@ -16,15 +16,31 @@ async fn taints(lab: &Lab, host: &Host) -> Vec<Value> {
 }
 
 async fn reasons(lab: &Lab, host: &Host) -> Vec<String> {
-    let events =
-        lab.kube.within("default").list(&format!("events?fieldSelector=involvedObject.name={}", host.node)).await;
-    events.iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
+    let events = lab
+        .kube
+        .within("default")
+        .list(&format!(
+            "events?fieldSelector=involvedObject.name={}",
+            host.node
+        ))
+        .await;
+    events
+        .iter()
+        .map(|event| event["reason"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[tokio::test]
 async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api() {
-    let options = Options { without: &["cluster.x-k8s.io"], machine_controller: false, ..Options::default() };
-    let lab = Lab::on(ControlPlane::start(options).await).await.as_nth().await;
+    let options = Options {
+        without: &["cluster.x-k8s.io"],
+        machine_controller: false,
+        ..Options::default()
+    };
+    let lab = Lab::on(ControlPlane::start(options).await)
+        .await
+        .as_nth()
+        .await;
     let hosts = lab.tagged_group(2).await;
     let (probes, metrics) = (free_port().to_string(), free_port().to_string());
     let agent = lab
@@ -45,17 +61,27 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
             ("PROMETHEUS_SERVER_PORT", &metrics),
         ])
         .await;
-    lab.guarded_pod("db", &hosts[0], json!({"metadata": {"annotations": {EXIT_AFTER: "2000"}}})).await;
+    lab.guarded_pod(
+        "db",
+        &hosts[0],
+        json!({"metadata": {"annotations": {EXIT_AFTER: "2000"}}}),
+    )
+    .await;
 
     lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
     lab.blocked(&hosts[0]).await;
     let taint = taints(&lab, &hosts[0]).await.remove(0);
     assert_eq!(
         (&taint["key"], &taint["effect"]),
-        (&json!("aws-node-termination-handler/asg-lifecycle-termination"), &json!("PreferNoSchedule"))
+        (
+            &json!("aws-node-termination-handler/asg-lifecycle-termination"),
+            &json!("PreferNoSchedule")
+        )
     );
     assert!(
-        taint["value"].as_str().is_some_and(|value| value.starts_with("asg-lifecycle-term-") && value.len() == 63),
+        taint["value"]
+            .as_str()
+            .is_some_and(|value| value.starts_with("asg-lifecycle-term-") && value.len() == 63),
         "{taint}"
     );
     assert_eq!(
@@ -72,20 +98,34 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
     assert!(lab.node(&hosts[0]).await.is_null());
 
     for reason in ["ASGLifecycle", "PreDrain", "CordonAndDrain", "PostDrain"] {
-        until(reason, async || reasons(&lab, &hosts[0]).await.contains(&reason.to_owned())).await;
+        until(reason, async || {
+            reasons(&lab, &hosts[0]).await.contains(&reason.to_owned())
+        })
+        .await;
     }
     lab.event("PodEviction").await;
-    let event = lab.kube.within("default").list("events?fieldSelector=reason=PostDrain").await.remove(0);
+    let event = lab
+        .kube
+        .within("default")
+        .list("events?fieldSelector=reason=PostDrain")
+        .await
+        .remove(0);
     let annotations = &event["metadata"]["annotations"];
     assert_eq!(
-        json!([event["source"]["component"], annotations["team"], annotations["instance-id"]]),
+        json!([
+            event["source"]["component"],
+            annotations["team"],
+            annotations["instance-id"]
+        ]),
         json!(["aws-node-termination-handler", "a", hosts[0].id])
     );
     assert_eq!(
         lab::http_get(&format!("http://127.0.0.1:{probes}/healthz")).await,
         Some((200, r#"{"health":"OK"}"#.into()))
     );
-    let (_, text) = lab::http_get(&format!("http://127.0.0.1:{metrics}/metrics")).await.unwrap();
+    let (_, text) = lab::http_get(&format!("http://127.0.0.1:{metrics}/metrics"))
+        .await
+        .unwrap();
     for series in [
         r#"actions_total{node_action="cordon-and-drain",node_status="success"} 1"#,
         r#"events_error_total{event_error_where="SQS_MONITOR"} 0"#,
@@ -95,7 +135,10 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
     }
     let log = agent.process.log();
     assert!(log.lines().all(|line| line.starts_with('{')));
-    let warnings: Vec<&str> = log.lines().filter(|line| line.contains("\"WARN\"")).collect();
+    let warnings: Vec<&str> = log
+        .lines()
+        .filter(|line| line.contains("\"WARN\""))
+        .collect();
     assert!(
         warnings.len() == 2
             && warnings[0].contains("sqs:GetQueueAttributes is denied, so")
@@ -108,26 +151,48 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
 async fn n2_n12_every_kind_of_event_drains_and_a_node_whose_cause_has_gone_is_uncordoned() {
     let lab = start().await;
     let hosts = lab.tagged_group(5).await;
-    lab.aws.change(|world| world.group("web").suspended.insert("HealthCheck".into()));
-    let _agent = lab.nth(&[("TAINT_NODE", "true"), ("ENABLE_REBALANCE_DRAINING", "false")]).await;
+    lab.aws
+        .change(|world| world.group("web").suspended.insert("HealthCheck".into()));
+    let _agent = lab
+        .nth(&[
+            ("TAINT_NODE", "true"),
+            ("ENABLE_REBALANCE_DRAINING", "false"),
+        ])
+        .await;
     for host in &hosts {
-        lab.pod(&host.id, host, json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})).await;
+        lab.pod(
+            &host.id,
+            host,
+            json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}),
+        )
+        .await;
     }
-    let arn = format!("arn:aws:ec2:us-east-1:111111111111:instance/{}", hosts[3].id);
+    let arn = format!(
+        "arn:aws:ec2:us-east-1:111111111111:instance/{}",
+        hosts[3].id
+    );
     lab.send(|world| world.spot_warning(&hosts[0].id, 0));
     lab.send(|world| world.rebalance_advice(&hosts[1].id));
     lab.send(|world| world.scheduled_change(&[&hosts[2].id, &arn], 600, "upcoming"));
-    for (host, key) in
-        hosts.iter().zip(["spot-itn", "rebalance-recommendation", "scheduled-maintenance", "scheduled-maintenance"])
-    {
+    for (host, key) in hosts.iter().zip([
+        "spot-itn",
+        "rebalance-recommendation",
+        "scheduled-maintenance",
+        "scheduled-maintenance",
+    ]) {
         lab.phase(host, "Drained").await;
-        assert_eq!(taints(&lab, host).await[0]["key"], format!("aws-node-termination-handler/{key}"));
+        assert_eq!(
+            taints(&lab, host).await[0]["key"],
+            format!("aws-node-termination-handler/{key}")
+        );
         assert!(lab.moment("exited", &host.id).is_some());
     }
-    lab.aws.change(|world| world.set_power(&hosts[4].id, "stopping"));
+    lab.aws
+        .change(|world| world.set_power(&hosts[4].id, "stopping"));
     lab.phase(&hosts[4], "Drained").await;
 
-    lab.aws.change(|world| world.set_power(&hosts[4].id, "pending"));
+    lab.aws
+        .change(|world| world.set_power(&hosts[4].id, "pending"));
     lab.send(|world| world.scheduled_change(&[&hosts[2].id, &arn], 600, "closed"));
     for host in &hosts[2..] {
         lab.phase(host, "Cancelled").await;
@@ -145,9 +210,18 @@ async fn n3_n4_n5_n6_every_hook_is_completed_through_junk_failures_a_restart_and
     let lab = start().await;
     let hosts = lab.tagged_group(3).await;
     lab.aws.change(|world| {
-        world.group("web").hooks.insert("second".into(), Hook::new(TERMINATING, 300, "CONTINUE"));
-        world.group("web").hooks.insert("Terminate-LC-Hook".into(), Hook::new(TERMINATING, 300, "CONTINUE"));
-        world.faults.push(Fault { times: Some(7), ..Fault::new("CompleteLifecycleAction", Effect::InternalError) });
+        world
+            .group("web")
+            .hooks
+            .insert("second".into(), Hook::new(TERMINATING, 300, "CONTINUE"));
+        world.group("web").hooks.insert(
+            "Terminate-LC-Hook".into(),
+            Hook::new(TERMINATING, 300, "CONTINUE"),
+        );
+        world.faults.push(Fault {
+            times: Some(7),
+            ..Fault::new("CompleteLifecycleAction", Effect::InternalError)
+        });
     });
     let mut agent = lab.nth(&[]).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
@@ -155,19 +229,34 @@ async fn n3_n4_n5_n6_every_hook_is_completed_through_junk_failures_a_restart_and
     lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
     lab.blocked(&hosts[0]).await;
     lab.queue_empties().await;
-    lab.aws.change(|world| (0..20).for_each(|_| drop(world.send(QUEUE, "not JSON"))));
-    until("the junk is counted", async || agent.metric("events_error_total", &[]).await >= 20.0).await;
+    lab.aws
+        .change(|world| (0..20).for_each(|_| drop(world.send(QUEUE, "not JSON"))));
+    until("the junk is counted", async || {
+        agent.metric("events_error_total", &[]).await >= 20.0
+    })
+    .await;
     agent.stop(Signal::KILL).await;
 
-    lab.aws.change(|world| (world.lose_events = 1.0, world.scale_in(&[&hosts[1].id])));
+    lab.aws
+        .change(|world| (world.lose_events = 1.0, world.scale_in(&[&hosts[1].id])));
     lab.budget("db", 0).await;
     let _agent = lab.nth(&[]).await;
     for host in &hosts[..2] {
         let waiting = || {
-            lab.aws
-                .read(|world| Vec::from_iter(world.instance(&host.id).actions.iter().map(|action| action.hook.clone())))
+            lab.aws.read(|world| {
+                Vec::from_iter(
+                    world
+                        .instance(&host.id)
+                        .actions
+                        .iter()
+                        .map(|action| action.hook.clone()),
+                )
+            })
         };
-        until("only EKS's hook is left", async || waiting() == ["Terminate-LC-Hook"]).await;
+        until("only EKS's hook is left", async || {
+            waiting() == ["Terminate-LC-Hook"]
+        })
+        .await;
     }
     assert!(lab.moment("exited", "db").is_some());
 }
@@ -177,9 +266,15 @@ async fn n8_n9_heartbeats_go_on_while_drains_wait_and_a_spot_warning_goes_first(
     let lab = start().await;
     let hosts = lab.tagged_group(3).await;
     lab.aws.change(|world| {
-        world.allowed.get_mut(lab::agent::KEY).unwrap().insert("autoscaling:RecordLifecycleActionHeartbeat".into())
+        world
+            .allowed
+            .get_mut(lab::agent::KEY)
+            .unwrap()
+            .insert("autoscaling:RecordLifecycleActionHeartbeat".into())
     });
-    let _agent = lab.nth(&[("WORKERS", "1"), ("HEARTBEAT_INTERVAL", "-1")]).await;
+    let _agent = lab
+        .nth(&[("WORKERS", "1"), ("HEARTBEAT_INTERVAL", "-1")])
+        .await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
     lab.pod("waits", &hosts[1], json!({})).await;
     lab.pod("urgent", &hosts[2], json!({})).await;
@@ -191,7 +286,9 @@ async fn n8_n9_heartbeats_go_on_while_drains_wait_and_a_spot_warning_goes_first(
     lab.happened("exited", "urgent").await;
     for host in &hosts[..2] {
         until("it gets a heartbeat", async || {
-            lab.aws_calls("RecordLifecycleActionHeartbeat").iter().any(|call| call.params["InstanceId"] == host.id)
+            lab.aws_calls("RecordLifecycleActionHeartbeat")
+                .iter()
+                .any(|call| call.params["InstanceId"] == host.id)
         })
         .await;
     }
@@ -208,8 +305,10 @@ async fn n10_n11_no_node_is_released_only_in_our_own_group_and_never_during_an_o
     lab.add_tagged_group("theirs", "elsewhere", 1);
     lab.add_tagged_group("named", "ours", 1);
     lab.aws.change(|world| world.group("web").desired = 3);
-    let [theirs, named] =
-        [lab.in_state("theirs", "InService", 1).await.remove(0), lab.in_state("named", "InService", 1).await.remove(0)];
+    let [theirs, named] = [
+        lab.in_state("theirs", "InService", 1).await.remove(0),
+        lab.in_state("named", "InService", 1).await.remove(0),
+    ];
     let nodeless = lab.in_state("web", "InService", 3).await.remove(2);
     let agent = lab
         .nth(&[
@@ -218,7 +317,8 @@ async fn n10_n11_no_node_is_released_only_in_our_own_group_and_never_during_an_o
             ("POOLWARDEN_CLUSTER_NAME", "ours"),
         ])
         .await;
-    lab.aws.change(|world| world.scale_in(&[&theirs.id, &named.id, &nodeless.id]));
+    lab.aws
+        .change(|world| world.scale_in(&[&theirs.id, &named.id, &nodeless.id]));
     lab.completed(&nodeless).await;
     lab.completed(&named).await;
     lab.queue_empties().await;
@@ -227,7 +327,13 @@ async fn n10_n11_no_node_is_released_only_in_our_own_group_and_never_during_an_o
     lab.pod("app", &hosts[0], json!({})).await;
     link.set(Link::Down);
     lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
-    until("the outage is noticed", async || agent.process.log().contains("cannot see the workload cluster")).await;
+    until("the outage is noticed", async || {
+        agent
+            .process
+            .log()
+            .contains("cannot see the workload cluster")
+    })
+    .await;
     assert!(lab.is_held(&hosts[0]));
     link.set(Link::Up);
     assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
@@ -241,15 +347,21 @@ async fn n13_a_launch_waits_for_a_ready_node_and_warming_for_none() {
     lab.let_nodes_join(false);
     lab.aws.change(|world| {
         let group = world.group("web");
-        group.hooks.insert("launch".into(), Hook::new(LAUNCHING, 300, "ABANDON"));
+        group
+            .hooks
+            .insert("launch".into(), Hook::new(LAUNCHING, 300, "ABANDON"));
         group.desired = 2;
     });
     let new = lab.in_state("web", "Pending:Wait", 1).await.remove(0);
     let provider_id = lab.aws.read(|world| world.instance(&new.id).provider_id());
     lab.kube.apply(json!({"kind": "Node", "metadata": {"name": new.node}, "spec": {"providerID": provider_id}})).await;
-    lab.aws.change(|world| world.group("web").warm_pool = Some(1));
+    lab.aws
+        .change(|world| world.group("web").warm_pool = Some(1));
     lab.in_state("web", "Warmed:Stopped", 1).await;
-    assert!(lab.is_held(&new), "a Node without a Ready condition is not ready");
+    assert!(
+        lab.is_held(&new),
+        "a Node without a Ready condition is not ready"
+    );
     lab.register_node(&new.id).await;
     lab.completed(&new).await;
 }
@@ -262,12 +374,17 @@ async fn untagged_instances_are_left_alone_and_nodes_are_also_found_by_name_or_o
         lab.host(&lab.aws.change(|world| {
             let id = world.run_instance(Default::default());
             world.instance(&id).spot = true;
-            world.instance(&id).tags.extend(tagged.then(|| ("ours".to_owned(), String::new())));
+            world
+                .instance(&id)
+                .tags
+                .extend(tagged.then(|| ("ours".to_owned(), String::new())));
             id
         }))
     });
     let short = json!({"kubernetes.io/hostname": tagged.node.split('.').next()});
-    lab.kube.apply(json!({"kind": "Node", "metadata": {"name": "custom-name", "labels": short}})).await;
+    lab.kube
+        .apply(json!({"kind": "Node", "metadata": {"name": "custom-name", "labels": short}}))
+        .await;
     lab.register_node(&untagged.id).await;
     let mut agent = lab.nth(&[("MANAGED_ASG_TAG", "ours")]).await;
     for host in [&tagged, &untagged] {
@@ -288,14 +405,25 @@ async fn the_switches_that_change_a_drain_are_honoured() {
     let lab = start().await;
     let hosts = lab.tagged_group(4).await;
     lab.pod("stays", &hosts[0], json!({})).await;
-    let flags =
-        ["run", "--standalone", "-cordon-only", "--complete-lifecycle-action-delay-seconds", "2", "--dry-run=false"];
-    let mut agent = lab.spawn(lab.nth_command(&flags, &[("CORDON_ONLY", "false"), ("DRY_RUN", "true")])).ready().await;
+    let flags = [
+        "run",
+        "--standalone",
+        "-cordon-only",
+        "--complete-lifecycle-action-delay-seconds",
+        "2",
+        "--dry-run=false",
+    ];
+    let mut agent = lab
+        .spawn(lab.nth_command(&flags, &[("CORDON_ONLY", "false"), ("DRY_RUN", "true")]))
+        .ready()
+        .await;
     lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
     let completed = lab.completed(&hosts[0]).await.at;
     assert!(
         completed >= lab.happened("cordoned", &hosts[0].node).await.at + 1500
-            && lab.moment("terminating", "stays").is_none_or(|moment| moment.at > completed)
+            && lab
+                .moment("terminating", "stays")
+                .is_none_or(|moment| moment.at > completed)
     );
     agent.stop(Signal::TERM).await;
 
@@ -307,17 +435,36 @@ async fn the_switches_that_change_a_drain_are_honoured() {
         ("WORKERS", "1"),
     ];
     let _agent = lab.nth(&variables).await;
-    lab.pod("cache", &hosts[1], json!({"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]}})).await;
+    lab.pod(
+        "cache",
+        &hosts[1],
+        json!({"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]}}),
+    )
+    .await;
     lab.aws.change(|world| world.scale_in(&[&hosts[1].id]));
-    until("the attempt fails", async || reasons(&lab, &hosts[1]).await.contains(&"CordonAndDrainError".to_owned()))
-        .await;
+    until("the attempt fails", async || {
+        reasons(&lab, &hosts[1])
+            .await
+            .contains(&"CordonAndDrainError".to_owned())
+    })
+    .await;
     lab.send(|world| world.rebalance_advice(&hosts[2].id));
     lab.phase(&hosts[2], "Drained").await;
-    assert_eq!(taints(&lab, &hosts[2]).await[0]["key"], "node.kubernetes.io/out-of-service");
-    assert!(lab.is_held(&hosts[1]) && lab.is_untouched("cache").await && taints(&lab, &hosts[1]).await.is_empty());
+    assert_eq!(
+        taints(&lab, &hosts[2]).await[0]["key"],
+        "node.kubernetes.io/out-of-service"
+    );
+    assert!(
+        lab.is_held(&hosts[1])
+            && lab.is_untouched("cache").await
+            && taints(&lab, &hosts[1]).await.is_empty()
+    );
 
     lab.policy(json!({})).await;
-    until("the policy reports", async || lab.pool_status("nodes").await["members"] == 3).await;
+    until("the policy reports", async || {
+        lab.pool_status("nodes").await["members"] == 3
+    })
+    .await;
     lab.send(|world| world.rebalance_advice(&hosts[3].id));
     lab.phase(&hosts[3], "Reported").await;
 }
@@ -333,12 +480,16 @@ async fn a_malformed_setting_stops_the_start_and_doctor_lists_what_iam_denies() 
         ("WEBHOOK_TEMPLATE", "{{ .Nope }}", ".Nope"),
         ("WEBHOOK_TEMPLATE", "{{ now | date }}", "not supported"),
     ] {
-        let mut agent = lab.spawn(
-            lab.nth_command(&["run", "--standalone"], &[("WEBHOOK_URL", "http://127.0.0.1:1/s3cr3t"), (name, value)]),
-        );
+        let mut agent = lab.spawn(lab.nth_command(
+            &["run", "--standalone"],
+            &[("WEBHOOK_URL", "http://127.0.0.1:1/s3cr3t"), (name, value)],
+        ));
         assert!(!agent.exit().await.success());
         let log = agent.process.log();
-        assert!(log.contains(cause) && log.lines().count() == 1 && !log.contains("s3cr3t"), "{log}");
+        assert!(
+            log.contains(cause) && log.lines().count() == 1 && !log.contains("s3cr3t"),
+            "{log}"
+        );
     }
     lab.tagged_group(1).await;
     let mut doctor = lab.spawn(lab.nth_command(&["doctor", "--standalone"], &[]));
@@ -352,46 +503,77 @@ async fn a_malformed_setting_stops_the_start_and_doctor_lists_what_iam_denies() 
         "TerminateInstanceInAutoScalingGroup",
     ] {
         assert!(
-            output.lines().any(|line| line.starts_with("warn") && line.contains(&format!("{action} is denied, so"))),
+            output.lines().any(|line| line.starts_with("warn")
+                && line.contains(&format!("{action} is denied, so"))),
             "{action}: {output}"
         );
     }
-    assert!(output.lines().all(|line| !line.starts_with("FAIL") || line.contains("termination-handler")), "{output}");
+    assert!(
+        output
+            .lines()
+            .all(|line| !line.starts_with("FAIL") || line.contains("termination-handler")),
+        "{output}"
+    );
 }
 
 #[tokio::test]
-async fn n7_the_charts_two_replicas_drain_and_notify_once_and_a_dry_run_on_a_second_queue_only_watches() {
+async fn n7_the_charts_two_replicas_drain_and_notify_once_and_a_dry_run_on_a_second_queue_only_watches()
+ {
     let lab = start().await;
-    let (hosts, receiver) = (lab.tagged_group(1).await, lab::receiver::Receiver::start().await);
+    let (hosts, receiver) = (
+        lab.tagged_group(1).await,
+        lab::receiver::Receiver::start().await,
+    );
     let release = lab
         .install_chart(
             json!({"standalone": {"enabled": true, "env": {"TAINT_NODE": true}}, "webhook": {"url": receiver.url}}),
         )
         .await;
-    lab.aws.change(|world| world.add_queue("second", Default::default()).depth());
+    lab.aws
+        .change(|world| world.add_queue("second", Default::default()).depth());
     let flags = ["run", "--standalone", "--consume-queue"];
     let shadow = lab
         .spawn(lab.nth_command(
             &flags,
-            &[("DRY_RUN", "true"), ("QUEUE_URL", &lab.aws.queue_url("second")), ("WEBHOOK_URL", &receiver.url)],
+            &[
+                ("DRY_RUN", "true"),
+                ("QUEUE_URL", &lab.aws.queue_url("second")),
+                ("WEBHOOK_URL", &receiver.url),
+            ],
         ))
         .ready()
         .await;
     lab.pod("app", &hosts[0], json!({})).await;
     lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
-    until("the dry run is through", async || shadow.process.log().contains("would complete hook my-k8s-term-hook"))
-        .await;
-    assert_eq!((lab.kubernetes_writes(), lab.aws_writes()), (vec![], vec![]));
+    until("the dry run is through", async || {
+        shadow
+            .process
+            .log()
+            .contains("would complete hook my-k8s-term-hook")
+    })
+    .await;
+    assert_eq!(
+        (lab.kubernetes_writes(), lab.aws_writes()),
+        (vec![], vec![])
+    );
 
-    let _replicas = ["first", "second"].map(|pod| lab.spawn(lab.container(&release, "Deployment", pod)));
+    let _replicas =
+        ["first", "second"].map(|pod| lab.spawn(lab.container(&release, "Deployment", pod)));
     lab.phase(&hosts[0], "Completed").await;
     let deliveries = receiver.received(1).await;
     let text = serde_json::from_str::<Value>(&deliveries[0].body).unwrap()["text"].take();
     assert!(
-        text.as_str()
-            .unwrap()
-            .contains(&format!("Kind: ASG_LIFECYCLE - Instance: {} - Node: {}", hosts[0].id, hosts[0].node)),
+        text.as_str().unwrap().contains(&format!(
+            "Kind: ASG_LIFECYCLE - Instance: {} - Node: {}",
+            hosts[0].id, hosts[0].node
+        )),
         "{text}"
     );
-    assert_eq!((deliveries.len(), lab.aws_calls("CompleteLifecycleAction").len()), (1, 1));
+    assert_eq!(
+        (
+            deliveries.len(),
+            lab.aws_calls("CompleteLifecycleAction").len()
+        ),
+        (1, 1)
+    );
 }

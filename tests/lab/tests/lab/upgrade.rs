@@ -26,9 +26,15 @@ const OPEN_PHASES: [&str; 11] = [
 fn no_released_flag_field_or_value_is_lost() {
     for release in released::all() {
         let crds = std::fs::read_to_string(release.join("crds.yaml")).unwrap();
-        assert_kept(&names::crd_fields(&crds), &names::crd_fields(&agent::output(&["crds"])));
+        assert_kept(
+            &names::crd_fields(&crds),
+            &names::crd_fields(&agent::output(&["crds"])),
+        );
         assert_kept(&names::read(&release.join("flags.txt")), &names::flags());
-        assert_kept(&names::read(&release.join("values.txt")), &names::deployment_values());
+        assert_kept(
+            &names::read(&release.join("values.txt")),
+            &names::deployment_values(),
+        );
     }
 }
 
@@ -47,17 +53,25 @@ async fn stored(lab: &Lab) -> BTreeMap<String, Value> {
     ] {
         for object in lab.kube.list(plural).await {
             let meta = &object["metadata"];
-            let mut kept = json!({"spec": object["spec"], "data": object["data"], "annotations": {}});
+            let mut kept =
+                json!({"spec": object["spec"], "data": object["data"], "annotations": {}});
             for field in ["uid", "labels", "finalizers", "deletionTimestamp"] {
                 kept[field] = meta[field].clone();
             }
             for (key, value) in meta["annotations"].as_object().into_iter().flatten() {
                 // Some hold JSON, in which the order of the keys means nothing.
                 let parsed = value.as_str().unwrap().parse().unwrap_or(value.clone());
-                kept["annotations"][key] = if key == "poolwarden.dev/wake" { Value::Null } else { parsed };
+                kept["annotations"][key] = if key == "poolwarden.dev/wake" {
+                    Value::Null
+                } else {
+                    parsed
+                };
             }
             if plural == "retirements" {
-                kept["status"] = lab::merged(object["status"].clone(), json!({"drainTime": null, "message": null}));
+                kept["status"] = lab::merged(
+                    object["status"].clone(),
+                    json!({"drainTime": null, "message": null}),
+                );
             }
             all.insert(format!("{plural}/{}", name_of(&object)), kept);
         }
@@ -78,22 +92,36 @@ async fn assert_untouched(lab: &Lab, before: &BTreeMap<String, Value>) {
 
 fn host_in(lab: &Lab, snapshot: &Snapshot, phase: &str) -> Host {
     let mut retirements = snapshot.objects("retirements").iter();
-    lab.host(name_of(retirements.find(|retirement| retirement["status"]["phase"] == phase).unwrap()))
+    lab.host(name_of(
+        retirements
+            .find(|retirement| retirement["status"]["phase"] == phase)
+            .unwrap(),
+    ))
 }
 
 /// The agent has taken up the blocked drain, and has had every other instance before it at least once.
 async fn has_tried_evictions(lab: &Lab, count: usize) {
-    let tries =
-        || lab.plane.writes_from(&lab.accounts_namespace()).iter().filter(|write| write.ends_with("/eviction")).count();
-    until("the agent has tried the blocked pod", async || tries() >= count).await;
+    let tries = || {
+        lab.plane
+            .writes_from(&lab.accounts_namespace())
+            .iter()
+            .filter(|write| write.ends_with("/eviction"))
+            .count()
+    };
+    until("the agent has tried the blocked pod", async || {
+        tries() >= count
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn an_upgrade_rolls_recreates_and_drops_nothing_and_then_finishes_the_work() {
     for release in released::all() {
         let snapshot = Snapshot::read(&release.join("cluster-api.json"));
-        let phases =
-            snapshot.objects("retirements").iter().map(|retirement| retirement["status"]["phase"].as_str().unwrap());
+        let phases = snapshot
+            .objects("retirements")
+            .iter()
+            .map(|retirement| retirement["status"]["phase"].as_str().unwrap());
         assert!(BTreeSet::from_iter(phases).is_superset(&OPEN_PHASES.into()));
         let lab = snapshot.lab().await;
         snapshot.restore(&lab).await;
@@ -104,14 +132,23 @@ async fn an_upgrade_rolls_recreates_and_drops_nothing_and_then_finishes_the_work
         lab.resyncs(4).await;
         lab.rollout("Rolling").await;
         assert_untouched(&lab, &before).await;
-        assert_kept(&names::read(&release.join("status.txt")), &lab.status_fields().await);
+        assert_kept(
+            &names::read(&release.join("status.txt")),
+            &lab.status_fields().await,
+        );
 
         lab.kube.delete("poddisruptionbudgets/db").await;
         lab.completed(&host_in(&lab, &snapshot, "Draining")).await;
-        lab.phase(&host_in(&lab, &snapshot, "Queued"), "Drained").await;
+        lab.phase(&host_in(&lab, &snapshot, "Queued"), "Drained")
+            .await;
         let ordered = host_in(&lab, &snapshot, "Drained");
-        lab.kube.delete(&format!("retirements/{}", ordered.id)).await;
-        until("the released version's marks are undone", async || !lab.is_cordoned(&ordered).await).await;
+        lab.kube
+            .delete(&format!("retirements/{}", ordered.id))
+            .await;
+        until("the released version's marks are undone", async || {
+            !lab.is_cordoned(&ordered).await
+        })
+        .await;
         lab.aws.change(|world| world.refreshes_stall = false);
         lab.rolled(1).await;
     }
@@ -133,6 +170,9 @@ async fn a_standalone_upgrade_completes_the_hook_that_only_the_stored_names_tell
         lab.kube.delete("poddisruptionbudgets/db").await;
         lab.completed(&host_in(&lab, &snapshot, "Draining")).await;
         let scrape = agent.get("/metrics").await.1;
-        assert_kept(&names::read(&release.join("nth-metrics.txt")), &names::metrics(&scrape));
+        assert_kept(
+            &names::read(&release.join("nth-metrics.txt")),
+            &names::metrics(&scrape),
+        );
     }
 }

@@ -13,8 +13,10 @@ async fn a_failing_receiver_delays_no_drain_and_gets_its_message_later_through_t
         "template",
         r#"{"pods": {{ toJson .Pods }}, "lab": "{{ index .NodeLabels "lab" }}", "outcome": "{{ .Outcome | lower }}"}"#,
     );
-    let (url, headers) =
-        (format!("http://127.0.0.1:{}/s3cr3t", lab::process::free_port()), r#"{"Authorization": "Bearer s3cr3t"}"#);
+    let (url, headers) = (
+        format!("http://127.0.0.1:{}/s3cr3t", lab::process::free_port()),
+        r#"{"Authorization": "Bearer s3cr3t"}"#,
+    );
     let agent = lab
         .agent_with(&[
             "--webhook-url",

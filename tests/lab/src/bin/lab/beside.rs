@@ -17,44 +17,90 @@ async fn timed(what: &str, work: impl Future<Output = ()>) {
 async fn is_counted(lab: &Lab, replicas: usize) {
     until("Cluster API counts the replicas as ready", async || {
         let pool = lab.kube.get("machinepools/web").await;
-        items(&pool["spec"]["providerIDList"]).len() == replicas && pool["status"]["readyReplicas"] == replicas
+        items(&pool["spec"]["providerIDList"]).len() == replicas
+            && pool["status"]["readyReplicas"] == replicas
     })
     .await;
-    assert_eq!(lab.kube.list("machines").await.len(), replicas, "one Machine per instance");
+    assert_eq!(
+        lab.kube.list("machines").await.len(),
+        replicas,
+        "one Machine per instance"
+    );
 }
 
 async fn own(lab: &Lab, ownership: &str) {
-    lab.policy(json!({"ownership": ownership, "rollout": {"settle": "3s"}})).await;
+    lab.policy(json!({"ownership": ownership, "rollout": {"settle": "3s"}}))
+        .await;
     let paused = async || {
-        lab.kube.get("awsmachinepools/web").await["metadata"]["annotations"].get("cluster.x-k8s.io/paused").is_some()
+        lab.kube.get("awsmachinepools/web").await["metadata"]["annotations"]
+            .get("cluster.x-k8s.io/paused")
+            .is_some()
     };
-    until("the pool changes hands", async || paused().await == (ownership == "Full")).await;
+    until("the pool changes hands", async || {
+        paused().await == (ownership == "Full")
+    })
+    .await;
 }
 
 pub async fn run() {
-    assert!(managers::capi().and(managers::capa()).is_some(), "set LAB_CAPI_MANAGER and LAB_CAPA_MANAGER");
+    assert!(
+        managers::capi().and(managers::capa()).is_some(),
+        "set LAB_CAPI_MANAGER and LAB_CAPA_MANAGER"
+    );
     let lab = Lab::on(ControlPlane::start(Options::default()).await).await;
     let hosted = lab.hosted_control_plane(json!(true)).await;
     let template = json!({"spotMarketOptions": {}, "instanceMetadataOptions": {"httpTokens": "required"}, "rootVolume": {"size": 20}});
     // Without tags, because CAPA refreshes a new pool that has any.
-    let hosts = lab.pool("web", 2, json!({"awsLaunchTemplate": template})).await;
-    lab.kube.patch("clusters/demo", json!({"spec": {"controlPlaneRef": hosted}})).await;
+    let hosts = lab
+        .pool("web", 2, json!({"awsLaunchTemplate": template}))
+        .await;
+    lab.kube
+        .patch(
+            "clusters/demo",
+            json!({"spec": {"controlPlaneRef": hosted}}),
+        )
+        .await;
     own(&lab, "Shared").await;
     let _agent = lab.agent_with(&["--resync-period=5s"]).await;
-    timed("pairs for CAPA's 2 instances are Running, and CAPA has made the drain hook", lab.settled(&hosts)).await;
+    timed(
+        "pairs for CAPA's 2 instances are Running, and CAPA has made the drain hook",
+        lab.settled(&hosts),
+    )
+    .await;
     lab.scale("web", 3).await;
     let hosts = lab.joined("web", 3).await;
-    timed("scale-out: the new instance's Machine is Running with its nodeRef", lab.paired(&hosts)).await;
-    timed("providerIDList and readyReplicas follow", is_counted(&lab, 3)).await;
+    timed(
+        "scale-out: the new instance's Machine is Running with its nodeRef",
+        lab.paired(&hosts),
+    )
+    .await;
+    timed(
+        "providerIDList and readyReplicas follow",
+        is_counted(&lab, 3),
+    )
+    .await;
     lab.pod("app", &hosts[0], json!({})).await;
-    lab.kube.delete(&format!("machines/{}", hosts[0].pair)).await;
-    timed("a deleted Machine is drained, terminated and gone", lab.removed(&hosts[0])).await;
+    lab.kube
+        .delete(&format!("machines/{}", hosts[0].pair))
+        .await;
+    timed(
+        "a deleted Machine is drained, terminated and gone",
+        lab.removed(&hosts[0]),
+    )
+    .await;
     assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
     lab.bootstrap_secret("web-bootstrap", "rotated").await;
-    timed("a rotated token is in the template", lab.launches_with("rotated")).await;
+    timed(
+        "a rotated token is in the template",
+        lab.launches_with("rotated"),
+    )
+    .await;
     lab.aws.change(|world| {
         let refusal = lab::aws::Effect::Refuse(lab::aws::refuse("ValidationError", "once"));
-        world.faults.push(lab::aws::Fault { times: Some(1), ..lab::aws::Fault::new("StartInstanceRefresh", refusal) });
+        world.faults.push(lab::aws::Fault {
+            times: Some(1),
+            ..lab::aws::Fault::new("StartInstanceRefresh", refusal)
+        });
     });
     lab.bootstrap_secret("second", "two").await;
     lab.use_bootstrap("second").await;
@@ -71,18 +117,28 @@ pub async fn run() {
     };
     timed(
         "taken over; tags and groups changed in place",
-        until("they are changed", async || lab.instances().iter().all(changed)),
+        until("they are changed", async || {
+            lab.instances().iter().all(changed)
+        }),
     )
     .await;
     lab.scale_objects("web", 4).await;
-    timed("Full: a scale-out reaches Cluster API's counts", is_counted(&lab, 4)).await;
+    timed(
+        "Full: a scale-out reaches Cluster API's counts",
+        is_counted(&lab, 4),
+    )
+    .await;
     own(&lab, "Shared").await;
     lab.scale("web", 5).await;
     timed("handed back: CAPA scales out", is_counted(&lab, 5)).await;
     lab.resyncs(3).await;
 
     let before = (lab.kubernetes_writes(), lab.aws_writes());
-    timed("settled, with no write to Kubernetes or AWS", tokio::time::sleep(QUIET)).await;
+    timed(
+        "settled, with no write to Kubernetes or AWS",
+        tokio::time::sleep(QUIET),
+    )
+    .await;
     assert_eq!((lab.kubernetes_writes(), lab.aws_writes()), before);
     assert!(
         lab.refreshes().len() == 2 && lab.joined("web", 5).await.starts_with(&hosts),
@@ -92,8 +148,19 @@ pub async fn run() {
     own(&lab, "Full").await;
     lab.kube.delete("machinepools/web").await;
     let is_empty = async |plural| lab.kube.list(plural).await.is_empty();
-    let gone = async || is_empty("machinepools").await && is_empty("machines").await && is_empty("awsmachines").await;
-    timed("Full: a deleted pool is drained and gone", until("the pool is gone", gone)).await;
-    assert!(lab.aws.read(|world| world.groups.is_empty() && world.templates.is_empty()));
+    let gone = async || {
+        is_empty("machinepools").await
+            && is_empty("machines").await
+            && is_empty("awsmachines").await
+    };
+    timed(
+        "Full: a deleted pool is drained and gone",
+        until("the pool is gone", gone),
+    )
+    .await;
+    assert!(
+        lab.aws
+            .read(|world| world.groups.is_empty() && world.templates.is_empty())
+    );
     println!("All checks passed.");
 }

@@ -10,13 +10,30 @@ use lab::kube::{ControlPlane, Options};
 const WAVE: usize = 31;
 
 pub async fn run(retirements: usize) {
-    let mut chaos =
-        Chaos::start(Lab::on(ControlPlane::start(Options { audit: false, ..Options::default() }).await).await, WAVE)
-            .await;
-    for trouble in EVERY_TROUBLE.into_iter().cycle().take(retirements.div_ceil(WAVE)) {
+    let mut chaos = Chaos::start(
+        Lab::on(
+            ControlPlane::start(Options {
+                audit: false,
+                ..Options::default()
+            })
+            .await,
+        )
+        .await,
+        WAVE,
+    )
+    .await;
+    for trouble in EVERY_TROUBLE
+        .into_iter()
+        .cycle()
+        .take(retirements.div_ceil(WAVE))
+    {
         let began = Instant::now();
         chaos.wave(trouble).await;
-        println!("{:>5} retired  {:>5.1}s  {trouble:?}", chaos.retired.len(), began.elapsed().as_secs_f64());
+        println!(
+            "{:>5} retired  {:>5.1}s  {trouble:?}",
+            chaos.retired.len(),
+            began.elapsed().as_secs_f64()
+        );
     }
     let damage = chaos.damage().await;
     println!("{damage:?}");

@@ -18,7 +18,11 @@ impl Act {
     }
 
     fn tell(&self, what: impl AsRef<str>) {
-        println!("  {:>6.2}s  {}", self.0.elapsed().as_secs_f64(), what.as_ref());
+        println!(
+            "  {:>6.2}s  {}",
+            self.0.elapsed().as_secs_f64(),
+            what.as_ref()
+        );
     }
 }
 
@@ -42,7 +46,10 @@ async fn all_ready(lab: &Lab) {
 async fn see_off(lab: &Lab, act: &Act, host: &Host, pods: &[String]) {
     let completed = lab.completed(host).await;
     for pod in pods {
-        assert!(lab.happened("exited", pod).await.at <= completed.at, "the hook was completed before {pod} had left");
+        assert!(
+            lab.happened("exited", pod).await.at <= completed.at,
+            "the hook was completed before {pod} had left"
+        );
     }
     act.tell("its pods have moved, and only then is the hook completed with CONTINUE");
     lab.removed(host).await;
@@ -50,9 +57,13 @@ async fn see_off(lab: &Lab, act: &Act, host: &Host, pods: &[String]) {
 }
 
 pub async fn run() {
-    let act = Act::begin("Starting a real Kubernetes control plane, a simulated AWS and poolwarden, all on loopback");
+    let act = Act::begin(
+        "Starting a real Kubernetes control plane, a simulated AWS and poolwarden, all on loopback",
+    );
     let lab = Lab::on(ControlPlane::start(Options::default()).await).await;
-    let (_agent, _) = lab.owned_pool(2, json!({"awsLaunchTemplate": {"spotMarketOptions": {}}})).await;
+    let (_agent, _) = lab
+        .owned_pool(2, json!({"awsLaunchTemplate": {"spotMarketOptions": {}}}))
+        .await;
     act.tell("the pool web has 2 Spot instances, and the lifecycle hook poolwarden-drain");
 
     let act = Act::begin("The pool scales out to 4");
@@ -61,21 +72,35 @@ pub async fn run() {
     act.tell("AWS has launched 2 more instances");
     lab.paired(&hosts).await;
     for host in &hosts[2..] {
-        act.tell(format!("Machine {} is Running on Node {}", host.pair, host.node));
+        act.tell(format!(
+            "Machine {} is Running on Node {}",
+            host.pair, host.node
+        ));
     }
     lab.deployment("shop", PODS, 500).await;
     lab.budget("shop", PODS).await;
     let fewest = lab.watch_availability("shop").await;
-    act.tell(format!("the Deployment shop runs {PODS} pods, under a budget that lets none go"));
+    act.tell(format!(
+        "the Deployment shop runs {PODS} pods, under a budget that lets none go"
+    ));
 
     let act = Act::begin("The pool scales in to 3");
     let (host, pods) = (&hosts[0], pods_on(&lab, &hosts[0]).await);
-    lab.aws.change(|world| world.next_to_leave.push(host.id.clone()));
+    lab.aws
+        .change(|world| world.next_to_leave.push(host.id.clone()));
     lab.scale_objects("web", 3).await;
     lab.happened("cordoned", &host.node).await;
     act.tell(format!("AWS picks {}; its Node is cordoned", host.id));
-    act.tell(format!("its Retirement says: {}", lab.blocked(host).await["message"].as_str().unwrap_or_default()));
-    assert!(lab.is_held(host) && pods_on(&lab, host).await == pods, "the budget did not hold");
+    act.tell(format!(
+        "its Retirement says: {}",
+        lab.blocked(host).await["message"]
+            .as_str()
+            .unwrap_or_default()
+    ));
+    assert!(
+        lab.is_held(host) && pods_on(&lab, host).await == pods,
+        "the budget did not hold"
+    );
     lab.budget("shop", PODS - 1).await;
     act.tell("someone lets one pod go at a time");
     see_off(&lab, &act, host, &pods).await;
@@ -89,7 +114,11 @@ pub async fn run() {
         lab.happened("cordoned", &host.node).await.at - sent
     ));
     until("the replacement is in service", async || {
-        lab.instances().len() == 3 && lab.instances().iter().all(|instance| instance.id != host.id)
+        lab.instances().len() == 3
+            && lab
+                .instances()
+                .iter()
+                .all(|instance| instance.id != host.id)
     })
     .await;
     act.tell("its replacement is already in service");
@@ -98,7 +127,8 @@ pub async fn run() {
 
     let act = Act::begin("The bootstrap config changes");
     let old = lab.joined("web", 3).await;
-    lab.bootstrap_secret("web-bootstrap-2", "#cloud-config\n# new settings").await;
+    lab.bootstrap_secret("web-bootstrap-2", "#cloud-config\n# new settings")
+        .await;
     lab.use_bootstrap("web-bootstrap-2").await;
     let mut told = String::new();
     until("the pool has rolled", async || {
@@ -109,16 +139,28 @@ pub async fn run() {
             rollout["upToDate"],
             rollout["instances"]
         );
-        if rollout["phase"] == "Rolling" && progress != std::mem::replace(&mut told, progress.clone()) {
+        if rollout["phase"] == "Rolling"
+            && progress != std::mem::replace(&mut told, progress.clone())
+        {
             act.tell(progress);
         }
         lab.refreshes() == ["Successful"]
     })
     .await;
     lab.rolled(1).await;
-    assert!(lab.joined("web", 3).await.iter().all(|host| !old.contains(host)), "an old instance is left");
+    assert!(
+        lab.joined("web", 3)
+            .await
+            .iter()
+            .all(|host| !old.contains(host)),
+        "an old instance is left"
+    );
     act.tell("Done: one instance refresh has replaced all 3");
-    assert!(fewest() >= PODS - 1, "the budget was broken: {} pods were left", fewest());
+    assert!(
+        fewest() >= PODS - 1,
+        "the budget was broken: {} pods were left",
+        fewest()
+    );
     println!(
         "\nAll checks passed. shop never had fewer than {} ready pods; its budget asks for {}.",
         fewest(),

@@ -40,8 +40,10 @@ enum Command {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt()).expect("signals"), signal(SignalKind::terminate()).expect("signals"));
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt()).expect("signals"),
+        signal(SignalKind::terminate()).expect("signals"),
+    );
     let work = async {
         match command {
             Command::Demo => demo::run().await,

@@ -10,8 +10,13 @@ pub async fn run() {
     lab.deployment("shop", 6, 1000).await;
     let mut config = lab.plane.admin_kubeconfig();
     config["contexts"][0]["context"]["namespace"] = lab.namespace().into();
-    println!("The lab is up: a pool web of 3 instances, a Deployment shop, and the agent. In another shell:\n");
-    println!("export KUBECONFIG={}", lab.folder.write("admin", config.to_string()).display());
+    println!(
+        "The lab is up: a pool web of 3 instances, a Deployment shop, and the agent. In another shell:\n"
+    );
+    println!(
+        "export KUBECONFIG={}",
+        lab.folder.write("admin", config.to_string()).display()
+    );
     println!(
         "export PATH={}:{}:$PATH",
         agent::binary().with_file_name("").display(),
@@ -23,7 +28,9 @@ pub async fn run() {
     }
     // Version 1 of the AWS CLI reads only this one.
     println!("export AWS_DEFAULT_REGION={}", lab::aws::REGION);
-    println!("\naws autoscaling set-desired-capacity --auto-scaling-group-name web --desired-capacity 2");
+    println!(
+        "\naws autoscaling set-desired-capacity --auto-scaling-group-name web --desired-capacity 2"
+    );
     println!("kubectl get retirements --watch");
     println!(
         "\nMetrics are at http://{}/metrics, and logs in {}. Ctrl-C ends it all.",

@@ -64,26 +64,42 @@ impl Contender {
 
     /// It reads its credentials only where a pod has them, so it gets a mount namespace of its own.
     async fn start_nth(self, lab: &Lab) -> Agent {
-        lab.aws.change(|world| world.queue(QUEUE).only = Some(&NTH_EVENTS));
-        lab.folder.write("token", lab.token("nth", Some("cluster-admin")).await);
+        lab.aws
+            .change(|world| world.queue(QUEUE).only = Some(&NTH_EVENTS));
+        lab.folder
+            .write("token", lab.token("nth", Some("cluster-admin")).await);
         lab.folder.write("ca.crt", &lab.plane.certificate);
         let script = "mount -t tmpfs none /var/run && account=/var/run/secrets/kubernetes.io/serviceaccount && mkdir -p $account && cp token ca.crt $account && exec \"$0\"";
         let mut command = Command::new("unshare");
         command
-            .args(["--mount", "--map-root-user", "sh", "-c", script, &nth_binary()])
+            .args([
+                "--mount",
+                "--map-root-user",
+                "sh",
+                "-c",
+                script,
+                &nth_binary(),
+            ])
             .current_dir(&lab.folder.path)
             .env_clear();
-        command.env("PATH", "/usr/bin:/bin").envs(agent::aws_environment(lab.aws.url(), "NTH")).envs([
-            ("ENABLE_SQS_TERMINATION_DRAINING", "true"),
-            ("NODE_NAME", "bench"),
-            ("QUEUE_URL", &lab.aws.queue_url(QUEUE)),
-            ("AWS_ENDPOINT", lab.aws.url()),
-            ("INSTANCE_METADATA_URL", lab.aws.url()),
-            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
-            ("KUBERNETES_SERVICE_PORT", &lab.plane.port.to_string()),
-        ]);
+        command
+            .env("PATH", "/usr/bin:/bin")
+            .envs(agent::aws_environment(lab.aws.url(), "NTH"))
+            .envs([
+                ("ENABLE_SQS_TERMINATION_DRAINING", "true"),
+                ("NODE_NAME", "bench"),
+                ("QUEUE_URL", &lab.aws.queue_url(QUEUE)),
+                ("AWS_ENDPOINT", lab.aws.url()),
+                ("INSTANCE_METADATA_URL", lab.aws.url()),
+                ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+                ("KUBERNETES_SERVICE_PORT", &lab.plane.port.to_string()),
+            ]);
         if self == Self::NthTuned {
-            command.envs([("WORKERS", "100"), ("KUBE_API_QPS", "1000"), ("KUBE_API_BURST", "2000")]);
+            command.envs([
+                ("WORKERS", "100"),
+                ("KUBE_API_QPS", "1000"),
+                ("KUBE_API_BURST", "2000"),
+            ]);
         }
         let mut nth = lab.spawn(command);
         until("it has started", async || {
@@ -99,25 +115,43 @@ impl Contender {
 pub async fn bare_client(lab: &Lab) -> Kube {
     let user = json!({"token": lab.token("floor", Some("cluster-admin")).await});
     let kubeconfig = lab.plane.kubeconfig(lab.plane.port, user, "default");
-    Kube::new(&kubeconfig, lab.kube.capi_version).await.within(&lab.kube.namespace)
+    Kube::new(&kubeconfig, lab.kube.capi_version)
+        .await
+        .within(&lab.kube.namespace)
 }
 
 /// The cordons and evictions alone, from a client that already knows every name.
 pub async fn bare_drain(lab: &Lab, client: &Kube, hosts: &[Host]) {
     let cordon = async |host: &Host| {
-        drop(client.patch(&format!("nodes/{}", host.node), json!({"spec": {"unschedulable": true}})).await)
+        drop(
+            client
+                .patch(
+                    &format!("nodes/{}", host.node),
+                    json!({"spec": {"unschedulable": true}}),
+                )
+                .await,
+        )
     };
-    futures::stream::iter(hosts).for_each_concurrent(CONNECTIONS, cordon).await;
+    futures::stream::iter(hosts)
+        .for_each_concurrent(CONNECTIONS, cordon)
+        .await;
     let pods = |host| (0..PODS_PER_NODE).map(move |index| pod_name(host, index));
     let evict = async |pod: String| {
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
-        client.post(&format!("pods/{pod}/eviction"), &eviction).await.expect("an eviction");
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        client
+            .post(&format!("pods/{pod}/eviction"), &eviction)
+            .await
+            .expect("an eviction");
     };
-    futures::stream::iter(hosts.iter().flat_map(pods)).for_each_concurrent(CONNECTIONS, evict).await;
+    futures::stream::iter(hosts.iter().flat_map(pods))
+        .for_each_concurrent(CONNECTIONS, evict)
+        .await;
     for host in hosts {
         while !pods(host).all(|pod| lab.moment("gone", &pod).is_some()) {
             tokio::time::sleep(std::time::Duration::from_millis(2)).await;
         }
-        lab.aws.read(|world| world.complete_hook(&host.id, DRAIN_HOOK));
+        lab.aws
+            .read(|world| world.complete_hook(&host.id, DRAIN_HOOK));
     }
 }

@@ -50,10 +50,16 @@ pub async fn run(options: Options) {
         contender::nth_binary();
     }
     let chosen = parts.into_iter().filter(|(part, _)| wanted(*part));
-    let mut results: Vec<_> = chosen.map(|(_, contender)| (contender, drains::Figures::default())).collect();
+    let mut results: Vec<_> = chosen
+        .map(|(_, contender)| (contender, drains::Figures::default()))
+        .collect();
     for round in 1..=options.rounds {
-        let is_due = |contender: &Contender| round == options.rounds || *contender != Contender::NthDefaults;
-        for (contender, figures) in results.iter_mut().filter(|(contender, _)| is_due(contender)) {
+        let is_due =
+            |contender: &Contender| round == options.rounds || *contender != Contender::NthDefaults;
+        for (contender, figures) in results
+            .iter_mut()
+            .filter(|(contender, _)| is_due(contender))
+        {
             eprintln!("Round {round}: {}", contender.name());
             drains::measure(*contender, options.samples, figures).await;
         }
@@ -61,7 +67,9 @@ pub async fn run(options: Options) {
     if !results.is_empty() {
         println!("{}", report::table(&results));
     }
-    options.plot.iter().for_each(|path| std::fs::write(path, report::plot(&results)).expect("a writable plot file"));
+    options.plot.iter().for_each(|path| {
+        std::fs::write(path, report::plot(&results)).expect("a writable plot file")
+    });
     if wanted(Part::Scale) {
         println!("{}", scale::HEAD);
         for size in options.fleets {

@@ -17,15 +17,25 @@ const RESYNCS: usize = 2;
 pub const HEAD: &str = "| Instances | First pairing | Its peak memory | Start to ready | Peak memory after it | CPU per resync | AWS reads per resync | Writes at rest |\n|--:|--:|--:|--:|--:|--:|--:|--:|";
 
 async fn writes(agent: &Agent) -> f64 {
-    let calls = async |verb: &str| agent.metric("kubernetes_calls_total", &[&format!("verb=\"{verb}\"")]).await;
+    let calls = async |verb: &str| {
+        agent
+            .metric("kubernetes_calls_total", &[&format!("verb=\"{verb}\"")])
+            .await
+    };
     calls("create").await + calls("patch").await + calls("delete").await
 }
 
 pub async fn measure(size: usize) -> String {
     // The stand-in for the Machine controller would be what is measured.
-    let lab =
-        Lab::on(ControlPlane::start(Options { audit: false, machine_controller: false, ..Options::default() }).await)
-            .await;
+    let lab = Lab::on(
+        ControlPlane::start(Options {
+            audit: false,
+            machine_controller: false,
+            ..Options::default()
+        })
+        .await,
+    )
+    .await;
     let pools = size / POOL;
     for name in (0..pools).map(|index| format!("pool-{index}")) {
         let data = lab.capa_data(Some(&format!("{name}-bootstrap")), json!({}));
@@ -40,9 +50,13 @@ pub async fn measure(size: usize) -> String {
             world.lose_events = 1.0;
             world.add_group(Place::default(), &name, CLUSTER, POOL).settings.insert("LaunchTemplate".into(), template);
         });
-        lab.pool_objects(CLUSTER, "AWSMachinePool", &name, POOL, json!({})).await;
+        lab.pool_objects(CLUSTER, "AWSMachinePool", &name, POOL, json!({}))
+            .await;
     }
-    until_within(PATIENCE, "every Node has joined", async || lab.plane.kubelets.nodes.lock().len() == size).await;
+    until_within(PATIENCE, "every Node has joined", async || {
+        lab.plane.kubelets.nodes.lock().len() == size
+    })
+    .await;
     lab.policy(json!({})).await;
 
     let began = Instant::now();
@@ -61,10 +75,21 @@ pub async fn measure(size: usize) -> String {
     first.stop(Signal::TERM).await;
 
     let began = Instant::now();
-    let agent = lab.spawn(lab.command(&["run", RESYNC, "--log-level=debug"])).ready().await;
+    let agent = lab
+        .spawn(lab.command(&["run", RESYNC, "--log-level=debug"]))
+        .ready()
+        .await;
     let start = began.elapsed();
     lab.resyncs(2).await;
-    let reads = || lab.aws.read(|world| world.calls.iter().filter(|call| call.service != "sqs").count());
+    let reads = || {
+        lab.aws.read(|world| {
+            world
+                .calls
+                .iter()
+                .filter(|call| call.service != "sqs")
+                .count()
+        })
+    };
     let before = (reads(), agent.process.cpu_seconds(), lab.aws_writes().len());
     lab.resyncs(RESYNCS).await;
     if writes(&agent).await > 0.0 {
