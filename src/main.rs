@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    poolwarden::app::main()
+    poolwarden::main()
 }

@@ -8,9 +8,9 @@ use super::calls::{all_pages, non_empty};
 use super::provision::{shape, template_ref};
 use super::sdk::Session;
 use crate::model::action::AwsWrite;
-use crate::model::cloud::{Group, Lifecycle, Listing};
+use crate::model::facts::group::{Group, GroupMember, Lifecycle};
+use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::failure::Fallible;
-use crate::model::hook::{Hook, HookResult, Transition};
 use crate::model::ids::InstanceId;
 use crate::model::time::{Time, secs};
 use crate::runtime::Priority;
@@ -19,8 +19,8 @@ const NAMES_PER_CALL: usize = 50;
 /// Behind heartbeats and completions, ahead of routine reads.
 pub(super) const CONFIRMING: Priority = Priority::By(Time::NEVER);
 
-fn listing(instance: &Instance) -> Option<Listing> {
-    Some(Listing {
+fn reported(instance: &Instance) -> Option<GroupMember> {
+    Some(GroupMember {
         id: InstanceId::parse(instance.instance_id()?)?,
         zone: instance.availability_zone().unwrap_or_default().to_owned(),
         lifecycle: Lifecycle::parse(
@@ -88,7 +88,7 @@ impl Session {
     pub(super) async fn describe_groups(
         &self,
         names: &[String],
-    ) -> Fallible<Vec<(Group, Fallible<Vec<Listing>>)>> {
+    ) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>> {
         let mut groups = Vec::new();
         for names in names.chunks(NAMES_PER_CALL) {
             let mut token = None;
@@ -117,7 +117,7 @@ impl Session {
                             described
                                 .instances()
                                 .iter()
-                                .filter_map(listing)
+                                .filter_map(reported)
                                 .chain(warm)
                                 .collect()
                         }),
@@ -132,8 +132,8 @@ impl Session {
         Ok(groups)
     }
 
-    async fn describe_warm_pool(&self, group: &str) -> Fallible<Vec<Listing>> {
-        let (mut listings, mut token) = (Vec::new(), None);
+    async fn describe_warm_pool(&self, group: &str) -> Fallible<Vec<GroupMember>> {
+        let (mut reported_members, mut token) = (Vec::new(), None);
         loop {
             let call = self
                 .autoscaling
@@ -144,10 +144,10 @@ impl Session {
             let page = self
                 .read("autoscaling:DescribeWarmPool", CONFIRMING, call.send())
                 .await?;
-            listings.extend(page.instances().iter().filter_map(listing));
+            reported_members.extend(page.instances().iter().filter_map(reported));
             token = non_empty(page.next_token);
             if token.is_none() {
-                return Ok(listings);
+                return Ok(reported_members);
             }
         }
     }
@@ -155,7 +155,7 @@ impl Session {
     pub(super) async fn describe_seats(
         &self,
         ids: &[InstanceId],
-    ) -> Fallible<Vec<(String, Listing)>> {
+    ) -> Fallible<Vec<(String, GroupMember)>> {
         let chunks = ids.chunks(NAMES_PER_CALL).map(|ids| {
             all_pages(|token| {
                 let call = self
@@ -173,8 +173,8 @@ impl Session {
                 }
             })
         });
-        let seat = |described: AutoScalingInstanceDetails| {
-            let listing = Listing {
+        let membership = |described: AutoScalingInstanceDetails| {
+            let reported = GroupMember {
                 id: InstanceId::parse(described.instance_id()?)?,
                 zone: described.availability_zone().unwrap_or_default().to_owned(),
                 lifecycle: Lifecycle::parse(described.lifecycle_state().unwrap_or_default()),
@@ -183,13 +183,13 @@ impl Session {
                     .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
                 template: None,
             };
-            Some((described.auto_scaling_group_name?, listing))
+            Some((described.auto_scaling_group_name?, reported))
         };
         Ok(futures::future::try_join_all(chunks)
             .await?
             .into_iter()
             .flatten()
-            .filter_map(seat)
+            .filter_map(membership)
             .collect())
     }
 

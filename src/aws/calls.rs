@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::error::Error;
 
-use parking_lot::Mutex;
-
 use aws_sdk_sqs::config::interceptors::FinalizerInterceptorContextRef;
 use aws_sdk_sqs::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_sqs::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_smithy_runtime_api::client::orchestrator::Metadata;
+use parking_lot::Mutex;
 
+use crate::model::api::iam::loss_without;
 use crate::model::failure::{Class, Failure, Fallible, root_cause};
-use crate::model::plumbing::loss_without;
+use crate::model::text::clip;
 use crate::telemetry::metrics;
 
 const THROTTLED: [&str; 4] = [
@@ -78,10 +78,7 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
     };
     Failure::new(
         class,
-        format!(
-            "{action}: {code}: {}{fix}",
-            crate::model::text::clip(message, 400)
-        ),
+        format!("{action}: {code}: {}{fix}", clip(message, 400)),
     )
 }
 

@@ -7,7 +7,7 @@ use super::autoscaling::CONFIRMING;
 use super::calls::all_pages;
 use super::sdk::Session;
 use super::templates::tag_map;
-use crate::model::cloud::{Address, Instance, Power};
+use crate::model::facts::instance::{Address, Instance, InstanceState};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 use crate::model::time::Time;
@@ -61,11 +61,11 @@ fn instance(described: &types::Instance) -> Option<(InstanceId, Instance)> {
         .map_or("", |market| market.as_str());
     let instance = Instance {
         // A state that we do not know ends nothing.
-        power: described
+        state: described
             .state()?
             .name()
-            .and_then(|name| Power::parse(name.as_str()))
-            .unwrap_or(Power::Pending),
+            .and_then(|name| InstanceState::parse(name.as_str()))
+            .unwrap_or(InstanceState::Pending),
         launched: Time(
             described
                 .launch_time()

@@ -2,9 +2,9 @@
 
 use super::calls::all_pages;
 use super::sdk::Session;
-use crate::model::cloud::NodeGroup;
+use crate::model::facts::group::NodeGroup;
+use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::failure::{Fallible, unless_gone};
-use crate::model::provision::{Refresh, RefreshState};
 use crate::model::time::Time;
 use crate::runtime::Priority;
 

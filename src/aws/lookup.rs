@@ -5,10 +5,10 @@ use aws_sdk_ec2::types;
 use super::calls::all_pages;
 use super::sdk::Session;
 use super::templates::tag_map;
+use crate::model::api::names::capa;
+use crate::model::facts::launch_template::{Found, ImageQuery, Query};
+use crate::model::facts::pool_spec::Filter;
 use crate::model::failure::{Class, Failure, Fallible};
-use crate::model::launch::Filter;
-use crate::model::names::capa;
-use crate::model::provision::{Found, ImageQuery, Query};
 use crate::runtime::Priority::Tidying;
 
 fn filters(filters: &[Filter]) -> Option<Vec<types::Filter>> {

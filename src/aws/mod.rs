@@ -5,8 +5,8 @@ mod calls;
 mod ec2;
 mod eks;
 mod lookup;
-pub mod plumbing;
 mod provision;
+pub mod queue_setup;
 pub mod sdk;
 pub mod sqs;
 mod templates;
@@ -15,18 +15,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::access::{Access, QueueAddress};
 use crate::model::action::AwsWrite;
-use crate::model::cloud::{Group, Instance, Listing, NodeGroup};
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::group::{Group, GroupMember, NodeGroup};
+use crate::model::facts::hook::Hook;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
+use crate::model::facts::queue_address::QueueAddress;
 use crate::model::failure::Fallible;
-use crate::model::hook::Hook;
 use crate::model::ids::InstanceId;
-use crate::model::provision::{Found, Query, Refresh, Template};
 use crate::model::time::Time;
 
 #[async_trait]
 pub trait Cloud: Send + Sync {
-    async fn account(&self, access: &Access) -> Arc<dyn Account>;
+    async fn account(&self, aws_identity: &AwsIdentity) -> Arc<dyn Account>;
     /// For clusters that name none.
     fn default_region(&self) -> Option<String>;
 }
@@ -37,14 +39,14 @@ pub trait Account: Send + Sync {
     /// `None` if STS would not say.
     fn id(&self) -> Option<String>;
     /// Those of the named groups that exist, each with its instances and its warm pool's.
-    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<Listing>>)>>;
+    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>>;
     async fn hooks(&self, group: &str) -> Fallible<Vec<Hook>>;
     /// Those of the instances that EC2 knows.
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>>;
     /// The instances that have this tag, or all of them.
     async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>>;
     /// Those of the instances that are in a group, with its name.
-    async fn seats(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, Listing)>>;
+    async fn group_members(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>>;
     async fn node_group(&self, cluster: &str, name: &str) -> Fallible<NodeGroup>;
     /// An EKS node group's version updates, newest first. Those that `known` has as ended are not read again.
     async fn updates(&self, cluster: &str, name: &str, known: &[Refresh])

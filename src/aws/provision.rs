@@ -6,10 +6,12 @@ use aws_sdk_autoscaling::types::{
 
 use super::sdk::Session;
 use super::templates::tag_list;
+use crate::model::facts::group::Shape;
+use crate::model::facts::hook::Hook;
+use crate::model::facts::launch_template::{Refresh, RefreshState, TemplateRef};
+use crate::model::facts::pool_spec::{Distribution, Mixed, Override};
 use crate::model::failure::{Fallible, unless_gone};
-use crate::model::hook::Hook;
-use crate::model::launch::{Distribution, Mixed, Override};
-use crate::model::provision::{Provision, Refresh, RefreshState, Shape, TagChange, TemplateRef};
+use crate::model::provision::{Provision, TagChange};
 use crate::model::time::Time;
 use crate::runtime::Priority::Tidying;
 

@@ -19,14 +19,15 @@ use tokio::sync::OnceCell;
 
 use super::calls::{Counter, failure};
 use super::{Account, Cloud};
-use crate::model::access::{Access, StaticKeys, arn_account};
 use crate::model::action::AwsWrite;
-use crate::model::cloud::{Group, Instance, Listing, NodeGroup};
+use crate::model::api::names;
+use crate::model::facts::aws_identity::{AwsIdentity, StaticKeys, arn_account};
+use crate::model::facts::group::{Group, GroupMember, NodeGroup};
+use crate::model::facts::hook::Hook;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
 use crate::model::failure::{Class, Failure, Fallible, root_cause};
-use crate::model::hook::Hook;
 use crate::model::ids::InstanceId;
-use crate::model::names;
-use crate::model::provision::{Found, Query, Refresh, Template};
 use crate::runtime::{Fence, Priority, RateLimit};
 
 /// Reads the keys of a static identity, by its Secret's name.
@@ -37,7 +38,7 @@ pub struct Sdk {
     fence: Arc<Fence>,
     rate: u32,
     read_keys: KeyReader,
-    sessions: Mutex<HashMap<Access, Arc<OnceCell<Arc<Session>>>>>,
+    sessions: Mutex<HashMap<AwsIdentity, Arc<OnceCell<Arc<Session>>>>>,
     limits: Mutex<HashMap<(String, String), Arc<Limits>>>,
 }
 
@@ -136,16 +137,16 @@ impl Sdk {
     }
 
     /// Each role is given its source as a provider, not as credentials, so that every link renews itself.
-    async fn configure(&self, access: &Access) -> SdkConfig {
+    async fn configure(&self, aws_identity: &AwsIdentity) -> SdkConfig {
         let mut config = self
             .config
             .to_builder()
-            .region(Region::new(access.region.clone()))
+            .region(Region::new(aws_identity.region.clone()))
             .build();
         let signed_by = |config: SdkConfig, provider| {
             config.into_builder().credentials_provider(provider).build()
         };
-        if let Some(name) = &access.secret {
+        if let Some(name) = &aws_identity.secret {
             config = signed_by(
                 config,
                 SharedCredentialsProvider::new(SecretKeys {
@@ -154,7 +155,7 @@ impl Sdk {
                 }),
             );
         }
-        for role in &access.roles {
+        for role in &aws_identity.roles {
             let session_name = role
                 .session_name
                 .as_deref()
@@ -185,9 +186,9 @@ impl Sdk {
         config
     }
 
-    async fn open(&self, access: &Access) -> Arc<Session> {
-        let config = self.configure(access).await;
-        let account = match access.roles.last() {
+    async fn open(&self, aws_identity: &AwsIdentity) -> Arc<Session> {
+        let config = self.configure(aws_identity).await;
+        let account = match aws_identity.roles.last() {
             Some(role) => arn_account(&role.arn).map(str::to_owned),
             None => {
                 let asked = aws_sdk_sts::Client::new(&config)
@@ -200,8 +201,8 @@ impl Sdk {
             }
         };
         let limited = (
-            account.clone().unwrap_or_else(|| access.to_string()),
-            access.region.clone(),
+            account.clone().unwrap_or_else(|| aws_identity.to_string()),
+            aws_identity.region.clone(),
         );
         let fresh = || {
             Arc::new(Limits {
@@ -245,14 +246,14 @@ impl Sdk {
 
 #[async_trait]
 impl Cloud for Sdk {
-    async fn account(&self, access: &Access) -> Arc<dyn Account> {
+    async fn account(&self, aws_identity: &AwsIdentity) -> Arc<dyn Account> {
         let cell = self
             .sessions
             .lock()
-            .entry(access.clone())
+            .entry(aws_identity.clone())
             .or_default()
             .clone();
-        cell.get_or_init(|| self.open(access)).await.clone()
+        cell.get_or_init(|| self.open(aws_identity)).await.clone()
     }
 
     fn default_region(&self) -> Option<String> {
@@ -320,7 +321,7 @@ impl Account for Session {
         self.account.clone()
     }
 
-    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<Listing>>)>> {
+    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>> {
         self.describe_groups(names).await
     }
 
@@ -336,7 +337,7 @@ impl Account for Session {
         self.describe_tagged(tag).await
     }
 
-    async fn seats(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, Listing)>> {
+    async fn group_members(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
         self.describe_seats(ids).await
     }
 

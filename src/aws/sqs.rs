@@ -12,7 +12,7 @@ use aws_sdk_sqs::types::{
 
 use super::calls::{Counter, failure};
 use super::{Message, Queue};
-use crate::model::access::QueueAddress;
+use crate::model::facts::queue_address::QueueAddress;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::time::Time;
 

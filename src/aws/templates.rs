@@ -6,10 +6,11 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::calls::{all_pages, non_empty};
 use super::sdk::Session;
+use crate::model::api::selector::Labels;
+use crate::model::facts::launch_template::{LATEST, Template, TemplateVersion};
+use crate::model::facts::pool_spec::Volume;
 use crate::model::failure::{Fallible, unless_gone};
-use crate::model::launch::Volume;
-use crate::model::provision::{LATEST, LaunchData, Market, Template, TemplateVersion};
-use crate::model::selector::Labels;
+use crate::model::provision::{LaunchData, Market};
 use crate::model::text::{digest, sha256_hex};
 use crate::model::time::Time;
 use crate::runtime::Priority::Tidying;

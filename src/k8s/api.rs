@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
 use super::raw::Raw;
+use crate::model::facts::meta::{Edit, Meta};
 use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 use crate::model::ids::Key;
-use crate::model::objects::{Edit, Meta};
 use crate::runtime::{Clock, Fence, Gate, Priority, Turn};
 use crate::telemetry::metrics;
 

@@ -14,8 +14,8 @@ use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb};
 use super::kinds::Kind;
 use super::raw::Raw;
 use super::streams::Streams;
+use crate::model::api::names;
 use crate::model::failure::{Class, Failure, Fallible, root_cause, unless_gone};
-use crate::model::names;
 
 pub struct Http {
     client: Client,

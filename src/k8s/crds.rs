@@ -6,9 +6,9 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
-use crate::model::policy::Settings;
-use crate::model::report::PolicyStatus;
-use crate::model::retirement;
+use crate::model::api::policy::Settings;
+use crate::model::api::policy_status::PolicyStatus;
+use crate::model::api::retirement;
 
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3()

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::api::{Api, Request, Verb};
 use super::kinds::{self, Kind};
+use crate::model::api::selector::Labels;
+use crate::model::facts::meta::Meta;
 use crate::model::ids::Key;
-use crate::model::objects::Meta;
-use crate::model::selector::Labels;
 use crate::model::text::line;
 use crate::runtime::Priority;
 

@@ -10,12 +10,18 @@ use super::events::Event;
 use super::kinds::{self, Kind};
 use super::raw::field;
 use super::store::{Health, Object, Store};
-use crate::model::action::{ObjectWrite, Target};
+use crate::model::action::ObjectWrite;
+use crate::model::api::names::{self, capi};
+use crate::model::api::selector::Labels;
+use crate::model::facts::cluster::{AwsCluster, Cluster, Identity, Namespace};
+use crate::model::facts::drain_rule::DrainRule;
+use crate::model::facts::machine::{AwsMachine, Machine, MachineTemplate};
+use crate::model::facts::meta::{Edit, Meta, Reference};
+use crate::model::facts::objects::*;
+use crate::model::facts::pool::{InfraPool, MachinePool};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
-use crate::model::names::{self, capi};
-use crate::model::objects::*;
-use crate::model::selector::Labels;
+use crate::model::target::Target;
 use crate::runtime::{Priority, Task};
 
 /// The part of the cluster that this agent looks after.

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference,
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::model::names;
+use crate::model::api::names;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(from = "Wire")]

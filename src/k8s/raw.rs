@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::metadata::Metadata;
+use crate::model::facts::meta::{Meta, Version};
 use crate::model::ids::Key;
-use crate::model::objects::{Meta, Version};
 use crate::model::time::Time;
 
 #[derive(Clone, Default, Deserialize)]

@@ -5,17 +5,24 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::kinds;
 use super::raw::{Raw, field, items, text};
 use super::store::{Object, in_namespace};
+use crate::model::api::names::{self, capi, node};
+use crate::model::api::policy::Settings;
+use crate::model::api::retirement::Record;
+use crate::model::api::selector::Labels;
+use crate::model::facts::cluster::{AwsCluster, Cluster, Identity, Namespace, Secret};
+use crate::model::facts::drain_rule::DrainRule;
+use crate::model::facts::machine::{AwsMachine, Extras, Machine, MachineTemplate};
+use crate::model::facts::meta::Meta;
+use crate::model::facts::objects::*;
+use crate::model::facts::pool::{InfraPool, MachinePool};
+use crate::model::facts::pool_spec::{ClusterDefaults, PoolSpec};
+use crate::model::facts::workload::{Node, Pod, Readiness};
 use crate::model::ids::{InstanceId, pool_label};
-use crate::model::launch::{ClusterDefaults, PoolSpec};
-use crate::model::names::{self, capi, node};
-use crate::model::objects::*;
-use crate::model::policy::Settings;
-use crate::model::retirement::Record;
 use crate::model::text::line;
 use crate::model::time::secs;
-use crate::model::workload::{Node, Pod, Readiness};
 
 macro_rules! object {
     ($type:ty, $read:expr $(, $index:expr)?) => {
@@ -55,7 +62,7 @@ fn pool_term(meta: &Meta) -> Option<String> {
         .map(|label| in_namespace(&meta.key.namespace, "pool", label))
 }
 
-fn security_groups(by_role: &Value) -> crate::model::selector::Labels {
+fn security_groups(by_role: &Value) -> Labels {
     by_role
         .as_object()
         .into_iter()
@@ -154,7 +161,7 @@ object!(AwsCluster, |raw, meta| AwsCluster {
     identity: field(&raw.spec["identityRef"]),
     eks_name: text(&raw.spec["eksClusterName"]),
     defaults: Arc::new(ClusterDefaults {
-        is_eks: raw.kind == super::kinds::AWS_CONTROL_PLANE.kind,
+        is_eks: raw.kind == kinds::AWS_CONTROL_PLANE.kind,
         tags: field(&raw.spec["additionalTags"]),
         image_lookup_format: field(&raw.spec["imageLookupFormat"]),
         image_lookup_org: field(&raw.spec["imageLookupOrg"]),
@@ -208,7 +215,7 @@ object!(
 
 object!(InfraPool, |raw, meta| InfraPool {
     meta,
-    managed: raw.kind == super::kinds::AWS_MANAGED_MACHINE_POOL.kind,
+    managed: raw.kind == kinds::AWS_MANAGED_MACHINE_POOL.kind,
     node_group: text(&raw.spec["eksNodegroupName"]),
     listed: items(&raw.spec["providerIDList"])
         .iter()

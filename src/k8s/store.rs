@@ -12,9 +12,9 @@ use tokio::sync::watch;
 use super::api::{Api, CALL_TIMEOUT, Filter};
 use super::kinds::Kind;
 use super::raw::Raw;
+use crate::model::facts::meta::Meta;
 use crate::model::failure::{Class, Failure};
 use crate::model::ids::Key;
-use crate::model::objects::Meta;
 use crate::model::time::Time;
 use crate::runtime::backoff;
 

@@ -12,12 +12,12 @@ use super::kinds;
 use super::raw::text;
 use super::store::{Object, Store};
 use crate::model::action::WorkloadWrite;
+use crate::model::api::names::node;
+use crate::model::facts::cluster::{Namespace, Secret};
+use crate::model::facts::workload::{Node, NodeEdit, Pod};
 use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 use crate::model::ids::Key;
-use crate::model::names::node;
-use crate::model::objects::{Namespace, Secret};
 use crate::model::time::Span;
-use crate::model::workload::{Node, NodeEdit, Pod};
 use crate::runtime::{Priority, Task, Turn, backoff};
 
 const RELIST_SPACING: Duration = Duration::from_secs(2);

@@ -4,24 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::hook::{Hook, HookResult};
+use super::facts::hook::{Hook, HookResult};
+use super::facts::meta::{Edit, Meta};
+use super::facts::workload::{NodeEdit, Pod};
 use super::ids::{InstanceId, Key};
-use super::objects::{Edit, Meta};
 use super::provision::Provision;
+use super::target::Target;
 use super::time::Span;
-use super::workload::{NodeEdit, Pod};
-
-/// The kinds that actions write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    Policy,
-    Retirement,
-    MachinePool,
-    Machine,
-    AwsMachine,
-    AwsMachinePool,
-    AwsManagedMachinePool,
-}
 
 /// A write to the management cluster.
 #[derive(Clone, Debug, PartialEq)]

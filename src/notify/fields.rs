@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::model::manners::event_code;
-use crate::model::news::{Milestone, News};
-use crate::model::retirement::CauseKind;
+use crate::model::api::drain_options::event_code;
+use crate::model::api::retirement::CauseKind;
+use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::time::{Time, secs};
 
 const TEXT_FIELDS: &str = "EventID Kind Monitor Description AutoScalingGroupName NodeName InstanceID ProviderID InstanceType StartTime TimeUntilEvent \
@@ -98,11 +98,15 @@ fn go_time(time: Time) -> String {
         .to_string()
 }
 
-pub fn of(news: &News) -> Value {
-    let (view, cause, status) = (news.view, news.cause(), news.status());
+pub fn of(announcement: &Announcement) -> Value {
+    let (view, cause, status) = (
+        announcement.view,
+        announcement.cause(),
+        announcement.status(),
+    );
     let (id, kind, instance) = (&view.key.id, cause.map(|cause| cause.kind), view.instance());
     let naming = naming(kind);
-    let start = cause.map_or(news.now, |cause| {
+    let start = cause.map_or(announcement.now, |cause| {
         cause
             .deadline
             .filter(|_| cause.kind == CauseKind::ScheduledChange)
@@ -117,13 +121,13 @@ pub fn of(news: &News) -> Value {
     };
     let zone = view
         .member()
-        .map(|member| member.listing.zone.as_str())
+        .map(|member| member.reported.zone.as_str())
         .filter(|zone| !zone.is_empty());
     let outcome = match status.and_then(|status| status.outcome) {
-        _ if news.milestone == Milestone::DrainFailed => "Blocked".to_owned(),
+        _ if announcement.milestone == Milestone::DrainFailed => "Blocked".to_owned(),
         outcome => outcome.map_or_else(|| "Cordoned".to_owned(), |outcome| format!("{outcome:?}")),
     };
-    let until = (start - news.now).whole_seconds();
+    let until = (start - announcement.now).whole_seconds();
     let known = json!({
         "EventID": format!("{}{}", naming.id_prefix, event_code(cause, id)),
         "Kind": naming.kind,
@@ -131,7 +135,7 @@ pub fn of(news: &News) -> Value {
         "Description": format!("Instance {id} {}", naming.what),
         "AutoScalingGroupName": view.member().map(|member| &*member.group),
         "NodeName": view.node.present().map(|node| &node.meta.key.name).or(status.and_then(|status| status.node.as_ref())),
-        "Pods": news.evicted.iter().map(|pod| &pod.meta.key.name).collect::<Vec<_>>(),
+        "Pods": announcement.evicted.iter().map(|pod| &pod.meta.key.name).collect::<Vec<_>>(),
         "InstanceID": id.as_str(),
         "ProviderID": zone.map(|zone| id.provider_id(zone)),
         "InstanceType": instance.map(|instance| &instance.instance_type),
@@ -139,14 +143,14 @@ pub fn of(news: &News) -> Value {
         "StartTime": go_time(start),
         "TimeUntilEvent": format!("{}{}", if until < 0 { "-" } else { "" }, secs(until.abs())),
         "InProgress": true,
-        "NodeProcessed": news.milestone == Milestone::Drained,
+        "NodeProcessed": announcement.milestone == Milestone::Drained,
         "IsRebalanceRecommendation": kind == Some(CauseKind::Rebalance),
         "PublicHostname": address("ExternalDNS"),
         "PublicIP": address("ExternalIP"),
         "LocalHostname": address("InternalDNS"),
         "LocalIP": address("InternalIP"),
         "AvailabilityZone": zone,
-        "Region": view.scope.access.as_ref().ok().map(|access| &access.region),
+        "Region": view.scope.aws_identity.as_ref().ok().map(|aws_identity| &aws_identity.region),
         "Cause": kind.map(|kind| format!("{kind:?}")),
         "Outcome": outcome,
         "Namespace": view.key.namespace,

@@ -2,6 +2,8 @@
 
 pub mod fields;
 pub mod template;
+#[cfg(test)]
+mod template_tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,13 +15,13 @@ use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use self::template::Template;
 use crate::k8s::api::Api;
 use crate::k8s::kinds;
+use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::failure::root_cause;
-use crate::model::news::{Milestone, News};
 use crate::runtime::backoff;
 use crate::telemetry::metrics;
-use template::Template;
 
 pub const DEFAULT_TEMPLATE: &str = r#"{"text":"[poolwarden] {{ .Namespace }}/{{ .Cluster }}: {{ .Description }}. Node {{ .NodeName }}: {{ .Outcome }}."}"#;
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,7 +33,7 @@ const MOST_CONNECTIONS: usize = 8;
 /// Called from the loops, so it must return at once.
 pub trait Listener: Send + Sync {
     /// `cluster` is the one that the instance's Node is in.
-    fn hear(&self, news: &News, cluster: Option<&Api>);
+    fn hear(&self, announcement: &Announcement, cluster: Option<&Api>);
 
     /// A failed receive, or a message that cannot be read.
     fn queue_trouble(&self, _problem: &str) {}
@@ -176,11 +178,14 @@ impl Sender {
 }
 
 impl Listener for Webhook {
-    fn hear(&self, news: &News, cluster: Option<&Api>) {
-        if !matches!(news.milestone, Milestone::Drained | Milestone::DrainFailed) {
+    fn hear(&self, announcement: &Announcement, cluster: Option<&Api>) {
+        if !matches!(
+            announcement.milestone,
+            Milestone::Drained | Milestone::DrainFailed
+        ) {
             return;
         }
-        let (sender, instance) = (self.0.clone(), news.view.key.clone());
+        let (sender, instance) = (self.0.clone(), announcement.view.key.clone());
         if sender.dry_run {
             return tracing::info!(subject = %instance, "dry run: would send the webhook");
         }
@@ -188,8 +193,9 @@ impl Listener for Webhook {
             return metrics().webhooks.with_label_values(&["dropped"]).inc();
         };
         let (mut fields, node) = (
-            fields::of(news),
-            news.view
+            fields::of(announcement),
+            announcement
+                .view
                 .node
                 .present()
                 .map(|node| node.meta.key.clone())

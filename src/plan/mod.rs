@@ -1,33 +1,20 @@
 //! Pure decisions: `plan(observation, now)` gives actions with reasons, the reads it lacks and the next wake.
 
-pub mod blueprint;
-pub mod causes;
-pub mod contract;
-pub mod drain;
 pub mod hooks;
-pub mod identity;
-pub mod in_place;
-pub mod lifecycle;
-pub mod manifests;
-pub mod marks;
-pub mod ownership;
 pub mod pair;
 pub mod policy;
 pub mod pool;
 pub mod propagate;
-pub mod provision;
 pub mod retire;
-pub mod rollout;
-pub mod scope;
-pub mod staleness;
-pub mod standalone;
+pub mod select;
 pub mod wake;
 
-use crate::model::action::{Action, ObjectWrite, Target};
+use crate::model::action::{Action, ObjectWrite};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::meta::Edit;
 use crate::model::ids::InstanceId;
-use crate::model::objects::Edit;
+use crate::model::target::Target;
 use crate::model::time::{Span, Time, secs};
-use crate::model::view::InstanceView;
 
 /// The oldest read that may justify ending an instance or deleting a hook.
 pub const FRESH: Span = secs(15);
@@ -57,7 +44,7 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub reads: Reads,
     /// Members that a pool's plan wants described.
-    pub inspect: Vec<InstanceId>,
+    pub instances_to_read: Vec<InstanceId>,
     pub wake: Option<Time>,
 }
 
@@ -67,7 +54,7 @@ impl Plan {
             now,
             steps: Vec::new(),
             reads: Reads::default(),
-            inspect: Vec::new(),
+            instances_to_read: Vec::new(),
             wake: None,
         }
     }
@@ -82,7 +69,7 @@ impl Plan {
             launch: own.launch | more.launch,
         };
         self.steps.extend(other.steps);
-        self.inspect.extend(other.inspect);
+        self.instances_to_read.extend(other.instances_to_read);
         other.wake.into_iter().for_each(|wake| self.wake_at(wake));
     }
 
@@ -118,7 +105,7 @@ impl Plan {
     }
 
     pub fn poll_instance(&mut self, view: &InstanceView, since: Time, fastest: Span) {
-        self.reads.instance |= self.poll_due(view.inspected_at(), since, fastest);
+        self.reads.instance |= self.poll_due(view.instance_read_at(), since, fastest);
     }
 
     fn poll_due(&mut self, last: Option<Time>, since: Time, fastest: Span) -> bool {

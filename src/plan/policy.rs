@@ -3,10 +3,11 @@
 use serde_json::json;
 
 use super::Plan;
-use crate::model::action::{ObjectWrite, Target};
-use crate::model::names::{self, capi};
-use crate::model::objects::Policy;
-use crate::model::report::{CONFLICT, Condition, PolicyStatus, PoolReport, READY};
+use crate::model::action::ObjectWrite;
+use crate::model::api::names::{self, capi};
+use crate::model::api::policy_status::{CONFLICT, Condition, PolicyStatus, PoolReport, READY};
+use crate::model::facts::objects::Policy;
+use crate::model::target::Target;
 use crate::model::text::line;
 use crate::model::time::Time;
 

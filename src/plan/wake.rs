@@ -3,9 +3,9 @@
 //! The value is `<state>/<attempt>/<time>`. Holding the state lets the next pass repair a crash before the wake.
 
 use super::Plan;
-use crate::model::action::Target;
-use crate::model::names;
-use crate::model::objects::Meta;
+use crate::model::api::names;
+use crate::model::facts::meta::Meta;
+use crate::model::target::Target;
 use crate::model::time::{Span, Time, secs};
 
 /// A woken controller can read a stale cache and sleep again, so it gets a few more wakes, ever further apart.

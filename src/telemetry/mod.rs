@@ -4,5 +4,7 @@ pub mod health;
 pub mod logs;
 mod metrics;
 pub mod server;
+#[cfg(test)]
+mod server_tests;
 
-pub use metrics::{Metrics, metrics};
+pub use metrics::metrics;

@@ -7,17 +7,13 @@ use async_trait::async_trait;
 use lab::QUEUE;
 use lab::aws::{self, Call, Place, REGION, World};
 use lab::kube::items;
-use poolwarden::aws::{Account, Cloud, Message, Queue};
-use poolwarden::model::access::{Access, QueueAddress};
-use poolwarden::model::action::AwsWrite;
-use poolwarden::model::cloud::{Group, Instance, Lifecycle, Listing, NodeGroup, Power};
-use poolwarden::model::failure::{Class, Failure, Fallible};
-use poolwarden::model::hook::{Hook, HookResult, Transition};
-use poolwarden::model::ids::InstanceId;
-use poolwarden::model::names::capa;
-use poolwarden::model::provision::*;
-use poolwarden::model::selector::Labels;
-use poolwarden::model::time::{Time, secs};
+use poolwarden::internals::names::capa;
+use poolwarden::internals::{
+    Account, AwsIdentity, AwsWrite, Class, Cloud, Failure, Fallible, Found, Group, GroupMember,
+    Hook, HookResult, ImageQuery, Instance, InstanceId, InstanceState, LATEST, Labels, LaunchData,
+    Lifecycle, Message, NodeGroup, Provision, Query, Queue, QueueAddress, Refresh, RefreshState,
+    Shape, Template, TemplateRef, TemplateVersion, Time, Transition, secs,
+};
 use serde_json::{Value, json};
 
 use crate::Shared;
@@ -27,7 +23,7 @@ use crate::store::text;
 /// How old a stale read can be.
 const STALEST: i64 = 2000;
 
-type Groups = Vec<(Group, Fallible<Vec<Listing>>)>;
+type Groups = Vec<(Group, Fallible<Vec<GroupMember>>)>;
 
 #[derive(Clone)]
 pub struct Fake {
@@ -70,8 +66,8 @@ fn tag_list(tags: &Labels) -> Value {
         .collect()
 }
 
-fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<Listing>>) {
-    let listing = |instance: &aws::Instance| Listing {
+fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>>) {
+    let listing = |instance: &aws::Instance| GroupMember {
         id: InstanceId::parse(&instance.id).unwrap(),
         zone: instance.zone.clone(),
         lifecycle: Lifecycle::parse(instance.lifecycle),
@@ -227,7 +223,7 @@ impl Fake {
 
 #[async_trait]
 impl Cloud for Fake {
-    async fn account(&self, _: &Access) -> Arc<dyn Account> {
+    async fn account(&self, _: &AwsIdentity) -> Arc<dyn Account> {
         Arc::new(self.clone())
     }
 
@@ -281,7 +277,7 @@ impl Account for Fake {
 
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
         let describe = |known: &aws::Instance| Instance {
-            power: Power::parse(known.power).unwrap(),
+            state: InstanceState::parse(known.power).unwrap(),
             launched: Time(known.launched),
             instance_type: "m5.large".into(),
             image: known
@@ -384,7 +380,7 @@ impl Account for Fake {
         call(&self.sim, Link::Aws, true, |sim| {
             sim.wrote(format_args!(
                 "{}",
-                poolwarden::model::action::Action::Aws(write.clone())
+                poolwarden::internals::Action::Aws(write.clone())
             ));
             sim.check_aws_write(write);
             apply(&mut sim.aws, write).map(|_| sim.aws.tick())
@@ -396,7 +392,7 @@ impl Account for Fake {
         panic!("no scenario is standalone")
     }
 
-    async fn seats(&self, _: &[InstanceId]) -> Fallible<Vec<(String, Listing)>> {
+    async fn group_members(&self, _: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
         panic!("no scenario is standalone")
     }
 

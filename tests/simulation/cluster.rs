@@ -1,7 +1,7 @@
 //! Everyone else in the clusters: kubelets, the scheduler, budgets, and Cluster API's Machine controller.
 
-use poolwarden::model::failure::{Class, Failure, Fallible};
-use poolwarden::model::names::capi;
+use poolwarden::internals::names::capi;
+use poolwarden::internals::{Class, Failure, Fallible};
 use serde_json::{Value, json};
 
 use crate::scenario::Sim;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolwarden::model::failure::{Class, Failure, Fallible};
+use poolwarden::internals::{Class, Failure, Fallible};
 
 use crate::Shared;
 use crate::scenario::Sim;

@@ -16,11 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use poolwarden::control::{Agent, Config};
-use poolwarden::k8s::api::Api;
-use poolwarden::k8s::management::Management;
-use poolwarden::model::time::Time;
-use poolwarden::runtime::Clock;
+use poolwarden::internals::{Agent, Api, Clock, Config, Management, Time};
 
 use scenario::{STEP, Sim};
 
@@ -93,9 +89,9 @@ fn every_promise_holds() {
         |(first, end)| (number(first), number(end)),
     );
     if end == first + 1 {
-        poolwarden::telemetry::logs::init(
+        poolwarden::internals::logs::init(
             tracing::Level::DEBUG,
-            poolwarden::telemetry::logs::Format::Text,
+            poolwarden::internals::logs::Format::Text,
         );
     }
     let (next, failures, totals) = (
@@ -136,7 +132,7 @@ fn every_promise_holds() {
         .iter()
         .find(|what| end - first >= 100 && !totals.contains_key(*what));
     assert_eq!(idle, None, "no seed exercised it");
-    let panics = poolwarden::telemetry::metrics()
+    let panics = poolwarden::internals::metrics()
         .errors
         .with_label_values(&["any", "panic"])
         .get();

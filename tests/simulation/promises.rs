@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use poolwarden::k8s::api::{Request, Verb};
-use poolwarden::model::action::AwsWrite;
-use poolwarden::model::hook::HookResult;
-use poolwarden::model::names;
-use poolwarden::model::provision::Provision;
+use poolwarden::internals::{AwsWrite, HookResult, Provision, Request, Verb, names};
 use serde_json::Value;
 
 use crate::scenario::{DRAIN_TIMEOUT, OUR_HOOK, Sim};

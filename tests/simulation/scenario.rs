@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use lab::QUEUE;
 use lab::aws::{Hook, LAUNCHING, Place, TERMINATING, World};
-use poolwarden::model::names::{RESTARTED_AT, capa};
-use poolwarden::runtime::Clock;
+use poolwarden::internals::Clock;
+use poolwarden::internals::names::{RESTARTED_AT, capa};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use kube::runtime::watcher::Event;
 use lab::kube::items;
 use lab::merged;
-use poolwarden::k8s::api::Filter;
-use poolwarden::k8s::raw::Raw;
-use poolwarden::model::failure::{Class, Failure, Fallible};
+use poolwarden::internals::{Class, Failure, Fallible, Filter, Raw};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 

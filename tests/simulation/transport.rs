@@ -7,10 +7,9 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::runtime::watcher::Event;
-use poolwarden::k8s::api::{Filter, Request, Transport, Verb};
-use poolwarden::k8s::kinds::Kind;
-use poolwarden::k8s::raw::Raw;
-use poolwarden::model::failure::{Class, Failure, Fallible};
+use poolwarden::internals::{
+    Class, Failure, Fallible, Filter, Kind, Raw, Request, Transport, Verb,
+};
 use serde_json::Value;
 
 use crate::Shared;

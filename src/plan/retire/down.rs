@@ -1,13 +1,14 @@
 //! Clears up after an instance that is down or gone.
 
-use super::{Pass, TICK};
+use super::{Pass, TICK, evictions};
 use crate::model::action::WorkloadWrite;
-use crate::model::cloud::Power;
-use crate::model::policy::Response;
-use crate::model::retirement::{Outcome, Phase};
+use crate::model::api::policy::Response;
+use crate::model::api::retirement::{Outcome, Phase};
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::known::Known;
+use crate::model::facts::scope::PoolStage;
 use crate::model::time::{Span, secs};
-use crate::model::view::{Known, Mode};
-use crate::plan::{Plan, drain};
+use crate::plan::Plan;
 
 /// How long the Node of a terminated instance may stay for its pods to be cleared and its volumes detached.
 pub const CLEARING: Span = secs(30);
@@ -21,14 +22,16 @@ impl Pass<'_> {
             .context
             .pods
             .as_ref()
-            .is_some_and(|pods| drain::clear(pods, true, &mut Plan::new(now)) > 0);
+            .is_some_and(|pods| evictions::clear(pods, true, &mut Plan::new(now)) > 0);
         let more_to_do = left
             || self.record.status.drained_at.is_none()
             || view.is_waiting()
             || view.is_node_ready();
         if more_to_do
-            && !view.power().is_some_and(Power::is_irreversible)
-            && view.inspected_at() < Some(now - TICK)
+            && !view
+                .instance_state()
+                .is_some_and(InstanceState::is_irreversible)
+            && view.instance_read_at() < Some(now - TICK)
         {
             self.plan.reads.instance = true;
             self.watch_pods = self.context.pods.is_some();
@@ -36,11 +39,15 @@ impl Pass<'_> {
         }
         self.status().outcome.get_or_insert(Outcome::Interrupted);
         let since = view
-            .inspection
+            .instance_read
             .as_ref()
-            .map_or(now, |inspection| inspection.since);
+            .map_or(now, |instance_read| instance_read.since);
         self.plan.poll_instance(self.view, since, secs(2));
-        let cleared = self.clear_pods(self.view.power().is_some_and(Power::is_off));
+        let cleared = self.clear_pods(
+            self.view
+                .instance_state()
+                .is_some_and(InstanceState::is_off),
+        );
         self.status()
             .enter(Phase::Draining, "the instance is down; deleting its pods");
         cleared || self.plan.reached(since + TICK)
@@ -59,18 +66,18 @@ impl Pass<'_> {
             .context
             .pods
             .as_ref()
-            .map(|pods| drain::clear(pods, powered_off, &mut self.plan));
+            .map(|pods| evictions::clear(pods, powered_off, &mut self.plan));
         self.status().pods_remaining = remaining;
         marked && remaining == Some(0)
     }
 
     /// The instance is terminated: remove its Node and complete any hook that still waits.
-    pub(super) fn bury(&mut self) {
+    pub(super) fn clean_up(&mut self) {
         let (view, now) = (self.view, self.plan.now);
         let since = view
-            .inspection
+            .instance_read
             .as_ref()
-            .map_or(now, |inspection| inspection.since);
+            .map_or(now, |instance_read| instance_read.since);
         let first_cause = self
             .record
             .spec
@@ -100,7 +107,7 @@ impl Pass<'_> {
                     );
                 }
             }
-            Known::Unknown if matches!(view.scope.mode, Mode::Active) => {
+            Known::Unknown if matches!(view.scope.stage, PoolStage::Active) => {
                 self.status().message =
                     "the instance is gone; its Node is removed once the cluster can be reached"
                         .into();

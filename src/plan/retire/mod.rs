@@ -1,22 +1,30 @@
 //! Carries one instance from its first cause to its end.
 
-mod alive;
+pub mod causes;
 mod down;
-mod release;
+pub mod end;
+pub mod evictions;
+#[cfg(test)]
+mod evictions_tests;
+pub mod marks;
+pub mod steps;
 
+use self::causes::Verdict;
+use self::evictions::Pods;
+use self::marks::Marks;
 use super::Plan;
-use super::causes::{self, Verdict};
-use super::drain::Pods;
-use super::marks::{self, Marks};
 use crate::model::action::WorkloadWrite;
-use crate::model::cloud::{Power, Stage};
-use crate::model::hook::Transition;
-use crate::model::names;
-use crate::model::policy::Response;
-use crate::model::retirement::{CauseKind, Origin, Outcome, Phase, Record, Status};
+use crate::model::api::names;
+use crate::model::api::policy::Response;
+use crate::model::api::retirement::{CauseKind, Origin, Outcome, Phase, Record, Status};
+use crate::model::facts::group::Stage;
+use crate::model::facts::hook::Transition;
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::instance_view::{DETACH_CONFIRMATION, InstanceView, Membership};
+use crate::model::facts::scope::PoolStage;
+use crate::model::facts::workload::{Node, Readiness};
 use crate::model::time::{Span, Time, secs};
-use crate::model::view::{DETACH_CONFIRMATION, InstanceView, Mode, Seat};
-use crate::model::workload::{Node, Readiness};
+
 pub use down::CLEARING;
 
 /// A drain looks again at least this often, so a longer gap between passes is time in which we could not act.
@@ -54,7 +62,7 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
         Some(finished) => finished.successor(),
         None => view.record.clone().unwrap_or_else(Record::by_agent),
     };
-    if view.scope.mode != Mode::Orphaned || record.spec.origin == Origin::User {
+    if view.scope.stage != PoolStage::Orphaned || record.spec.origin == Origin::User {
         causes::observe(view, &mut record, now);
     }
     let is_new = view.record.is_none() || finished.is_some();
@@ -80,9 +88,9 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
             .all(|cause| cause.withdrawn || already_handled(cause.kind))
     {
         let completed = finished.is_some_and(|record| record.status.phase == Phase::Completed);
-        let back = match view.seat {
-            _ if view.scope.mode == Mode::Orphaned => !completed,
-            Seat::Ungrouped => view.has_pair() && !view.is_pair_deleted(),
+        let back = match view.membership {
+            _ if view.scope.stage == PoolStage::Orphaned => !completed,
+            Membership::Ungrouped => view.has_pair() && !view.is_pair_deleted(),
             _ => view
                 .stage()
                 .is_some_and(|stage| stage.is_serving() || (stage == Stage::Other && !completed)),
@@ -130,31 +138,34 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
 
 /// Asks AWS about an instance that shows signs of having left, in case every message about it was lost.
 fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
-    if !view.is_ours() || view.is_gone() || view.scope.mode == Mode::Orphaned {
+    if !view.is_ours() || view.is_gone() || view.scope.stage == PoolStage::Orphaned {
         return;
     }
-    if let Seat::Unlisted { since, .. } = view.seat {
+    if let Membership::Unlisted { since, .. } = view.membership {
         if !view.is_detached() {
             plan.poll_instance(view, since, secs(1));
-            if view.power().is_some_and(|power| !power.is_irreversible()) {
+            if view
+                .instance_state()
+                .is_some_and(|state| !state.is_irreversible())
+            {
                 plan.poll_group(view, since + DETACH_CONFIRMATION, secs(1));
             }
         }
         return;
     }
-    let unhealthy = view.member().is_some_and(|member| !member.listing.healthy);
+    let unhealthy = view.member().is_some_and(|member| !member.reported.healthy);
     let silent = view
         .node
         .present()
         .is_some_and(|node| node.readiness == Readiness::Unreachable);
     if (unhealthy || silent) && !view.stage().is_some_and(Stage::is_warm) {
         plan.reads.instance |= view
-            .inspected_at()
+            .instance_read_at()
             .is_none_or(|last| plan.reached(last + secs(30)));
     }
     if let Some(member) = view
         .member()
-        .filter(|member| member.listing.lifecycle.stage == Stage::Warming)
+        .filter(|member| member.reported.lifecycle.stage == Stage::Warming)
     {
         plan.reached(member.since + secs(60));
     }
@@ -193,12 +204,16 @@ impl Pass<'_> {
         }
         let was_ours = view.is_ours() || self.record.spec.cluster.is_some();
         if view.is_gone() && was_ours {
-            return self.bury();
+            return self.clean_up();
         }
-        if view.scope.mode == Mode::Orphaned {
+        if view.scope.stage == PoolStage::Orphaned {
             return self.abandon();
         }
-        if was_ours && !view.is_ours() && view.inspection.is_none() && view.scope.access.is_ok() {
+        if was_ours
+            && !view.is_ours()
+            && view.instance_read.is_none()
+            && view.scope.aws_identity.is_ok()
+        {
             // Its pair ended while no agent was looking; EC2 tells whether a Node is left to remove.
             self.plan.reads.instance = true;
             return;
@@ -219,7 +234,7 @@ impl Pass<'_> {
         }
         self.status().deadline = verdict.deadline.map(|(at, _)| at).or(verdict.lead.deadline);
         if verdict.lead.response < Response::Drain {
-            return self.stand_by(&verdict);
+            return self.hold_short_of_a_drain(&verdict);
         }
         if view.is_free() {
             self.act_early(&verdict);
@@ -230,7 +245,7 @@ impl Pass<'_> {
         let ready = if view.is_down() {
             self.clear()
         } else {
-            self.empty(&verdict, counted_to)
+            self.drain(&verdict, counted_to)
         };
         if ready && self.machine_hooks_allow(&verdict) {
             self.status().drained_at.get_or_insert(now);
@@ -276,17 +291,17 @@ impl Pass<'_> {
     /// The pool, Cluster or policy is gone.
     fn abandon(&mut self) {
         let view = self.view;
-        let can_ask = view.scope.access.is_ok()
-            && !view.inspections_failing
+        let can_ask = view.scope.aws_identity.is_ok()
+            && !view.instance_reads_failing
             && self.record.spec.cluster.is_some();
         let asked = view
-            .inspected_at()
+            .instance_read_at()
             .is_some_and(|at| self.plan.now - at < TICK);
         if can_ask
             && view.scope.cluster.is_some()
-            && (!asked || view.power() == Some(Power::ShuttingDown))
+            && (!asked || view.instance_state() == Some(InstanceState::ShuttingDown))
         {
-            let since = view.inspected_at().unwrap_or_default();
+            let since = view.instance_read_at().unwrap_or_default();
             self.plan.reads.instance = self.plan.reached(since + secs(2));
             return;
         }
@@ -299,7 +314,7 @@ impl Pass<'_> {
     }
 
     /// The response is less than a drain.
-    fn stand_by(&mut self, verdict: &Verdict) {
+    fn hold_short_of_a_drain(&mut self, verdict: &Verdict) {
         let (view, now, lead) = (self.view, self.plan.now, &verdict.lead);
         let cordon = lead.response == Response::Cordon;
         let unconfirmed = cordon && lead.phase == Phase::Pending;
@@ -371,9 +386,9 @@ impl Pass<'_> {
 
     fn marks(&self) -> Marks {
         let (view, settings) = (self.view, &self.view.scope.settings);
-        let manners = &settings.manners;
-        let off = view.is_gone() || view.power().is_some_and(Power::is_off);
-        let drained = manners.out_of_service_when_drained
+        let drain_options = &settings.drain_options;
+        let off = view.is_gone() || view.instance_state().is_some_and(InstanceState::is_off);
+        let drained = drain_options.out_of_service_when_drained
             && self.record.status.outcome == Some(Outcome::Drained);
         let by_cause = self.record.spec.causes.iter().filter(|cause| {
             !cause.withdrawn
@@ -383,12 +398,17 @@ impl Pass<'_> {
                 })
         });
         let mut taints: Vec<_> = by_cause
-            .filter_map(|cause| manners.taint(cause, &view.key.id))
+            .filter_map(|cause| drain_options.taint(cause, &view.key.id))
             .collect();
         taints.extend(
             (drained || (off && settings.causes.out_of_service_taint)).then(marks::out_of_service),
         );
-        let value = || manners.exclusion_value.unwrap_or(names::AGENT).to_owned();
+        let value = || {
+            drain_options
+                .exclusion_value
+                .unwrap_or(names::AGENT)
+                .to_owned()
+        };
         Marks {
             cordon: true,
             exclusion: settings.drain.exclude_from_load_balancers.then(value),

@@ -41,7 +41,7 @@ fn both_templates_grant_the_same_actions_and_every_one_that_the_agent_calls() {
     let files = std::fs::read_dir(source("src/aws"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .filter(|path| !path.ends_with("plumbing.rs"));
+        .filter(|path| !path.ends_with("queue_setup.rs"));
     let code: String = files
         .map(|path| std::fs::read_to_string(path).unwrap())
         .collect();

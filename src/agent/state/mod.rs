@@ -1,0 +1,6 @@
+//! What the agent knows.
+
+pub mod clusters;
+pub mod inventory;
+pub mod retirements;
+pub mod snapshot;

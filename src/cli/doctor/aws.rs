@@ -1,0 +1,288 @@
+//! The queue, its rules and the IAM permissions.
+//!
+//! A permission is tried on a resource that cannot exist: AWS then either denies the call or says so, and nothing changes.
+
+use std::collections::BTreeMap;
+
+use aws_config::SdkConfig;
+
+use super::Findings;
+use crate::agent::doctor::Usage;
+use crate::aws::queue_setup::QueueSetup;
+use crate::aws::sqs::Sqs;
+use crate::aws::{Account, Cloud, Queue};
+use crate::cli::connect::check_queue;
+use crate::cli::flags::Reach;
+use crate::model::action::{AwsWrite, LifecycleAction};
+use crate::model::api::iam::loss_without;
+use crate::model::api::queue_setup::{TERMINATE_ACTION, missing_events};
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::hook::{DeclaredHook, HookResult};
+use crate::model::failure::{Class, Failure, Fallible};
+use crate::model::ids::InstanceId;
+use crate::model::provision::{Provision, Sizes, TagChange};
+
+/// Standalone mode works without any other.
+const ESSENTIAL: [&str; 5] = [
+    "sqs:ReceiveMessage",
+    "sqs:DeleteMessage",
+    "ec2:DescribeInstances",
+    "autoscaling:DescribeAutoScalingInstances",
+    "autoscaling:CompleteLifecycleAction",
+];
+
+fn judge(whose: &str, answers: Vec<Fallible>, standalone: bool, findings: &mut Findings) {
+    let problems: Vec<Failure> = answers
+        .into_iter()
+        .filter_map(Result::err)
+        .filter(|failure| {
+            !matches!(
+                failure.class,
+                Class::Gone | Class::Invalid | Class::Conflict
+            )
+        })
+        .collect();
+    if problems.is_empty() {
+        findings.ok(&format!("{whose}: no call is denied"));
+    }
+    let (denied, unanswered): (Vec<_>, Vec<_>) =
+        problems.into_iter().partition(Failure::is_iam_denial);
+    for action in denied
+        .iter()
+        .filter_map(|failure| failure.message.split(": ").next())
+    {
+        let fails = ESSENTIAL.contains(&action) || !(standalone || action.starts_with("sqs:"));
+        let fix = format!(
+            "allow {action} in the IAM policy; if it is allowed only for certain resources, this probe cannot tell"
+        );
+        findings.note(
+            fails,
+            &format!("{whose}: {action} is denied, so {}", loss_without(action)),
+            &fix,
+        );
+    }
+    findings.require(whose, unanswered.into_iter().next().map_or(Ok(()), Err));
+}
+
+pub async fn queues(
+    reach: &Reach,
+    config: &SdkConfig,
+    has_direct_hooks: bool,
+    findings: &mut Findings,
+) {
+    if reach.queues.is_empty() {
+        findings.note(
+            true,
+            "no queue is given",
+            "pass --queue-url, or make one with: poolwarden setup",
+        );
+    }
+    for address in &reach.queues {
+        let whose = format!("queue {}", address.name);
+        let Some(queue) = findings.require(&whose, Sqs::new(config, address.clone(), None)) else {
+            continue;
+        };
+        if findings
+            .require(&whose, check_queue(&queue).await)
+            .is_none()
+        {
+            continue;
+        }
+        let (dead_letters, receipt) = (
+            queue.has_dead_letter_queue().await,
+            ["poolwarden-doctor".to_owned()],
+        );
+        if dead_letters == Ok(false) {
+            findings.note(
+                false,
+                &format!("{whose} has no dead-letter queue, so unreadable messages are deleted"),
+                &format!("poolwarden setup --name {}", address.name),
+            );
+        }
+        let answers = vec![
+            dead_letters.map(drop),
+            queue.probe_receive().await,
+            queue.delete(&receipt).await.map(drop),
+            queue.release(&receipt).await.map(drop),
+        ];
+        judge(&whose, answers, reach.standalone, findings);
+        let patterns = async {
+            QueueSetup::new(config, address.region.as_deref())?
+                .patterns(address)
+                .await
+        };
+        match patterns.await.map(|patterns| missing_events(&patterns)) {
+            Ok(missing) if missing.is_empty() => findings.ok(&format!(
+                "{whose}: rules send it every event that the agent reads"
+            )),
+            Ok(missing) => {
+                let vital = |kind: &String| {
+                    (kind == TERMINATE_ACTION && !has_direct_hooks) || kind.contains("Spot")
+                };
+                let fix = format!(
+                    "add them to a rule, or run: poolwarden setup --name {}",
+                    address.name
+                );
+                findings.note(
+                    missing.iter().any(vital),
+                    &format!("{whose}: no enabled rule sends it {}", missing.join(", ")),
+                    &fix,
+                );
+            }
+            Err(failure) => findings.note(
+                false,
+                &format!("{whose}: its rules cannot be checked: {failure}"),
+                "allow events:ListRuleNamesByTarget and events:DescribeRule",
+            ),
+        }
+    }
+}
+
+async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fallible> {
+    let name = format!("poolwarden-doctor-{:016x}", fastrand::u64(..));
+    let (group, instance) = (
+        || name.clone(),
+        InstanceId::parse("i-00000000000000000").expect("a well-formed id"),
+    );
+    let (ids, template) = ([instance.clone()], || "lt-00000000000000000".to_owned());
+    let action = LifecycleAction {
+        group: group().into(),
+        hook: group(),
+        instance: instance.clone(),
+    };
+    let mut answers = vec![
+        account.instances(&ids).await.map(drop),
+        account.hooks(&name).await.map(drop),
+    ];
+    let mut writes = vec![
+        AwsWrite::Heartbeat(action.clone()),
+        AwsWrite::Complete(action, HookResult::Continue),
+        AwsWrite::Terminate {
+            instance,
+            lower_capacity: false,
+        },
+    ];
+    let mut provisions = Vec::new();
+    if standalone {
+        answers.push(account.group_members(&ids).await.map(drop));
+    } else {
+        answers.extend([
+            account.groups(&[group()]).await.map(drop),
+            account.refreshes(&name).await.map(drop),
+            account.template(&name, None, 0).await.map(drop),
+        ]);
+        writes.extend(
+            DeclaredHook::drain()
+                .validate()
+                .map(|hook| AwsWrite::PutHook {
+                    group: group(),
+                    hook,
+                    clear_target: false,
+                }),
+        );
+        writes.push(AwsWrite::DeleteHook {
+            group: group(),
+            name: group(),
+        });
+        provisions.push(Provision::StartRefresh {
+            group: group(),
+            preferences: Default::default(),
+        });
+    }
+    if usage.full {
+        let changes = [
+            TagChange {
+                set: [(group(), group())].into(),
+                ..TagChange::default()
+            },
+            TagChange {
+                remove: [group()].into(),
+                ..TagChange::default()
+            },
+        ];
+        provisions.extend(changes.clone().map(|change| Provision::TagGroup {
+            group: group(),
+            change,
+        }));
+        provisions.extend(changes.map(|change| Provision::Tag {
+            first: Vec::new(),
+            then: vec![ids[0].to_string()],
+            change,
+        }));
+        provisions.extend([true, false].map(|suspended| Provision::Suspend {
+            group: group(),
+            processes: vec!["Launch".into()],
+            suspended,
+        }));
+        provisions.extend([
+            Provision::Resize {
+                group: group(),
+                sizes: Sizes {
+                    min: 0,
+                    max: 0,
+                    desired: None,
+                },
+            },
+            Provision::CancelRefresh { group: group() },
+            Provision::DeleteGroup {
+                group: group(),
+                force: false,
+            },
+            Provision::DeleteVersions {
+                template: template(),
+                numbers: vec![2],
+            },
+            Provision::DeleteTemplate {
+                template: template(),
+            },
+            Provision::SetSecurityGroups {
+                interface: "eni-00000000000000000".into(),
+                groups: ["sg-00000000000000000".to_owned()].into(),
+            },
+        ]);
+    }
+    writes.extend(
+        provisions
+            .into_iter()
+            .map(|write| AwsWrite::Provision(Box::new(write))),
+    );
+    answers
+        .extend(futures::future::join_all(writes.iter().map(|write| account.write(write))).await);
+    answers
+}
+
+pub async fn permissions(
+    cloud: &dyn Cloud,
+    accounts: &BTreeMap<AwsIdentity, Usage>,
+    standalone: bool,
+    findings: &mut Findings,
+) {
+    let own = cloud
+        .default_region()
+        .filter(|_| accounts.is_empty())
+        .map(|region| {
+            (
+                AwsIdentity {
+                    region,
+                    ..AwsIdentity::default()
+                },
+                Usage::default(),
+            )
+        });
+    for (aws_identity, usage) in accounts.iter().chain(
+        own.iter()
+            .map(|(aws_identity, usage)| (aws_identity, usage)),
+    ) {
+        judge(
+            &aws_identity.to_string(),
+            probe(
+                cloud.account(aws_identity).await.as_ref(),
+                usage,
+                standalone,
+            )
+            .await,
+            standalone,
+            findings,
+        );
+    }
+}

@@ -1,0 +1,274 @@
+//! RBAC, the pools' conditions, the workload clusters, and what else acts on them.
+
+use super::Findings;
+use crate::agent::doctor::{ClusterCheck, PoolCheck};
+use crate::k8s::api::{Api, Filter};
+use crate::k8s::kinds;
+use crate::k8s::management::Management;
+use crate::model::api::names::capi;
+use crate::model::api::policy_status::{self, Condition, RolloutPhase};
+
+/// The group, the resources and the verbs. Reads need no asking: the agent has just made them.
+type Rights = &'static [(&'static str, &'static str, &'static str)];
+
+const OWN: Rights = &[
+    ("poolwarden.dev", "retirements", "create patch delete"),
+    (
+        "poolwarden.dev",
+        "poolpolicies poolpolicies/status retirements/status",
+        "patch",
+    ),
+    ("", "events", "create"),
+];
+const CLUSTER_API: Rights = &[
+    ("", "secrets", "get list watch"),
+    ("cluster.x-k8s.io", "machines", "create patch delete"),
+    ("cluster.x-k8s.io", "machinepools", "get patch"),
+    (
+        "infrastructure.cluster.x-k8s.io",
+        "awsmachines",
+        "create patch delete",
+    ),
+    (
+        "infrastructure.cluster.x-k8s.io",
+        "awsmachines/status awsmachinepools awsmachinepools/status awsmanagedmachinepools",
+        "patch",
+    ),
+];
+const STANDALONE: Rights = &[("", "configmaps", "create")];
+const ELECTION: Rights = &[("coordination.k8s.io", "leases", "get create patch")];
+const WORKLOAD: Rights = &[
+    ("", "nodes", "get patch delete"),
+    ("", "pods", "list watch delete"),
+    ("", "pods/eviction", "create"),
+    ("", "persistentvolumeclaims persistentvolumes", "get"),
+];
+
+async fn rights(
+    api: &Api,
+    whose: &str,
+    wanted: &[Rights],
+    namespace: Option<&str>,
+    fails: bool,
+    findings: &mut Findings,
+) {
+    let each = wanted
+        .iter()
+        .copied()
+        .flatten()
+        .flat_map(|(group, resources, verbs)| {
+            resources.split(' ').flat_map(move |resource| {
+                verbs.split(' ').map(move |verb| (verb, *group, resource))
+            })
+        });
+    let asked = each.map(|(verb, group, resource)| async move {
+        Ok((!api.may(verb, group, resource, namespace).await?)
+            .then(|| format!("{verb} {resource}")))
+    });
+    let Some(answers) = findings.require(whose, futures::future::try_join_all(asked).await) else {
+        return;
+    };
+    match answers.into_iter().flatten().collect::<Vec<_>>().join(", ") {
+        missing if missing.is_empty() => {
+            findings.ok(&format!("{whose}: RBAC allows what the agent does"))
+        }
+        missing => findings.note(
+            fails,
+            &format!("{whose}: RBAC denies {missing}"),
+            "grant that, as the chart's roles do; run doctor with the agent's own account",
+        ),
+    }
+}
+
+pub async fn own_rights(management: &Management, own_namespace: &str, findings: &mut Findings) {
+    let (api, share) = (&management.api, &management.share);
+    rights(
+        api,
+        "this cluster",
+        &[
+            OWN,
+            if share.standalone {
+                STANDALONE
+            } else {
+                CLUSTER_API
+            },
+        ],
+        share.namespace.as_deref(),
+        true,
+        findings,
+    )
+    .await;
+    rights(
+        api,
+        "leader election",
+        &[ELECTION],
+        Some(own_namespace),
+        false,
+        findings,
+    )
+    .await;
+}
+
+fn fix(problem: &Condition) -> &'static str {
+    match (problem.r#type.as_str(), problem.reason.as_str()) {
+        (_, "NoAccess") => "mend the cluster's region and identity",
+        (_, "NotOwned") => {
+            "give the pool another name, or tag the group if it really is this cluster's"
+        }
+        (_, "NotFound") => "see the AWSMachinePool's conditions, or wait for its group to be made",
+        (_, "InvalidHook") => "correct the pool's spec.lifecycleHooks",
+        (_, "DrainHookMissing") => "give each group a terminate hook that the agent serves",
+        (policy_status::LIFECYCLE_HOOK_READY, "Pending") => {
+            "start the agent, which puts the hook in place"
+        }
+        (policy_status::WORKLOAD_REACHABLE, _) => {
+            "check the cluster's kubeconfig Secret and the network path to its API server"
+        }
+        _ => "mend what the message names",
+    }
+}
+
+pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
+    if pools.is_empty() {
+        findings.note(
+            false,
+            "no policy selects a pool",
+            "create a PoolPolicy beside your MachinePools; an empty spec selects them all",
+        );
+    }
+    for pool in pools {
+        let whose = format!("pool {}", pool.key);
+        let Some(report) = &pool.report else {
+            findings.note(
+                true,
+                &format!("{whose}: AWS or its cluster gave no answer in time"),
+                "check the network paths",
+            );
+            continue;
+        };
+        if report.problems().next().is_none() {
+            findings.ok(&format!(
+                "{whose}: {} members are protected",
+                report.members
+            ));
+        }
+        for problem in report.problems() {
+            let (what, own_fix) = problem
+                .message
+                .split_once("; add ")
+                .map_or((problem.message.as_str(), None), |(what, fix)| {
+                    (what, Some(format!("add {fix}")))
+                });
+            findings.note(
+                true,
+                &format!("{whose}: {}: {what}", problem.reason),
+                own_fix.as_deref().unwrap_or(fix(problem)),
+            );
+        }
+        for condition in &report.conditions {
+            let fix = match (condition.r#type.as_str(), condition.reason.as_str()) {
+                (policy_status::PAIRS_MANAGED, "Adopted") => {
+                    "turn CAPA's MachinePoolMachines gate off, and then set spec.pairs to Create"
+                }
+                (policy_status::PAIRS_MANAGED, "ClusterAPITooOld") => "upgrade Cluster API",
+                (policy_status::OWNED, "UnsupportedSpec") => {
+                    "remove that field, or leave the pool under Shared"
+                }
+                _ => continue,
+            };
+            findings.note(false, &format!("{whose}: {}", condition.message), fix);
+        }
+        if let Some(rollout) = report
+            .rollout
+            .as_ref()
+            .filter(|rollout| matches!(rollout.phase, RolloutPhase::Failed | RolloutPhase::Unknown))
+        {
+            findings.note(
+                false,
+                &format!("{whose}: rollout {:?}: {}", rollout.phase, rollout.message),
+                "mend what the message names",
+            );
+        }
+        if pool.fights_autoscaler {
+            let fix = format!(
+                "kubectl -n {} annotate machinepool {} {}=external-autoscaler",
+                pool.key.namespace,
+                pool.key.name,
+                capi::REPLICAS_MANAGED_BY
+            );
+            findings.note(
+                true,
+                &format!("{whose}: its group is tagged for cluster-autoscaler, whose changes will be undone"),
+                &fix,
+            );
+        }
+    }
+}
+
+pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut Findings) {
+    let whose = format!("cluster {}", cluster.key);
+    let api = cluster
+        .workload
+        .api()
+        .ok()
+        .filter(|_| cluster.workload.nodes.health.borrow().is_current());
+    let Some(api) = api else {
+        let why = cluster
+            .workload
+            .failure()
+            .unwrap_or_else(|| "no answer".into());
+        return findings.note(
+            cluster.is_selected,
+            &format!("{whose} cannot be reached: {why}"),
+            "check its kubeconfig Secret and the network path to its API server",
+        );
+    };
+    if !cluster.unprotected.is_empty() {
+        let fix = if standalone {
+            "give their instances the managed tag"
+        } else {
+            "select their pools, or their Machines with spec.machines, in a PoolPolicy"
+        };
+        findings.note(
+            false,
+            &format!(
+                "{whose}: nothing protects {} Nodes",
+                cluster.unprotected.len()
+            ),
+            &format!("{fix}:\n{}", cluster.unprotected.join("\n")),
+        );
+    }
+    if !cluster.is_selected {
+        return;
+    }
+    rights(&api, &whose, &[WORKLOAD], None, true, findings).await;
+    for label in ["app.kubernetes.io/name", "k8s-app"] {
+        let filter = Filter {
+            labels: Some(format!("{label}=aws-node-termination-handler")),
+            ..Filter::default()
+        };
+        if let Some(pod) = api
+            .list(kinds::POD, &filter)
+            .await
+            .unwrap_or_default()
+            .first()
+            .map(|pod| pod.meta())
+        {
+            // As a DaemonSet it reads instance metadata, and completes no hook.
+            let completes_hooks = pod.controller_kind.as_deref() != Some("DaemonSet");
+            let harm = if completes_hooks {
+                "can complete the same hook before the drain has ended"
+            } else {
+                "drains the same nodes"
+            };
+            return findings.note(
+                completes_hooks,
+                &format!(
+                    "{whose}: aws-node-termination-handler (pod {}) {harm}",
+                    pod.key
+                ),
+                "scale it to zero or uninstall it",
+            );
+        }
+    }
+}

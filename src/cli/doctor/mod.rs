@@ -1,0 +1,132 @@
+//! `poolwarden doctor`: runs the agent dry, and asks AWS and Kubernetes what it would be allowed to do.
+
+mod aws;
+mod clusters;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+
+use super::connect::{self, Connection};
+use super::flags::Reach;
+use crate::agent::Agent;
+use crate::k8s::management::Management;
+use crate::model::failure::Fallible;
+use crate::model::text::line;
+
+const PATIENCE: Duration = Duration::from_secs(25);
+
+#[derive(Default)]
+struct Findings {
+    failures: usize,
+    warnings: usize,
+}
+
+impl Findings {
+    fn ok(&mut self, what: &str) {
+        println!("ok    {}", line(what, 2000));
+    }
+
+    fn note(&mut self, fails: bool, what: &str, fix: &str) {
+        *(if fails {
+            &mut self.failures
+        } else {
+            &mut self.warnings
+        }) += 1;
+        println!(
+            "{}  {}",
+            if fails { "FAIL" } else { "warn" },
+            line(what, 2000)
+        );
+        fix.lines().enumerate().for_each(|(index, text)| {
+            println!(
+                "      {} {}",
+                if index == 0 { "fix:" } else { "    " },
+                line(text, 2000)
+            )
+        });
+    }
+
+    /// Our errors end in their own fix, after a semicolon.
+    fn require<T>(&mut self, what: &str, result: Fallible<T>) -> Option<T> {
+        result
+            .inspect_err(|failure| {
+                let (problem, fix) = failure.message.rsplit_once("; ").unwrap_or((
+                    &failure.message,
+                    "check the address, the network and the credentials",
+                ));
+                self.note(true, &format!("{what}: {problem}"), fix);
+            })
+            .ok()
+    }
+}
+
+pub async fn doctor(reach: Reach) -> anyhow::Result<()> {
+    let mut findings = Findings::default();
+    examine(&reach, &mut findings).await;
+    println!(
+        "\n{} failed, {} to consider",
+        findings.failures, findings.warnings
+    );
+    ensure!(
+        findings.failures == 0,
+        "{} checks failed",
+        findings.failures
+    );
+    Ok(())
+}
+
+async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
+    let connection = findings.require("Kubernetes", connect::kubernetes(&reach.nth, true).await)?;
+    let opened = async {
+        let management = Management::open(connection.api.clone(), connection.share(reach)).await?;
+        management.listed().await.map(|()| management)
+    };
+    let management = findings
+        .require("Kubernetes", opened.await)
+        .inspect(|_| findings.ok("the CRDs are installed and can be read"));
+    if let Some(management) = &management {
+        clusters::own_rights(management, &connection.own_namespace, findings).await;
+    }
+    let sdk = findings.require("AWS", connection.aws(reach).await)?;
+    let snapshot = match management {
+        Some(management) => {
+            let agent = Agent::start(
+                connection.config(reach, Duration::from_secs(3600)),
+                management,
+                sdk.clone(),
+                Arc::default(),
+            );
+            agent.lead(Vec::new());
+            Some((agent.snapshot(PATIENCE).await, agent))
+        }
+        None => None,
+    };
+    let has_direct_hooks = snapshot
+        .iter()
+        .any(|(snapshot, _)| snapshot.pools.iter().any(|pool| pool.has_direct_hook));
+    aws::queues(reach, &sdk.config, has_direct_hooks, findings).await;
+    let (snapshot, _agent) = snapshot?;
+    let prober = findings.require(
+        "AWS",
+        Connection {
+            api: connection.api.unfenced(),
+            ..connection
+        }
+        .aws(reach)
+        .await,
+    )?;
+    aws::permissions(
+        prober.as_ref(),
+        &snapshot.accounts,
+        reach.standalone,
+        findings,
+    )
+    .await;
+    clusters::pools(&snapshot.pools, findings);
+    for cluster in &snapshot.clusters {
+        clusters::workload(cluster, reach.standalone, findings).await;
+    }
+    Some(())
+}

@@ -1,0 +1,266 @@
+//! Commands and flags.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::model::facts::queue_address::QueueAddress;
+use crate::model::time::{Span, hours, secs};
+use crate::nth::Nth;
+use crate::telemetry::logs;
+
+/// Drains, pairs and rolls the EC2 instances of Cluster API machine pools.
+///
+/// Kubernetes access comes from KUBECONFIG or the pod's service account, and AWS access from the SDK's usual variables.
+#[derive(Debug, Parser)]
+#[command(name = "poolwarden", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run the agent
+    Run(Box<RunArgs>),
+    /// Print the CustomResourceDefinitions as YAML
+    Crds,
+    /// Make or mend the SQS queue, its dead-letter queue and the EventBridge rules, and print the queue's URL
+    Setup(SetupArgs),
+    /// Check the queue, rules, hooks, permissions and clusters, and say how to mend each finding; changes nothing
+    Doctor(Reach),
+    /// Show pools, rollouts and drains, and what blocks them
+    Status(StatusArgs),
+    /// Drain one instance and have its group replace it
+    Retire(RetireArgs),
+    /// Print a completion script, as in: source <(poolwarden completions bash)
+    Completions { shell: clap_complete::Shell },
+    /// Remove every pair, finalizer, pause and injected hook before an uninstall; instances, Nodes and pods stay as they are
+    Release(ReleaseArgs),
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct SetupArgs {
+    /// Name of the queue, and the start of the other names
+    #[arg(long, default_value = "poolwarden", value_parser = queue_name)]
+    pub name: String,
+    /// AWS region, in place of the usual AWS_REGION
+    #[arg(long, value_parser = name)]
+    pub region: Option<String>,
+    /// Say what would be made or changed, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct StatusArgs {
+    /// Show this namespace only
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
+    /// Print again after each change
+    #[arg(long, short)]
+    pub watch: bool,
+    /// With json, each report is one line
+    #[arg(
+        long,
+        short,
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub output: logs::Format,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct RetireArgs {
+    /// A Node's name, an instance's id or a Machine's name; node/NAME and machine/NAME also work
+    #[arg(value_name = "NODE|INSTANCE|MACHINE")]
+    pub target: String,
+    /// Look in this namespace only; in standalone mode, the agent's namespace
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
+    /// The agent runs with --standalone, although the cluster has Cluster API
+    #[arg(long, env = "POOLWARDEN_STANDALONE")]
+    pub standalone: bool,
+    /// Follow the retirement to its end, and fail unless it completes
+    #[arg(long)]
+    pub wait: bool,
+    /// How long to wait; the retirement goes on afterwards
+    #[arg(long, default_value = "2h", value_name = "DURATION", value_parser = period)]
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Webhook")]
+pub struct WebhookArgs {
+    /// POST here when a drain ends or is stuck past its timeout
+    #[arg(
+        long,
+        env = "POOLWARDEN_WEBHOOK_URL",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    pub webhook_url: Option<String>,
+    /// Headers, as a JSON object of strings
+    #[arg(
+        long,
+        env = "POOLWARDEN_WEBHOOK_HEADERS",
+        value_name = "JSON",
+        hide_env_values = true
+    )]
+    pub webhook_headers: Option<String>,
+    /// Send through this proxy
+    #[arg(
+        long,
+        env = "POOLWARDEN_WEBHOOK_PROXY",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    pub webhook_proxy: Option<String>,
+    /// The body, as a Go template such as {"text": "{{ .NodeName }}: {{ .Outcome }}"}
+    #[arg(long, env = "POOLWARDEN_WEBHOOK_TEMPLATE", value_name = "TEMPLATE")]
+    pub webhook_template: Option<String>,
+    /// A file with the template, read again for each send; it wins over --webhook-template
+    #[arg(long, env = "POOLWARDEN_WEBHOOK_TEMPLATE_FILE", value_name = "PATH")]
+    pub webhook_template_file: Option<std::path::PathBuf>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct ReleaseArgs {
+    #[command(flatten)]
+    pub reach: Reach,
+    /// How long to wait for drains that are under way
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = period)]
+    pub timeout: Duration,
+}
+
+/// What the agent looks after, and how it gets there.
+#[derive(Clone, Debug, Args)]
+pub struct Reach {
+    /// SQS queue to read; repeat it, or separate with commas, for several
+    #[arg(
+        long = "queue-url",
+        env = "POOLWARDEN_QUEUE_URL",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    pub queues: Vec<QueueAddress>,
+    /// Look after this namespace only; in standalone mode, where Retirements are kept, in place of the pod's
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
+    /// Look after only the policies, pools and Machines whose cluster.x-k8s.io/watch-filter label has this value
+    #[arg(long, env = "POOLWARDEN_WATCH_FILTER", value_name = "VALUE", value_parser = name)]
+    pub watch_filter: Option<String>,
+    /// Namespace of the Secrets that AWSClusterStaticIdentities name
+    #[arg(long, env = "POOLWARDEN_CAPA_NAMESPACE", default_value = "capa-system", value_name = "NAMESPACE", value_parser = name)]
+    pub capa_namespace: String,
+    /// Most calls a second per account and region, to Auto Scaling and again to the other services together; ten seconds' worth may come at once
+    #[arg(long, env = "POOLWARDEN_AWS_RATE", default_value_t = 20, value_name = "CALLS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub aws_rate: u32,
+    /// Look after the cluster that the agent runs in, without Cluster API; aws-node-termination-handler's variables and flags then apply
+    #[arg(long, env = "POOLWARDEN_STANDALONE")]
+    pub standalone: bool,
+    /// Standalone: the tag key that members carry
+    #[arg(long, env = "POOLWARDEN_MANAGED_TAG", default_value = "aws-node-termination-handler/managed", value_name = "KEY", value_parser = trimmed)]
+    pub managed_tag: String,
+    /// Standalone: the name in this cluster's ownership tag, which shows that a group with no Node here is this cluster's
+    #[arg(long, env = "POOLWARDEN_CLUSTER_NAME", value_name = "NAME", value_parser = trimmed)]
+    pub cluster_name: Option<String>,
+    /// Standalone: also serve hooks of this name before any message has named them; a trailing * matches any ending
+    #[arg(long = "serve-hook", env = "POOLWARDEN_SERVE_HOOK", value_name = "NAME", value_delimiter = ',', value_parser = trimmed)]
+    pub serve_hooks: Vec<String>,
+    #[arg(skip)]
+    pub nth: Nth,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub reach: Reach,
+    /// How often to compare everything with AWS, in case messages were lost
+    #[arg(long, env = "POOLWARDEN_RESYNC_PERIOD", default_value = "60s", value_name = "DURATION", value_parser = period)]
+    pub resync_period: Duration,
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:8080]
+    #[arg(long, env = "POOLWARDEN_HTTP_ADDR", value_name = "IP:PORT", value_parser = address)]
+    pub http_addr: Option<SocketAddr>,
+    /// Act only while holding a Lease in the pod's namespace, so that several replicas can run
+    #[arg(long, env = "POOLWARDEN_LEADER_ELECT")]
+    pub leader_elect: bool,
+    /// Name of that Lease; agents that split a fleet need one each
+    #[arg(long, env = "POOLWARDEN_LEASE_NAME", default_value = "poolwarden", value_name = "NAME", value_parser = name)]
+    pub lease_name: String,
+    /// Release messages that are not ours for another consumer, and do not delete them
+    #[arg(long, env = "POOLWARDEN_SHARED_QUEUE")]
+    pub shared_queue: bool,
+    /// Log what would be done; change nothing, and leave the queue unread
+    #[arg(long, env = "POOLWARDEN_DRY_RUN")]
+    pub dry_run: bool,
+    /// Let a dry run read and delete messages; only for a queue that nothing else reads
+    #[arg(long, env = "POOLWARDEN_CONSUME_QUEUE")]
+    pub consume_queue: bool,
+    /// One of error, warn, info, debug
+    #[arg(
+        long,
+        env = "POOLWARDEN_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
+    pub log_level: tracing::Level,
+    /// How logs are written to standard error
+    #[arg(
+        long,
+        env = "POOLWARDEN_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub log_format: logs::Format,
+    #[command(flatten)]
+    pub webhook: WebhookArgs,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let span: Span = text.trim().parse()?;
+    (secs(1)..=hours(24))
+        .contains(&span)
+        .then(|| span.to_std())
+        .ok_or_else(|| "must be from 1s to 24h".to_owned())
+}
+
+/// Also takes Go's `:8080`, for every interface.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim().replacen("localhost:", "127.0.0.1:", 1);
+    let full = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text
+    };
+    full.parse()
+        .map_err(|_| "expected an address such as 127.0.0.1:8080, [::]:8080 or :8080".to_owned())
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let valid = (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    valid
+        .then(|| text.to_owned())
+        .ok_or_else(|| "expected 1 to 63 letters, digits, '-', '_' or '.'".to_owned())
+}
+
+fn trimmed(text: &str) -> Result<String, String> {
+    Some(text.trim().to_owned())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| "must not be empty".to_owned())
+}
+
+/// A rule's name has 64 characters at most, and the longest ending is `-autoscaling`.
+fn queue_name(text: &str) -> Result<String, String> {
+    name(text)
+        .ok()
+        .filter(|name| name.len() <= 52 && !name.contains('.'))
+        .ok_or_else(|| "expected 1 to 52 letters, digits, '-' or '_'".to_owned())
+}

@@ -1,0 +1,34 @@
+//! The IAM actions that the agent calls.
+
+/// What the agent cannot do without an IAM action.
+pub fn loss_without(action: &str) -> &'static str {
+    match action.split_once(':').map_or(action, |(_, name)| name) {
+        "ReceiveMessage" => "only the resync finds leaving instances, and Spot warnings are missed",
+        "DeleteMessage" => "messages come back until they expire",
+        "ChangeMessageVisibility" => {
+            "on a shared queue, others' messages wait out their visibility timeout"
+        }
+        "GetQueueAttributes" => {
+            "unreadable messages stay until they expire or move to a dead-letter queue"
+        }
+        "CompleteLifecycleAction" => "drained instances wait out their hooks",
+        "RecordLifecycleActionHeartbeat" => "a drain that outlasts its hook's timeout is cut short",
+        "DescribeLifecycleHooks" => {
+            "hook timeouts are unknown, and only hooks that have been heard on the queue can be served"
+        }
+        "TerminateInstanceInAutoScalingGroup" => "instances are drained but not replaced",
+        "DescribeInstances"
+        | "DescribeAutoScalingGroups"
+        | "DescribeAutoScalingInstances"
+        | "DescribeWarmPool"
+        | "DescribeNodegroup" => "instances cannot be found or confirmed",
+        "PutLifecycleHook" | "DeleteLifecycleHook" => "hooks are not kept as declared",
+        "DescribeLaunchTemplateVersions"
+        | "DescribeInstanceRefreshes"
+        | "ListUpdates"
+        | "DescribeUpdate" => "rollouts are neither reported nor started",
+        "StartInstanceRefresh" => "no rollout is started",
+        "ListRuleNamesByTarget" | "DescribeRule" => "the rules cannot be checked",
+        _ => "the change that needs it is not made",
+    }
+}

@@ -1,0 +1,11 @@
+//! What users and later releases read: the CRDs, annotations, names, and what is set up in AWS. None of it may be renamed.
+
+pub mod drain_options;
+pub mod iam;
+pub mod names;
+pub mod policy;
+pub mod policy_status;
+pub mod queue_setup;
+pub mod retirement;
+pub mod rollout_state;
+pub mod selector;

@@ -1,0 +1,86 @@
+//! Labels, annotations, finalizers and tags, by owner.
+
+/// Our field manager, the value of our own pause, and the value of our Machine hooks.
+pub const AGENT: &str = "poolwarden";
+pub const FINALIZER: &str = "poolwarden.dev/finalizer";
+pub const WAKE: &str = "poolwarden.dev/wake";
+/// On both halves of a pair that we made: the MachinePool's name.
+pub const POOL: &str = "poolwarden.dev/pool";
+/// On an infrastructure pool, for as long as anything of ours may be left to remove.
+pub const POLICY: &str = "poolwarden.dev/policy";
+pub const OWNED_HOOKS: &str = "poolwarden.dev/hooks";
+pub const INJECTED_HOOK: &str = "poolwarden.dev/injected-hook";
+pub const UNPAIR: &str = "poolwarden.dev/unpair";
+/// On a Node: the marks that we set, and so may undo.
+pub const NODE_MARKS: &str = "poolwarden.dev/marks";
+pub const RELEASED: &str = "poolwarden.dev/released";
+/// On a MachinePool, set by its user: a new value rolls the pool.
+pub const RESTARTED_AT: &str = "poolwarden.dev/restarted-at";
+pub const ROLLOUT_STATE: &str = "poolwarden.dev/rollout";
+/// An instance tag: the hash of the fields that call for a rollout.
+pub const REVISION: &str = "poolwarden.dev/revision";
+pub const PROPAGATE: &str = "poolwarden.dev/propagate";
+pub const ADDITIONAL_TAGS: &str = "poolwarden.dev/additional-tags";
+pub const ADDITIONAL_GROUPS: &str = "poolwarden.dev/additional-security-groups";
+/// On an AWSMachine: the tags and security groups that it has from its template.
+pub const PROPAGATED: &str = "poolwarden.dev/propagated";
+pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/poolwarden";
+pub const PRE_TERMINATE_HOOK: &str =
+    "pre-terminate.delete.hook.machine.cluster.x-k8s.io/poolwarden";
+
+pub mod capi {
+    pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+    pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
+    pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+    pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+    pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+    pub const DRAIN: &str = "cluster.x-k8s.io/drain";
+    pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+    pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+    pub const REPLICAS_MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
+    pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+    pub const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
+    pub const POOL_FINALIZER: &str = "machinepool.cluster.x-k8s.io";
+    pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
+    pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
+    pub const EXCLUDE_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+    pub const EXCLUDE_VOLUME_WAIT: &str =
+        "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+    pub const PRE_DRAIN_PREFIX: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io";
+    pub const PRE_TERMINATE_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
+}
+
+pub mod capa {
+    pub const POOL_FINALIZER: &str = "awsmachinepool.infrastructure.cluster.x-k8s.io";
+    pub const MANAGED_POOL_FINALIZER: &str =
+        "awsmanagedmachinepools.infrastructure.cluster.x-k8s.io";
+
+    pub const LAST_APPLIED_TAGS: &str = "sigs.k8s.io/cluster-api-provider-aws-last-applied-tags";
+    pub const BOOTSTRAP_SECRET: &str = "sigs.k8s.io/cluster-api-provider-aws/bootstrap-data-secret";
+    pub const BOOTSTRAP_HASH: &str = "sigs.k8s.io/cluster-api-provider-aws/bootstrap-data-hash";
+    pub const ROLE: &str = "sigs.k8s.io/cluster-api-provider-aws/role";
+    pub const ASSOCIATION: &str = "sigs.k8s.io/cluster-api-provider-aws/association";
+    /// The account that publishes CAPA's images.
+    pub const IMAGE_OWNER: &str = "819546954734";
+
+    pub fn is_owned(tags: &std::collections::BTreeMap<String, String>, cluster: &str) -> bool {
+        ownership_tags(cluster)
+            .iter()
+            .any(|tag| tags.get(tag).is_some_and(|value| value == "owned"))
+    }
+
+    /// Either tag, with the value `owned`, ties an AWS resource to its cluster.
+    pub fn ownership_tags(cluster: &str) -> [String; 2] {
+        [
+            format!("sigs.k8s.io/cluster-api-provider-aws/cluster/{cluster}"),
+            format!("kubernetes.io/cluster/{cluster}"),
+        ]
+    }
+}
+
+pub mod node {
+    pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+        "node.kubernetes.io/exclude-from-external-load-balancers";
+    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+}

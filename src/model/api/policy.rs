@@ -1,0 +1,209 @@
+//! The spec of a PoolPolicy. The doc comments are what `kubectl explain` prints.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::drain_options::DrainOptions;
+use super::selector::Selector;
+use crate::model::time::{Span, hours, mins, secs};
+
+/// Which pools poolwarden looks after, and how. An empty spec selects every MachinePool in the namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    /// Matches MachinePools in this namespace; empty matches all. Where several policies match, the oldest wins.
+    pub selector: Selector,
+    /// Who runs an AWSMachinePool's group and launch template: CAPA (Shared) or poolwarden (Full).
+    pub ownership: Ownership,
+    /// Also looks after worker Machines outside pools. Unset selects none. Control plane Machines are never selected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machines: Option<Machines>,
+    /// Auto makes an AWSMachine/Machine pair per instance, unless CAPA makes them. Create makes them even if CAPA once did. Off makes none.
+    pub pairs: Pairs,
+    /// How nodes are drained.
+    pub drain: Drain,
+    /// Which lifecycle hooks poolwarden serves and keeps.
+    pub hooks: Hooks,
+    /// The response to each cause. Report only records it, Cordon also cordons, Drain also evicts, Replace also terminates the instance.
+    pub causes: Causes,
+    /// How changes roll out.
+    pub rollout: Rollout,
+    #[serde(skip)]
+    pub drain_options: DrainOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Ownership {
+    #[default]
+    Shared,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Pairs {
+    #[default]
+    Auto,
+    Create,
+    Off,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Machines {
+    /// Matches Machines in this namespace; empty matches every worker outside a pool.
+    pub selector: Selector,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Drain {
+    /// How long a drain may take before atDeadline applies. Time spent queued or unable to reach the cluster does not count.
+    pub timeout: Span,
+    /// DeletePods deletes blocked pods gracefully at the timeout, or before a deadline while their grace period still fits. Hold never breaks a budget.
+    pub at_deadline: AtDeadline,
+    /// How long a leaving instance that has never had a Node is given to join.
+    pub join_wait: Span,
+    /// The most drains at once in a cluster; unset means no limit. Two-minute notices do not wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_concurrent: Option<i32>,
+    /// The time between cordon and first eviction, so that terminations which arrive apart are all cordoned first. Two-minute notices do not wait.
+    pub gather: Span,
+    /// Sets the load balancer exclusion label on the Node before the first eviction.
+    pub exclude_from_load_balancers: bool,
+    /// The time between that label and the first eviction. Before a deadline, pods still leave in time.
+    pub load_balancer_delay: Span,
+    /// How long to wait, once the pods are gone, for their volumes to detach.
+    pub volume_detach_timeout: Span,
+    /// Lets pods marked do-not-disrupt or not safe-to-evict finish, until the timeout or deadline.
+    pub respect_do_not_disrupt: bool,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        Self {
+            timeout: hours(1),
+            at_deadline: AtDeadline::DeletePods,
+            join_wait: secs(60),
+            max_concurrent: None,
+            gather: Span::ZERO,
+            exclude_from_load_balancers: true,
+            load_balancer_delay: Span::ZERO,
+            volume_detach_timeout: mins(2),
+            respect_do_not_disrupt: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum AtDeadline {
+    DeletePods,
+    Hold,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hooks {
+    /// Names of the hooks to heartbeat and complete; a trailing * matches any ending. Unset means poolwarden-*, aws-node-termination-handler* and any hook that targets the queue. EKS's own hooks are never served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serve: Option<Vec<String>>,
+    /// Adds the hook poolwarden-drain to a pool that has no terminate hook to serve.
+    pub add_drain_hook: bool,
+    /// Deletes every hook that the pool does not declare, except EKS's own.
+    pub prune: bool,
+    /// How long a served launch hook waits for a Ready Node before the launch is abandoned.
+    pub launch_timeout: Span,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self {
+            serve: None,
+            add_drain_hook: true,
+            prune: false,
+            launch_timeout: mins(15),
+        }
+    }
+}
+
+/// Each response includes the ones before it.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Response {
+    Report,
+    Cordon,
+    Drain,
+    Replace,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Causes {
+    /// A Spot or capacity reservation warning. Replace terminates at once where a served hook holds the instance for the drain, so that its replacement starts early.
+    pub interruption: Response,
+    /// A Spot rebalance recommendation.
+    pub rebalance: Response,
+    /// How long a rebalance recommendation counts. Its cordon is then undone; a replacement under way goes on.
+    pub rebalance_expiry: Span,
+    /// An AWS Health scheduled change.
+    pub scheduled_change: Response,
+    /// How long before a scheduled change starts the response begins.
+    pub scheduled_change_lead_time: Span,
+    /// The instance is stopping, stopped, shutting down or terminated. Drain deletes its pods without waiting for the kubelet.
+    #[schemars(extend("enum" = ["Report", "Cordon", "Drain"]))]
+    pub instance_down: Response,
+    /// Sets the out-of-service taint once EC2 says that the instance is stopped or terminated, so that its volumes detach at once.
+    pub out_of_service_taint: bool,
+    /// A person deleted a pool's Machine or AWSMachine, or created a Retirement. Drain leaves the termination to them.
+    #[schemars(extend("enum" = ["Drain", "Replace"]))]
+    pub request: Response,
+    /// A MachineHealthCheck marked a pool's Machine. One instance per pool is handled at a time.
+    pub remediation: Response,
+    /// The instance is returning to the warm pool. With Report its hook is completed undrained.
+    #[schemars(extend("enum" = ["Report", "Drain"]))]
+    pub warm_pool_return: Response,
+    /// The instance was detached from its group. It is never terminated.
+    #[schemars(extend("enum" = ["Report", "Drain"]))]
+    pub detach: Response,
+    /// The instance is in standby. It is never terminated.
+    #[schemars(extend("enum" = ["Report", "Cordon", "Drain"]))]
+    pub standby: Response,
+}
+
+impl Default for Causes {
+    fn default() -> Self {
+        Self {
+            interruption: Response::Replace,
+            rebalance: Response::Report,
+            rebalance_expiry: mins(30),
+            scheduled_change: Response::Replace,
+            scheduled_change_lead_time: hours(1),
+            instance_down: Response::Drain,
+            out_of_service_taint: false,
+            request: Response::Replace,
+            remediation: Response::Replace,
+            warm_pool_return: Response::Drain,
+            detach: Response::Drain,
+            standby: Response::Report,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rollout {
+    /// How long a change must stand before poolwarden starts an instance refresh, so that changes close together make one.
+    pub settle: Span,
+    /// poolwarden starts no instance refresh, and the status shows the drift.
+    pub hold: bool,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            settle: secs(30),
+            hold: false,
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! The record of one instance leaving. The doc comments on fields are what `kubectl explain` prints.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::time::{Span, Time};
+
+/// Bounds the object whatever arrives on the queue.
+const MAX_CAUSES: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub spec: Spec,
+    pub status: Status,
+}
+
+/// Why the instance is leaving. To retire an instance, create a Retirement named after its id, with an empty spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Spec {
+    /// User is an order to retire the instance. Agent is only a record, whose causes are checked before they count.
+    pub origin: Origin,
+    /// The Cluster's name. Set by poolwarden.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// The MachinePool's name, unless the Machine is outside pools. Set by poolwarden.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Every cause seen so far. Set by poolwarden.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Origin {
+    #[default]
+    User,
+    Agent,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cause {
+    /// What happened.
+    pub kind: CauseKind,
+    /// The hook's name or the Health event's ARN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The id of the event that announced it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_id: Option<String>,
+    /// When it happened, as far as is known.
+    pub time: Time,
+    /// When poolwarden learned of it.
+    pub noticed_at: Time,
+    /// When AWS will act, drained or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// The cause was closed, expired or proved untrue.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CauseKind {
+    Termination,
+    SpotInterruption,
+    CapacityReservationInterruption,
+    Rebalance,
+    ScheduledChange,
+    InstanceDown,
+    MachineDeleted,
+    Requested,
+    Remediation,
+    WarmPoolReturn,
+    Detached,
+    Standby,
+}
+
+/// How far the retirement has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// The current step. Completed, Cancelled and Rejected are final.
+    #[serde(default)]
+    pub phase: Phase,
+    /// What the retirement is waiting for, or why it ended.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The cause that decides the response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<CauseKind>,
+    /// The Node's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The nearest time at which AWS will act, drained or not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// Pods that have yet to leave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods_remaining: Option<i32>,
+    /// The first ten pods that hold up the drain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Blocker>,
+    /// The time that counts towards the drain timeout, saved every 30 seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_time: Option<Span>,
+    /// Where `drain_time` has been counted to. Not stored, so time without an agent never counts.
+    #[serde(skip)]
+    pub counted_to: Option<Time>,
+    /// Pods were deleted against their budget or their wish to finish.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
+    /// Drained: the pods left. Forced: some were deleted or left behind at a deadline. Interrupted: the instance went down first. Skipped: there was no Node, or the drain is switched off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// The lifecycle hooks that no longer wait.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub completed_hooks: Vec<String>,
+    /// When the Node was first seen cordoned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cordoned_at: Option<Time>,
+    /// When the drain got its turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_started_at: Option<Time>,
+    /// When the last pod left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained_at: Option<Time>,
+    /// When poolwarden asked the group to terminate the instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub termination_requested_at: Option<Time>,
+    /// When the retirement ended. It is removed an hour later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Blocker {
+    /// The pod, as namespace/name.
+    pub pod: String,
+    /// The PodDisruptionBudget that refuses its eviction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<String>,
+    /// Why the pod is still there.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Reported,
+    Scheduled,
+    Cordoned,
+    Queued,
+    WaitingForNode,
+    Draining,
+    WaitingForVolumes,
+    WaitingForHooks,
+    Drained,
+    Terminating,
+    Completed,
+    Cancelled,
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Drained,
+    Forced,
+    Interrupted,
+    Skipped,
+}
+
+impl Phase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Cancelled | Self::Rejected)
+    }
+}
+
+impl Cause {
+    pub fn new(kind: CauseKind, time: Time, now: Time) -> Self {
+        Self {
+            kind,
+            id: None,
+            event_id: None,
+            time: time.min(now),
+            noticed_at: now,
+            deadline: None,
+            withdrawn: false,
+        }
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.kind == other.kind && (self.kind != CauseKind::ScheduledChange || self.id == other.id)
+    }
+}
+
+impl Record {
+    pub fn by_agent() -> Self {
+        Self {
+            spec: Spec {
+                origin: Origin::Agent,
+                ..Spec::default()
+            },
+            status: Status::default(),
+        }
+    }
+
+    /// The next retirement of the same instance. Closed Health events stay known, so a replay cannot reopen them.
+    pub fn successor(&self) -> Self {
+        let mut next = Self::by_agent();
+        let closed = self
+            .spec
+            .causes
+            .iter()
+            .filter(|cause| cause.withdrawn && cause.kind == CauseKind::ScheduledChange);
+        next.spec.causes = closed.cloned().collect();
+        (next.spec.cluster, next.spec.pool) = (self.spec.cluster.clone(), self.spec.pool.clone());
+        next
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.status.phase.is_final()
+    }
+
+    pub fn standing(&self, kind: CauseKind) -> Option<&Cause> {
+        self.spec
+            .causes
+            .iter()
+            .find(|cause| cause.kind == kind && !cause.withdrawn)
+    }
+
+    /// Whether a message that carries `cause` says anything new. Messages repeat and arrive in any order.
+    pub fn is_new(&self, cause: &Cause) -> bool {
+        match self
+            .spec
+            .causes
+            .iter()
+            .find(|known| known.is_same_as(cause))
+        {
+            None => true,
+            Some(known) if cause.kind == CauseKind::ScheduledChange => {
+                (cause.time, cause.withdrawn) > (known.time, known.withdrawn)
+            }
+            Some(known) if known.withdrawn => cause.time > known.time,
+            Some(_) => self
+                .status
+                .finished_at
+                .is_some_and(|finished| cause.time > finished),
+        }
+    }
+
+    pub fn put(&mut self, cause: Cause) {
+        let causes = &mut self.spec.causes;
+        causes.retain(|known| !known.is_same_as(&cause));
+        causes.push(cause);
+        if causes.len() > MAX_CAUSES {
+            // Only Health events can be this many; closed and distant ones matter least.
+            let health = causes
+                .iter()
+                .enumerate()
+                .filter(|(_, cause)| cause.kind == CauseKind::ScheduledChange);
+            let least = health
+                .max_by_key(|(_, cause)| (cause.withdrawn, cause.deadline))
+                .map_or(0, |(index, _)| index);
+            causes.remove(least);
+        }
+    }
+}
+
+impl Status {
+    pub fn enter(&mut self, phase: Phase, message: impl Into<String>) {
+        self.phase = phase;
+        self.message = message.into();
+    }
+
+    pub fn finish(&mut self, phase: Phase, message: impl Into<String>, now: Time) {
+        self.enter(phase, message);
+        self.finished_at = Some(now);
+        self.pods_remaining = None;
+        self.blockers.clear();
+    }
+}

@@ -1,0 +1,58 @@
+//! What a rollout must remember across a crash, kept as JSON in an annotation on the AWSMachinePool.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::names;
+use crate::model::facts::meta::Meta;
+use crate::model::time::Time;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolloutState {
+    /// When the last change was seen. The settling time counts from here.
+    pub noticed_at: Time,
+    /// A refresh that began at or after this, on AWS's clock, is the one for that change.
+    pub since: Time,
+    /// We have decided to start that refresh ourselves.
+    pub asked: bool,
+    /// Our refresh for an earlier change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded: Option<String>,
+    /// The last value of the restarted-at annotation. Instances launched before `restarted_at` are out of date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
+    pub restarted_at: Time,
+    /// Under Shared: versions of this template from `baseline` on are compared, and those up to `outdated` are out of date.
+    pub template: String,
+    pub baseline: i64,
+    pub outdated: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full: Option<FullState>,
+}
+
+/// The part that exists only under Full.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FullState {
+    /// The revision that the template has.
+    pub revision: String,
+    /// The revision that instances without a mark, or from before the takeover, are taken to have.
+    pub adopted: String,
+    pub adopted_at: Time,
+    /// Every tag key and security group of ours that may still be on a resource.
+    pub tags: BTreeSet<String>,
+    pub security_groups: BTreeSet<String>,
+}
+
+impl RolloutState {
+    /// One that cannot be read is begun again, which takes the fleet as it is.
+    pub fn of(pool: &Meta) -> Option<Self> {
+        serde_json::from_str(pool.annotation(names::ROLLOUT_STATE)?).ok()
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}

@@ -1,0 +1,66 @@
+//! A Cluster, and the objects that say how to reach it and its AWS account.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::aws_identity::Role;
+use super::meta::{Meta, Reference};
+use super::pool_spec::ClusterDefaults;
+use crate::model::api::selector::Selector;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub meta: Meta,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cluster {
+    pub meta: Meta,
+    pub paused: bool,
+    pub infrastructure: Option<Reference>,
+    pub control_plane: Option<Reference>,
+}
+
+/// An AWSCluster or an AWSManagedControlPlane.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AwsCluster {
+    pub meta: Meta,
+    pub region: Option<String>,
+    pub identity: Option<Reference>,
+    pub eks_name: Option<String>,
+    pub defaults: Arc<ClusterDefaults>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity {
+    pub meta: Meta,
+    pub allowed: Option<AllowedNamespaces>,
+    pub role: Option<Role>,
+    pub source: Option<Reference>,
+    pub secret: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct AllowedNamespaces {
+    pub list: Option<Vec<String>>,
+    pub selector: Selector,
+}
+
+/// Deliberately not `Debug`.
+#[derive(Clone, PartialEq)]
+pub struct Secret {
+    pub meta: Meta,
+    pub data: BTreeMap<String, Vec<u8>>,
+}
+
+impl Secret {
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.data
+            .get(key)
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+            .filter(|text| !text.is_empty())
+    }
+}

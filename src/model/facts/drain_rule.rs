@@ -1,0 +1,46 @@
+//! Cluster API's MachineDrainRule.
+
+use serde::Deserialize;
+
+use super::meta::Meta;
+use crate::model::api::selector::{Labels, Selector};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DrainRule {
+    pub meta: Meta,
+    pub spec: DrainRuleSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct DrainRuleSpec {
+    pub drain: DrainBehavior,
+    pub machines: Vec<RuleTerm>,
+    pub pods: Vec<RuleTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct DrainBehavior {
+    pub behavior: String,
+    pub order: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RuleTerm {
+    pub selector: Selector,
+    /// Matches the Machine's Cluster or the pod's Namespace.
+    #[serde(rename = "clusterSelector", alias = "namespaceSelector")]
+    pub parent: Selector,
+}
+
+impl RuleTerm {
+    /// An empty list matches everything.
+    pub fn any_match(terms: &[Self], own: &Labels, parent: &Labels) -> bool {
+        terms.is_empty()
+            || terms
+                .iter()
+                .any(|term| term.selector.matches(own) && term.parent.matches(parent))
+    }
+}

@@ -1,0 +1,100 @@
+//! What EC2 says about an instance.
+
+use std::collections::BTreeMap;
+
+use crate::model::api::selector::Labels;
+use crate::model::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum InstanceState {
+    Pending,
+    #[default]
+    Running,
+    Stopping,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+impl InstanceState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::ShuttingDown => "shutting-down",
+            Self::Terminated => "terminated",
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let all = [
+            Self::Pending,
+            Self::Running,
+            Self::Stopping,
+            Self::Stopped,
+            Self::ShuttingDown,
+            Self::Terminated,
+        ];
+        all.into_iter().find(|state| state.as_str() == text)
+    }
+
+    pub fn is_up(self) -> bool {
+        matches!(self, Self::Pending | Self::Running)
+    }
+
+    /// Nothing can be running on it.
+    pub fn is_off(self) -> bool {
+        matches!(self, Self::Stopped | Self::Terminated)
+    }
+
+    pub fn is_irreversible(self) -> bool {
+        matches!(self, Self::ShuttingDown | Self::Terminated)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Address {
+    pub r#type: String,
+    pub address: String,
+}
+
+/// An instance as EC2 describes it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instance {
+    pub state: InstanceState,
+    pub launched: Time,
+    pub instance_type: String,
+    pub image: Option<String>,
+    pub subnet: Option<String>,
+    pub key_name: Option<String>,
+    pub profile: Option<String>,
+    pub security_groups: Vec<String>,
+    /// The primary one, which has those groups.
+    pub interface: Option<String>,
+    /// Those that end with it, which leaves out the volumes of pods.
+    pub volumes: Vec<String>,
+    pub tags: Labels,
+    /// Under the field names of an AWSMachine's `instanceMetadataOptions`.
+    pub metadata_options: BTreeMap<&'static str, serde_json::Value>,
+    pub addresses: Vec<Address>,
+    /// Spot, or in capacity that its owner can take back.
+    pub interruptible: bool,
+    pub in_capacity_reservation: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InstanceRead {
+    pub read_at: Time,
+    /// The first read that gave this power state.
+    pub since: Time,
+    /// `None` when EC2 does not know the id, which is also so for a while after a launch.
+    pub instance: Option<Instance>,
+}
+
+impl InstanceRead {
+    pub fn instance_state(&self) -> Option<InstanceState> {
+        self.instance.as_ref().map(|instance| instance.state)
+    }
+}

@@ -1,0 +1,193 @@
+//! Everything that a planner knows about one instance.
+
+use std::sync::Arc;
+
+use super::group::{Member, Stage};
+use super::hook::{Hook, Transition};
+use super::instance::{Instance, InstanceRead, InstanceState};
+use super::known::Known;
+use super::machine::{AwsMachine, Machine};
+use super::meta::Meta;
+use super::scope::{PoolStage, Scope};
+use super::workload::{Node, Readiness};
+use crate::model::api::names;
+use crate::model::api::retirement::Record;
+use crate::model::ids::InstanceKey;
+use crate::model::time::{Span, Time, secs};
+
+/// Listings lag. An instance counts as detached only when reads this far apart agree.
+pub const DETACH_CONFIRMATION: Span = secs(3);
+
+/// An instance's place in its pool's groups.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Membership {
+    Unknown,
+    Listed {
+        member: Member,
+        read_at: Time,
+    },
+    Unlisted {
+        since: Time,
+        read_at: Time,
+        was_member: bool,
+        group_exists: bool,
+    },
+    /// A Machine outside pools has no group.
+    Ungrouped,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InstanceView {
+    pub key: InstanceKey,
+    pub scope: Scope,
+    pub membership: Membership,
+    /// The hooks on its group that we serve; `None` until they are read.
+    pub hooks: Option<Vec<Hook>>,
+    pub instance_read: Option<Arc<InstanceRead>>,
+    pub instance_reads_failing: bool,
+    pub aws_machine: Option<Arc<AwsMachine>>,
+    /// CAPA has its own AWSMachine for the instance beside ours.
+    pub has_twin: bool,
+    pub machine: Option<Arc<Machine>>,
+    pub node: Known<Arc<Node>>,
+    /// The Node that the Machine names now belongs to another instance.
+    pub node_name_reused: bool,
+    pub nodes_listed_at: Option<Time>,
+    /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
+    pub workload_failure: Option<String>,
+    pub record: Option<Record>,
+}
+
+impl InstanceView {
+    pub fn member(&self) -> Option<&Member> {
+        match &self.membership {
+            Membership::Listed { member, .. } => Some(member),
+            _ => None,
+        }
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        self.member().map(|member| member.reported.lifecycle.stage)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.member()
+            .is_some_and(|member| member.reported.lifecycle.waiting)
+    }
+
+    pub fn group_read_at(&self) -> Option<Time> {
+        match self.membership {
+            Membership::Listed { read_at, .. } | Membership::Unlisted { read_at, .. } => {
+                Some(read_at)
+            }
+            Membership::Unknown | Membership::Ungrouped => None,
+        }
+    }
+
+    pub fn instance(&self) -> Option<&Instance> {
+        self.instance_read.as_ref()?.instance.as_ref()
+    }
+
+    pub fn instance_state(&self) -> Option<InstanceState> {
+        self.instance_read.as_ref()?.instance_state()
+    }
+
+    pub fn instance_read_at(&self) -> Option<Time> {
+        self.instance_read
+            .as_ref()
+            .map(|instance_read| instance_read.read_at)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.instance_state().is_some_and(|state| !state.is_up()) || self.is_gone()
+    }
+
+    pub fn is_node_ready(&self) -> bool {
+        self.node
+            .present()
+            .is_some_and(|node| node.readiness == Readiness::Ready)
+    }
+
+    /// An id that EC2 does not know may be too new, or in another account, so it counts only if nothing says otherwise.
+    pub fn is_gone(&self) -> bool {
+        let Some(instance_read) = &self.instance_read else {
+            return false;
+        };
+        match (instance_read.instance_state(), &self.membership) {
+            (Some(state), _) => state == InstanceState::Terminated,
+            (None, Membership::Unlisted { since, .. }) => {
+                instance_read.read_at >= *since && !self.is_node_ready()
+            }
+            (None, Membership::Ungrouped) => self.machine.is_none() && !self.is_node_ready(),
+            (None, _) => false,
+        }
+    }
+
+    pub fn is_detached(&self) -> bool {
+        let Membership::Unlisted {
+            since,
+            read_at,
+            group_exists: true,
+            ..
+        } = self.membership
+        else {
+            return false;
+        };
+        let confirmed = since + DETACH_CONFIRMATION;
+        read_at > confirmed
+            && self.instance_read_at() > Some(confirmed)
+            && self
+                .instance_state()
+                .is_some_and(|state| !state.is_irreversible())
+    }
+
+    pub fn has_pair(&self) -> bool {
+        self.aws_machine.is_some() || self.machine.is_some()
+    }
+
+    /// Ours on some evidence other than a message or a Retirement, which anyone may have written.
+    pub fn is_ours(&self) -> bool {
+        self.has_pair()
+            || matches!(
+                self.membership,
+                Membership::Listed { .. }
+                    | Membership::Unlisted {
+                        was_member: true,
+                        ..
+                    }
+            )
+    }
+
+    fn pair_metas(&self) -> impl Iterator<Item = &Meta> {
+        self.machine
+            .iter()
+            .map(|machine| &machine.meta)
+            .chain(self.aws_machine.iter().map(|aws| &aws.meta))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.scope.paused || self.pair_metas().any(Meta::is_paused_by_user)
+    }
+
+    /// Whether we may do things of our own choosing to this instance.
+    pub fn is_free(&self) -> bool {
+        self.scope.stage == PoolStage::Active && !self.is_paused()
+    }
+
+    pub fn machine_has(&self, annotation: &str) -> bool {
+        self.machine
+            .as_ref()
+            .is_some_and(|machine| machine.meta.has(annotation))
+    }
+
+    pub fn is_pair_deleted(&self) -> bool {
+        self.pair_metas().any(Meta::is_deleting) && !self.machine_has(names::UNPAIR)
+    }
+
+    pub fn served(&self, transition: Transition) -> impl Iterator<Item = &Hook> {
+        self.hooks
+            .iter()
+            .flatten()
+            .filter(move |hook| hook.transition == transition)
+    }
+}

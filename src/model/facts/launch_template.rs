@@ -1,0 +1,115 @@
+//! Launch templates and instance refreshes, as AWS holds them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::pool_spec::Filter;
+use crate::model::api::names::capa;
+use crate::model::api::selector::Labels;
+use crate::model::time::Time;
+
+pub const LATEST: &str = "$Latest";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TemplateRef {
+    pub id: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Template {
+    pub id: String,
+    pub latest: TemplateVersion,
+    /// By number, without the latest.
+    pub older: BTreeMap<i64, TemplateVersion>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TemplateVersion {
+    pub number: i64,
+    pub is_default: bool,
+    pub created: Time,
+    pub image: Option<String>,
+    pub instance_type: Option<String>,
+    pub key_name: Option<String>,
+    /// Equal between two versions unless they differ in one of the other fields for which CAPA rolls a pool.
+    pub hardware: String,
+    pub security_groups: BTreeSet<String>,
+    /// Those for instances.
+    pub tags: Labels,
+    pub user_data_hash: String,
+}
+
+impl TemplateVersion {
+    pub fn secret(&self) -> Option<&str> {
+        self.tags.get(capa::BOOTSTRAP_SECRET).map(String::as_str)
+    }
+}
+
+/// An instance refresh, or an EKS node group's version update.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refresh {
+    pub id: String,
+    pub state: RefreshState,
+    pub started: Time,
+    pub reason: String,
+    /// The template version that its desired configuration pins.
+    pub version: Option<i64>,
+}
+
+impl Refresh {
+    pub fn is_active(&self) -> bool {
+        matches!(self.state, RefreshState::Running | RefreshState::Stopping)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RefreshState {
+    Running,
+    /// Cancelling, rolling back, or in a state that we do not know.
+    Stopping,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+/// What a spec leaves for AWS to look up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub image: ImageQuery,
+    pub needs_root_device: bool,
+    pub security_groups: Vec<Vec<Filter>>,
+    pub subnets: Vec<Filter>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ImageQuery {
+    Id(String),
+    Newest {
+        owner: String,
+        name: String,
+        instance_type: String,
+    },
+    Parameter {
+        x86: String,
+        arm: String,
+        instance_type: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Found {
+    pub image: String,
+    pub root_device: Option<String>,
+    pub security_groups: BTreeSet<String>,
+    pub subnets: BTreeSet<String>,
+}
+
+/// One read of all that a pool's rollout depends on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LaunchFacts {
+    pub read_at: Time,
+    pub template: Option<Template>,
+    /// Newest first.
+    pub refreshes: Vec<Refresh>,
+    pub lookup: Option<(Query, Result<Found, String>)>,
+}

@@ -1,0 +1,91 @@
+//! Machines, AWSMachines and their templates.
+
+use serde::Deserialize;
+
+use super::instance::Address;
+use super::meta::{Meta, Reference};
+use super::pool_spec::Resource;
+use crate::model::api::names::{self, capi};
+use crate::model::api::selector::Labels;
+use crate::model::ids::InstanceId;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    pub meta: Meta,
+    pub cluster: String,
+    pub instance: Option<InstanceId>,
+    pub infrastructure: Reference,
+    pub node: Option<String>,
+    pub provisioned: bool,
+    pub ready: bool,
+    pub needs_remediation: bool,
+}
+
+impl Machine {
+    pub fn is_control_plane(&self) -> bool {
+        self.meta.labels.contains_key(capi::CONTROL_PLANE)
+            || self
+                .meta
+                .controller_kind
+                .as_ref()
+                .is_some_and(|kind| kind.ends_with("ControlPlane"))
+    }
+
+    pub fn has_our_hooks(&self) -> bool {
+        self.meta.has(names::PRE_DRAIN_HOOK) || self.meta.has(names::PRE_TERMINATE_HOOK)
+    }
+
+    pub fn foreign_hooks(&self, prefix: &str) -> Vec<&str> {
+        let foreign = |key: &&str| {
+            key.starts_with(prefix)
+                && ![names::PRE_DRAIN_HOOK, names::PRE_TERMINATE_HOOK].contains(key)
+        };
+        self.meta
+            .annotations
+            .keys()
+            .map(String::as_str)
+            .filter(foreign)
+            .collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AwsMachine {
+    pub meta: Meta,
+    pub instance: Option<InstanceId>,
+    pub generated_name: bool,
+    pub status: AwsMachineStatus,
+    /// The AWSMachineTemplate that it was cloned from, and what it has now.
+    pub cloned: Option<Box<(String, Extras)>>,
+}
+
+impl AwsMachine {
+    pub fn is_ours(&self) -> bool {
+        self.meta.has(names::POOL) || self.meta.has_finalizer(names::FINALIZER)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AwsMachineStatus {
+    pub ready: bool,
+    pub interruptible: bool,
+    pub instance_state: Option<String>,
+    pub addresses: Vec<Address>,
+}
+
+/// What can change on a machine without replacing it.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    #[serde(rename = "additionalTags")]
+    pub tags: Labels,
+    #[serde(rename = "additionalSecurityGroups")]
+    pub groups: Vec<Resource>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachineTemplate {
+    pub meta: Meta,
+    pub extras: Extras,
+}

@@ -1,0 +1,86 @@
+//! The points in a retirement that others may want to hear of.
+
+use std::sync::Arc;
+
+use super::instance_view::InstanceView;
+use super::workload::Pod;
+use crate::model::api::retirement::{Cause, Outcome, Phase, Status};
+use crate::model::time::{Span, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Milestone {
+    Noticed,
+    Cordoned,
+    /// The drain has ended, one way or another. The outcome says how.
+    Drained,
+    /// The timeout has passed, and the policy holds.
+    DrainFailed,
+    CordonFailed,
+    HookCompleted,
+    CompletionFailed,
+    Cancelled,
+    /// A launch hook was completed with CONTINUE.
+    Launched,
+}
+
+impl Milestone {
+    pub fn between(old: &Status, new: &Status, timeout: Span) -> Vec<Self> {
+        let stuck = |status: &Status| {
+            status.drain_time >= Some(timeout) && status.outcome.is_none() && !status.forced
+        };
+        let cordon_only = |status: &Status| {
+            status.phase == Phase::Cordoned
+                && status.drain_started_at.is_none()
+                && status.cordoned_at.is_some()
+        };
+        let had_node = new.node.is_some() || new.outcome != Some(Outcome::Skipped);
+        let all = [
+            (Self::Noticed, new.cause.is_some() && old.cause != new.cause),
+            (
+                Self::Cordoned,
+                new.cordoned_at.is_some() && old.cordoned_at.is_none(),
+            ),
+            (
+                Self::Drained,
+                (had_node && new.outcome.is_some() && old.outcome.is_none())
+                    || (cordon_only(new) && !cordon_only(old)),
+            ),
+            (Self::DrainFailed, stuck(new) && !stuck(old)),
+            (
+                Self::Cancelled,
+                new.phase == Phase::Cancelled && old.phase != Phase::Cancelled,
+            ),
+        ];
+        all.into_iter()
+            .filter(|(_, reached)| *reached)
+            .map(|(milestone, _)| milestone)
+            .collect()
+    }
+}
+
+pub struct Announcement<'a> {
+    pub milestone: Milestone,
+    pub view: &'a InstanceView,
+    pub evicted: &'a [Arc<Pod>],
+    pub now: Time,
+}
+
+impl Announcement<'_> {
+    pub fn status(&self) -> Option<&Status> {
+        self.view.record.as_ref().map(|record| &record.status)
+    }
+
+    /// The cause that decided the response.
+    pub fn cause(&self) -> Option<&Cause> {
+        let record = self
+            .view
+            .record
+            .as_ref()
+            .filter(|_| self.milestone != Milestone::Launched)?;
+        record
+            .spec
+            .causes
+            .iter()
+            .rfind(|cause| Some(cause.kind) == record.status.cause)
+    }
+}

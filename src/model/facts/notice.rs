@@ -1,0 +1,92 @@
+//! What a queue message says.
+
+use super::hook::Transition;
+use super::instance::InstanceState;
+use crate::model::api::retirement::CauseKind;
+use crate::model::ids::InstanceId;
+use crate::model::time::Time;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub id: Option<String>,
+    pub account: Option<String>,
+    pub region: Option<String>,
+    pub time: Option<Time>,
+    pub event: Event,
+}
+
+impl Notice {
+    /// What either side leaves unsaid cannot disagree.
+    pub fn is_from(&self, account: Option<&str>, region: &str) -> bool {
+        self.region.as_ref().is_none_or(|named| named == region)
+            && self
+                .account
+                .as_deref()
+                .zip(account)
+                .is_none_or(|(named, account)| named == account)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Hook {
+        group: String,
+        instance: InstanceId,
+        name: String,
+        transition: Transition,
+        to_warm_pool: bool,
+    },
+    /// A launch, termination or detachment ended, well or not.
+    Activity {
+        group: String,
+    },
+    Refresh {
+        group: String,
+    },
+    State {
+        instance: InstanceId,
+        state: InstanceState,
+    },
+    /// An interruption warning or a rebalance recommendation.
+    Warning {
+        instance: InstanceId,
+        kind: CauseKind,
+    },
+    ScheduledChange {
+        arn: String,
+        start: Option<Time>,
+        entities: Vec<Entity>,
+    },
+    Test,
+    /// Well formed, but about something that we do not handle.
+    Other,
+}
+
+impl Event {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Hook {
+                transition: Transition::Launching,
+                ..
+            } => "launch_hook",
+            Self::Hook { .. } => "terminate_hook",
+            Self::Activity { .. } => "activity",
+            Self::Refresh { .. } => "refresh",
+            Self::State { .. } => "state_change",
+            Self::Warning {
+                kind: CauseKind::Rebalance,
+                ..
+            } => "rebalance",
+            Self::Warning { .. } => "interruption",
+            Self::ScheduledChange { .. } => "scheduled_change",
+            Self::Test => "test",
+            Self::Other => "other",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entity {
+    pub instance: InstanceId,
+    pub closed: bool,
+}

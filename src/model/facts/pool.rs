@@ -1,0 +1,81 @@
+//! A MachinePool and its infrastructure pool.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::hook::DeclaredHook;
+use super::meta::{Meta, Reference};
+use super::pool_spec::{PoolSpec, RefreshPreferences};
+use crate::model::api::names::{self, capa, capi};
+use crate::model::api::selector::Labels;
+use crate::model::ids::InstanceId;
+use crate::model::target::Target;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachinePool {
+    pub meta: Meta,
+    pub cluster: String,
+    pub replicas: Option<i32>,
+    pub infrastructure: Reference,
+    pub template_labels: Labels,
+    pub template_annotations: Labels,
+    pub bootstrap_secret: Option<String>,
+    pub version: Option<String>,
+    pub failure_domains: Vec<String>,
+    /// Only where Cluster API counts it from the Machines, which is from v1beta2 on.
+    pub ready_replicas: Option<i32>,
+    pub listed: BTreeSet<InstanceId>,
+}
+
+impl MachinePool {
+    pub fn is_autoscaled(&self) -> bool {
+        self.meta
+            .annotation(capi::REPLICAS_MANAGED_BY)
+            .is_some_and(|value| value != "false")
+    }
+}
+
+/// An AWSMachinePool or an AWSManagedMachinePool.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InfraPool {
+    pub meta: Meta,
+    pub managed: bool,
+    pub node_group: Option<String>,
+    pub listed: BTreeSet<InstanceId>,
+    pub hooks: Option<Vec<DeclaredHook>>,
+    /// Another field manager has a share in `spec.lifecycleHooks`.
+    pub hooks_claimed: bool,
+    pub tags: Labels,
+    pub has_machine_kind: bool,
+    /// Another field manager set `status.infrastructureMachineKind`.
+    pub machine_kind_claimed: bool,
+    /// The rest of an AWSMachinePool's spec, or what in it is not understood.
+    pub spec: Result<Arc<PoolSpec>, String>,
+    pub refresh: RefreshPreferences,
+    pub provider_id: Option<String>,
+    pub provider_ids: BTreeSet<String>,
+    pub status: serde_json::Value,
+}
+
+impl InfraPool {
+    /// Taken over from CAPA.
+    pub fn is_held(&self) -> bool {
+        self.meta.annotation(capi::PAUSED) == Some(names::AGENT)
+            || self.meta.has_finalizer(names::FINALIZER)
+    }
+
+    pub fn last_applied_tags(&self) -> Labels {
+        self.meta
+            .annotation(capa::LAST_APPLIED_TAGS)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default()
+    }
+
+    pub fn target(&self) -> Target {
+        if self.managed {
+            Target::AwsManagedMachinePool
+        } else {
+            Target::AwsMachinePool
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The parts of workload cluster objects that we read.
+
+use serde::{Deserialize, Serialize};
+
+use super::meta::{Edit, Meta};
+use crate::model::api::names;
+use crate::model::ids::InstanceId;
+use crate::model::time::{Span, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Readiness {
+    Ready,
+    #[default]
+    NotReady,
+    Unreachable,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub meta: Meta,
+    pub instance: Option<InstanceId>,
+    /// Its name and hostname label, if it has no provider id at all.
+    pub hostnames: Vec<String>,
+    pub is_control_plane: bool,
+    pub cordoned: bool,
+    pub taints: Vec<Taint>,
+    pub readiness: Readiness,
+    pub attached_volumes: Vec<String>,
+}
+
+impl Node {
+    pub fn is_marked(&self) -> bool {
+        self.meta.has(names::NODE_MARKS)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+/// One patch that sets or undoes our marks on a Node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeEdit {
+    pub edit: Edit,
+    pub cordoned: Option<bool>,
+    pub excluded_from_load_balancers: Option<bool>,
+    pub exclusion_value: String,
+    pub taints: Option<Vec<Taint>>,
+}
+
+impl NodeEdit {
+    pub fn apply(&self, node: &mut Node) {
+        self.edit.apply(&mut node.meta);
+        node.cordoned = self.cordoned.unwrap_or(node.cordoned);
+        self.taints
+            .iter()
+            .for_each(|taints| node.taints.clone_from(taints));
+        if let Some(excluded) = self.excluded_from_load_balancers {
+            let label = names::node::EXCLUDE_FROM_LOAD_BALANCERS;
+            node.meta.labels.remove(label);
+            node.meta
+                .labels
+                .extend(excluded.then(|| (label.to_owned(), self.exclusion_value.clone())));
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub meta: Meta,
+    /// A mirror or DaemonSet pod, which cannot move.
+    pub bound_to_node: bool,
+    pub finished: bool,
+    pub has_local_data: bool,
+    pub do_not_disrupt: bool,
+    pub grace: Span,
+    pub claims: Vec<String>,
+}
+
+/// The API server's answer to an eviction or a deletion.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Accepted,
+    Refused {
+        budget: Option<String>,
+        reason: String,
+    },
+    /// The cluster could not be reached, which says nothing about the pod.
+    Silent(String),
+}
+
+/// The last try at removing a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub at: Time,
+    pub count: i64,
+    pub was_deletion: bool,
+    pub answer: Answer,
+}

@@ -1,0 +1,13 @@
+//! Which kind of object a write goes to.
+
+/// The kinds that actions write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Policy,
+    Retirement,
+    MachinePool,
+    Machine,
+    AwsMachine,
+    AwsMachinePool,
+    AwsManagedMachinePool,
+}
