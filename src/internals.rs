@@ -17,7 +17,7 @@ pub use crate::model::facts::launch_template::{
     Found, ImageQuery, LATEST, Query, Refresh, RefreshState, Template, TemplateRef, TemplateVersion,
 };
 pub use crate::model::facts::queue_address::QueueAddress;
-pub use crate::model::failure::{Class, Failure, Fallible};
+pub use crate::model::failure::{Class, Detail, Failure, Fallible};
 pub use crate::model::ids::InstanceId;
 pub use crate::model::provision::{LaunchData, Provision};
 pub use crate::model::time::{Time, secs};

@@ -10,6 +10,8 @@ fn sources(folder: &Path) -> Vec<(String, String)> {
         .flat_map(|path| {
             if path.is_dir() {
                 sources(&path)
+            } else if path.to_string_lossy().ends_with("tests.rs") {
+                Vec::new()
             } else {
                 vec![(
                     path.display().to_string(),

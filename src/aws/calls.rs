@@ -10,7 +10,7 @@ use aws_smithy_runtime_api::client::orchestrator::Metadata;
 use parking_lot::Mutex;
 
 use crate::model::api::iam::loss_without;
-use crate::model::failure::{Class, Failure, Fallible, root_cause};
+use crate::model::failure::{Class, Detail, Failure, Fallible, root_cause};
 use crate::model::text::clip;
 use crate::telemetry::metrics;
 
@@ -65,21 +65,22 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
         _ => Class::Unavailable,
     };
     static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if class == Class::Denied && WARNED.lock().insert(action.to_owned()) {
+    let failure = Failure::new(class, format!("{action}: {code}: {}", clip(message, 400)));
+    if class != Class::Denied {
+        return failure;
+    }
+    if WARNED.lock().insert(action.to_owned()) {
         tracing::warn!(
             "{action} is denied, so {}; allow it in the IAM policy",
             loss_without(action)
         );
     }
-    let fix = if class == Class::Denied {
-        format!("; allow {action} in the IAM policy")
-    } else {
-        String::new()
-    };
-    Failure::new(
-        class,
-        format!("{action}: {code}: {}{fix}", clip(message, 400)),
-    )
+    Failure {
+        detail: Detail::IamDenial {
+            action: action.to_owned(),
+        },
+        ..failure.with_fix(format!("allow {action} in the IAM policy"))
+    }
 }
 
 /// Counts each attempt, so that throttling shows even when the SDK's retries get past it.

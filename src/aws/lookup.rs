@@ -142,8 +142,7 @@ impl Session {
                         self.ssm.get_parameter().name(name).send(),
                     )
                     .await;
-                let answer = answer
-                    .map_err(|failure| Failure::new(failure.class, format!("{name}: {failure}")))?;
+                let answer = answer.map_err(|failure| failure.during(name))?;
                 answer
                     .parameter
                     .and_then(|parameter| parameter.value)

@@ -334,10 +334,11 @@ impl QueueSetup {
                 return Err(Failure::new(
                     Class::Unavailable,
                     format!(
-                        "events:PutTargets: {}; run this again",
+                        "events:PutTargets: {}",
                         failed.error_message().unwrap_or("failed")
                     ),
-                ));
+                )
+                .with_fix("run this again"));
             }
         }
         Ok(if held.is_none() {

@@ -86,8 +86,9 @@ pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fall
             let fix = "give the pod a role (IRSA or Pod Identity), or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
             Err(Failure::new(
                 Class::Unauthenticated,
-                format!("no AWS credentials ({cause}); {fix}"),
-            ))
+                format!("no AWS credentials ({cause})"),
+            )
+            .with_fix(fix))
         }
     }
 }

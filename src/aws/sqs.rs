@@ -31,8 +31,8 @@ pub(super) fn client(config: &SdkConfig, region: Option<&str>) -> Fallible<aws_s
     let region = region
         .map(|name| Region::new(name.to_owned()))
         .or_else(|| config.region().cloned());
-    let region =
-        region.ok_or_else(|| Failure::new(Class::Invalid, "no AWS region; set AWS_REGION"))?;
+    let region = region
+        .ok_or_else(|| Failure::new(Class::Invalid, "no AWS region").with_fix("set AWS_REGION"))?;
     let attempt = Duration::from_secs(u64::from(LONG_POLL_SECONDS) + 10);
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(3))

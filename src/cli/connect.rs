@@ -149,16 +149,14 @@ pub async fn check_queue(queue: &dyn Queue) -> Fallible {
     match queue.has_dead_letter_queue().await {
         Err(failure) if failure.class == Class::Gone => Err(Failure::new(
             Class::Gone,
-            format!(
-                "the queue {url} does not exist; check --queue-url and its region, or create it with: poolwarden setup"
-            ),
-        )),
+            format!("the queue {url} does not exist"),
+        )
+        .with_fix("check --queue-url and its region, or create it with: poolwarden setup")),
         Err(failure) if failure.class == Class::Unauthenticated => Err(Failure::new(
             failure.class,
-            format!(
-                "AWS rejects the credentials ({failure}); check the pod's role or the AWS_* variables"
-            ),
-        )),
+            format!("AWS rejects the credentials ({failure})"),
+        )
+        .with_fix("check the pod's role or the AWS_* variables")),
         Err(failure) if failure.is_iam_denial() => Ok(()),
         Err(failure) => {
             tracing::warn!(queue = url, error = %failure, "cannot tell whether the queue has a dead-letter queue, so unreadable messages are never deleted");

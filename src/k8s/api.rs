@@ -177,12 +177,7 @@ impl Api {
             |sub| format!("{}/{sub}", request.kind.plural),
         );
         self.count(verb, &resource, result.as_ref().err());
-        result.map_err(|failure| {
-            Failure::new(
-                failure.class,
-                format!("{verb} {resource} {}: {failure}", request.key),
-            )
-        })
+        result.map_err(|failure| failure.during(format_args!("{verb} {resource} {}", request.key)))
     }
 
     pub async fn get(&self, kind: Kind, key: &Key) -> Fallible<Option<Raw>> {
@@ -221,10 +216,7 @@ impl Api {
                 Ok(Event::InitDone) => return Ok(all),
                 Ok(_) => {}
                 Err(failure) => {
-                    return Err(Failure::new(
-                        failure.class,
-                        format!("list {}: {failure}", kind.full_name()),
-                    ));
+                    return Err(failure.during(format_args!("list {}", kind.full_name())));
                 }
             }
         }

@@ -6,13 +6,15 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::core::{ApiResource, Status};
+use kube::core::ApiResource;
 use kube::runtime::watcher;
 use kube::{Client, Config, Resource};
 
 use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb};
 use super::kinds::Kind;
+use super::kubeconfig::inline_only;
 use super::raw::Raw;
+use super::refusals::{failure, refusal};
 use super::streams::Streams;
 use crate::model::api::names;
 use crate::model::failure::{Class, Failure, Fallible, root_cause, unless_gone};
@@ -28,11 +30,9 @@ impl Http {
         let mut config = Config::infer().await.map_err(|error| {
             Failure::new(
                 Class::Invalid,
-                format!(
-                    "no Kubernetes configuration ({}); set KUBECONFIG or run in a pod",
-                    root_cause(&error)
-                ),
+                format!("no Kubernetes configuration ({})", root_cause(&error)),
             )
+            .with_fix("set KUBECONFIG or run in a pod")
         })?;
         // Only a pod's own configuration has its token in a file that no kubeconfig names.
         if let Some((host, port)) = in_cluster
@@ -75,78 +75,6 @@ fn resource(kind: Kind) -> ApiResource {
         api_version: kind.api_version(),
         kind: kind.kind.into(),
         plural,
-    }
-}
-
-fn refusal(status: &Status) -> Failure {
-    let class = match status.code {
-        401 => Class::Unauthenticated,
-        403 => Class::Denied,
-        404 | 410 => Class::Gone,
-        409 => Class::Conflict,
-        // What a merge patch gets when it names the UID of an object that has been replaced.
-        422 if status.message.contains("metadata.uid") => Class::Conflict,
-        429 => Class::Throttled,
-        400..500 => Class::Invalid,
-        // Overlapping budgets and admission webhooks refuse with a 500.
-        500 if status.message.contains("PodDisruptionBudget")
-            || status.message.contains("webhook") =>
-        {
-            Class::Invalid
-        }
-        _ => Class::Unavailable,
-    };
-    let causes = status
-        .details
-        .iter()
-        .flat_map(|details| &details.causes)
-        .filter(|cause| !status.message.contains(&cause.message));
-    Failure::new(
-        class,
-        causes.fold(status.message.clone(), |text, cause| {
-            format!("{text} {}", cause.message)
-        }),
-    )
-}
-
-fn failure(error: kube::Error) -> Failure {
-    match error {
-        kube::Error::Api(status) => refusal(&status),
-        other => Failure::new(Class::Unavailable, root_cause(&other)),
-    }
-}
-
-/// A kubeconfig is a tenant's input. Anything but inline credentials would run their command or read our files.
-fn inline_only(text: &str) -> Result<Kubeconfig, String> {
-    // The parser's own message quotes the input, which is secret.
-    let config = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
-        .map_err(|_| "is not a kubeconfig")?;
-    let users = config
-        .auth_infos
-        .iter()
-        .filter_map(|named| named.auth_info.as_ref())
-        .flat_map(|user| {
-            [
-                ("exec", user.exec.is_some()),
-                ("auth-provider", user.auth_provider.is_some()),
-                ("tokenFile", user.token_file.is_some()),
-                ("client-certificate", user.client_certificate.is_some()),
-                ("client-key", user.client_key.is_some()),
-            ]
-        });
-    let clusters = config
-        .clusters
-        .iter()
-        .filter_map(|named| named.cluster.as_ref());
-    let mut fields = users.chain(clusters.map(|cluster| {
-        (
-            "certificate-authority",
-            cluster.certificate_authority.is_some(),
-        )
-    }));
-    match fields.find(|(_, used)| *used) {
-        Some((name, _)) => Err(format!("uses {name}; only inline credentials are accepted")),
-        None => Ok(config),
     }
 }
 

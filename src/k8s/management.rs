@@ -127,8 +127,9 @@ impl Opener<'_> {
         };
         Err(Failure::new(
             Class::Gone,
-            format!("the CRD {} is missing; {fix}", kind.full_name()),
-        ))
+            format!("the CRD {} is missing", kind.full_name()),
+        )
+        .with_fix(fix))
     }
 }
 
@@ -190,12 +191,9 @@ impl Management {
                 .wait_for(|health| health.listed_at.is_some() || denied(health).is_some())
                 .await;
             if let Some(failure) = health.ok().and_then(|health| denied(&health)) {
-                return Err(Failure::new(
-                    Class::Denied,
-                    format!(
-                        "{failure}; grant the agent's service account get, list and watch on it"
-                    ),
-                ));
+                return Err(
+                    failure.with_fix("grant the agent's service account get, list and watch on it")
+                );
             }
         }
         Ok(())

@@ -228,10 +228,7 @@ impl<T: Object> Store<T> {
                 // The watch's place in history has expired, which is routine. It lists again by itself.
                 Err(failure) if failure.class == Class::Gone && listing.is_none() => {}
                 Err(failure) => {
-                    break Failure::new(
-                        failure.class,
-                        format!("watch {}: {failure}", self.kind.full_name()),
-                    );
+                    break failure.during(format_args!("watch {}", self.kind.full_name()));
                 }
             }
         };

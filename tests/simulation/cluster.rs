@@ -1,7 +1,7 @@
 //! Everyone else in the clusters: kubelets, the scheduler, budgets, and Cluster API's Machine controller.
 
 use poolwarden::internals::names::capi;
-use poolwarden::internals::{Class, Failure, Fallible};
+use poolwarden::internals::{Class, Detail, Failure, Fallible};
 use serde_json::{Value, json};
 
 use crate::scenario::Sim;
@@ -42,10 +42,14 @@ impl Sim {
         if let Some(app) = app.filter(|app| {
             self.budgets_hold && (*app == "db" || (*app == "shop" && self.available(app) < 3))
         }) {
-            let refusal = Failure::new(
-                Class::Throttled,
-                format!("The disruption budget {app} needs more healthy pods"),
-            );
+            let detail = Detail::Budget {
+                name: app.into(),
+                explanation: format!("{app} needs more healthy pods"),
+            };
+            let refusal = Failure {
+                detail,
+                ..Failure::new(Class::Throttled, "too many requests")
+            };
             *self.tally.entry("refused evictions").or_default() += 1;
             return Err(refusal);
         }

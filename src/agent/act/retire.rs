@@ -10,7 +10,7 @@ use crate::model::facts::drain_rule::RuleTerm;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::Milestone;
 use crate::model::facts::workload::{Answer, Attempt};
-use crate::model::failure::{Class, Fallible, unless_gone};
+use crate::model::failure::{Class, Detail, Fallible, unless_gone};
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::time::Time;
 use crate::plan::retire::evictions::Pods;
@@ -289,21 +289,21 @@ impl Agent {
             ) => {
                 let answer = match result {
                     Ok(()) => Answer::Accepted,
-                    Err(failure) => match failure.message.split_once("The disruption budget ") {
-                        Some((_, rest)) => Answer::Refused {
-                            budget: rest.split(' ').next().map(str::to_owned),
-                            reason: format!("the budget {rest}"),
+                    Err(failure) => match &failure.detail {
+                        Detail::Budget { name, explanation } => Answer::Refused {
+                            budget: Some(name.clone()),
+                            reason: format!("the budget {explanation}"),
                         },
-                        None if matches!(failure.class, Class::Invalid | Class::Denied)
-                            || failure.message.contains("budget")
-                                && failure.class == Class::Throttled =>
+                        detail
+                            if *detail == Detail::UnnamedBudget
+                                || matches!(failure.class, Class::Invalid | Class::Denied) =>
                         {
                             Answer::Refused {
                                 budget: None,
-                                reason: failure.message,
+                                reason: failure.to_string(),
                             }
                         }
-                        None => Answer::Silent(failure.message),
+                        _ => Answer::Silent(failure.to_string()),
                     },
                 };
                 let was_deletion = matches!(write, WorkloadWrite::DeletePod { .. });

@@ -169,7 +169,7 @@ impl Agent {
             tracked
                 .group_failure
                 .as_ref()
-                .filter(|failure| !failure.message.contains("not been listed"))
+                .filter(|failure| !failure.problem.contains("not been listed"))
         });
         let group = scope
             .aws_identity

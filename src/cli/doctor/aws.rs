@@ -18,7 +18,7 @@ use crate::model::api::iam::loss_without;
 use crate::model::api::queue_setup::{TERMINATE_ACTION, missing_events};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::{DeclaredHook, HookResult};
-use crate::model::failure::{Class, Failure, Fallible};
+use crate::model::failure::{Class, Detail, Failure, Fallible};
 use crate::model::ids::InstanceId;
 use crate::model::provision::{Provision, Sizes, TagChange};
 
@@ -47,10 +47,11 @@ fn judge(whose: &str, answers: Vec<Fallible>, standalone: bool, findings: &mut F
     }
     let (denied, unanswered): (Vec<_>, Vec<_>) =
         problems.into_iter().partition(Failure::is_iam_denial);
-    for action in denied
-        .iter()
-        .filter_map(|failure| failure.message.split(": ").next())
-    {
+    for failure in &denied {
+        let Detail::IamDenial { action } = &failure.detail else {
+            continue;
+        };
+        let action = action.as_str();
         let fails = ESSENTIAL.contains(&action) || !(standalone || action.starts_with("sqs:"));
         let fix = format!(
             "allow {action} in the IAM policy; if it is allowed only for certain resources, this probe cannot tell"

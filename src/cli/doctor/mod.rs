@@ -48,17 +48,16 @@ impl Findings {
         });
     }
 
-    /// Our errors end in their own fix, after a semicolon.
+    /// Notes a failure, and gives what did not fail.
     fn require<T>(&mut self, what: &str, result: Fallible<T>) -> Option<T> {
-        result
-            .inspect_err(|failure| {
-                let (problem, fix) = failure.message.rsplit_once("; ").unwrap_or((
-                    &failure.message,
-                    "check the address, the network and the credentials",
-                ));
-                self.note(true, &format!("{what}: {problem}"), fix);
-            })
-            .ok()
+        if let Err(failure) = &result {
+            let fix = failure
+                .fix
+                .as_deref()
+                .unwrap_or("check the address, the network and the credentials");
+            self.note(true, &format!("{what}: {}", failure.problem), fix);
+        }
+        result.ok()
     }
 }
 

@@ -15,13 +15,13 @@ pub fn report(view: &PoolView, hooks: Condition, owner: ownership::Outcome) -> P
             policy_status::GROUP_READY,
             false,
             "NotOwned",
-            &failure.message,
+            failure.to_string(),
         ),
         (_, Some(failure), _) => Condition::new(
             policy_status::GROUP_READY,
             false,
             "Unreadable",
-            &failure.message,
+            failure.to_string(),
         ),
         (.., Some(snapshot)) if !snapshot.groups.is_empty() => {
             Condition::new(policy_status::GROUP_READY, true, "Found", "")
