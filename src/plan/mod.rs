@@ -1,5 +1,7 @@
 //! Pure decisions: `plan(observation, now)` gives actions with reasons, the reads it lacks and the next wake.
 
+#[cfg(test)]
+pub mod fixture;
 pub mod hooks;
 pub mod pair;
 pub mod policy;
@@ -8,6 +10,8 @@ pub mod propagate;
 pub mod retire;
 pub mod select;
 pub mod wake;
+#[cfg(test)]
+mod wake_tests;
 
 use crate::model::action::{Action, ObjectWrite};
 use crate::model::facts::instance_view::InstanceView;

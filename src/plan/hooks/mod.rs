@@ -1,4 +1,8 @@
 //! Lifecycle hooks: which ones a pool has, and what keeps or ends their waits.
 
 pub mod declared;
+#[cfg(test)]
+mod declared_tests;
 pub mod lifecycle;
+#[cfg(test)]
+mod lifecycle_tests;

@@ -1,6 +1,8 @@
 //! Keeps one AWSMachine/Machine pair per instance. Each plan takes one step, so a crash between any two is just another start.
 
 pub mod manifests;
+#[cfg(test)]
+mod tests;
 
 use serde_json::json;
 

@@ -6,6 +6,8 @@ pub mod report;
 pub mod rollout;
 #[cfg(test)]
 mod stored_tests;
+#[cfg(test)]
+mod tests;
 pub mod view;
 
 use std::collections::BTreeSet;

@@ -3,11 +3,17 @@
 pub mod causes;
 mod down;
 pub mod end;
+#[cfg(test)]
+mod end_tests;
 pub mod evictions;
 #[cfg(test)]
 mod evictions_tests;
 pub mod marks;
+#[cfg(test)]
+mod marks_tests;
 pub mod steps;
+#[cfg(test)]
+mod steps_tests;
 
 use self::causes::Verdict;
 use self::evictions::Pods;

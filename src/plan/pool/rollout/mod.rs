@@ -3,6 +3,8 @@
 //! Starting a refresh has no idempotency token. So the ledger says from when a refresh counts, and AWS whether there is one.
 
 pub mod staleness;
+#[cfg(test)]
+mod tests;
 
 use super::view::PoolView;
 use crate::model::api::names::{self, capa};

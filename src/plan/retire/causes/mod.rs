@@ -1,5 +1,8 @@
 //! Finds an instance's causes to leave, checks each against the world, and settles them into one response.
 
+#[cfg(test)]
+mod tests;
+
 use crate::model::api::names::capi;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Cause, CauseKind, Origin, Phase, Record, Status};
