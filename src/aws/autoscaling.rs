@@ -6,18 +6,16 @@ use aws_sdk_autoscaling::types::{
 
 use super::calls::{all_pages, non_empty};
 use super::provision::{shape, template_ref};
-use super::sdk::Session;
+use super::session::{CONFIRMING, Session};
 use crate::model::action::AwsWrite;
 use crate::model::facts::group::{Group, GroupMember, Lifecycle};
 use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
-use crate::model::time::{Time, secs};
+use crate::model::time::secs;
 use crate::runtime::Priority;
 
 const NAMES_PER_CALL: usize = 50;
-/// Behind heartbeats and completions, ahead of routine reads.
-pub(super) const CONFIRMING: Priority = Priority::By(Time::NEVER);
 
 fn reported(instance: &Instance) -> Option<GroupMember> {
     Some(GroupMember {

@@ -3,9 +3,8 @@
 use aws_sdk_ec2::types::{self, Filter};
 use serde_json::{Value, json};
 
-use super::autoscaling::CONFIRMING;
 use super::calls::all_pages;
-use super::sdk::Session;
+use super::session::{CONFIRMING, Session};
 use super::templates::tag_map;
 use crate::model::facts::instance::{Address, Instance, InstanceState};
 use crate::model::failure::Fallible;

@@ -1,7 +1,7 @@
 //! EKS managed node groups. They are only ever read.
 
 use super::calls::all_pages;
-use super::sdk::Session;
+use super::session::Session;
 use crate::model::facts::group::NodeGroup;
 use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::failure::{Fallible, unless_gone};

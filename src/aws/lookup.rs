@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types;
 
 use super::calls::all_pages;
-use super::sdk::Session;
+use super::session::Session;
 use super::templates::tag_map;
 use crate::model::api::names::capa;
 use crate::model::facts::launch_template::{Found, ImageQuery, Query};

@@ -1,13 +1,16 @@
 //! The AWS edge.
 
+mod account;
 mod autoscaling;
 mod calls;
+mod credentials;
 mod ec2;
 mod eks;
 mod lookup;
 mod provision;
 pub mod queue_setup;
 pub mod sdk;
+mod session;
 pub mod sqs;
 mod templates;
 

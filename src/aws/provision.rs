@@ -4,7 +4,7 @@ use aws_sdk_autoscaling::types::{
     self, AutoScalingGroup, LaunchTemplateSpecification, MixedInstancesPolicy,
 };
 
-use super::sdk::Session;
+use super::session::Session;
 use super::templates::tag_list;
 use crate::model::facts::group::Shape;
 use crate::model::facts::hook::Hook;

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::calls::{all_pages, non_empty};
-use super::sdk::Session;
+use super::session::Session;
 use crate::model::api::selector::Labels;
 use crate::model::facts::launch_template::{LATEST, Template, TemplateVersion};
 use crate::model::facts::pool_spec::Volume;

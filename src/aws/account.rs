@@ -1,0 +1,74 @@
+//! Maps each method of `Account` to the session's calls for it.
+
+use async_trait::async_trait;
+
+use super::Account;
+use super::session::Session;
+use crate::model::action::AwsWrite;
+use crate::model::facts::group::{Group, GroupMember, NodeGroup};
+use crate::model::facts::hook::Hook;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
+use crate::model::failure::Fallible;
+use crate::model::ids::InstanceId;
+
+#[async_trait]
+impl Account for Session {
+    fn id(&self) -> Option<String> {
+        self.account.clone()
+    }
+
+    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>> {
+        self.describe_groups(names).await
+    }
+
+    async fn hooks(&self, group: &str) -> Fallible<Vec<Hook>> {
+        self.describe_hooks(group).await
+    }
+
+    async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
+        self.describe_instances(ids).await
+    }
+
+    async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {
+        self.describe_tagged(tag).await
+    }
+
+    async fn group_members(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
+        self.describe_seats(ids).await
+    }
+
+    async fn node_group(&self, cluster: &str, name: &str) -> Fallible<NodeGroup> {
+        self.describe_node_group(cluster, name).await
+    }
+
+    async fn updates(
+        &self,
+        cluster: &str,
+        name: &str,
+        known: &[Refresh],
+    ) -> Fallible<Vec<Refresh>> {
+        self.describe_updates(cluster, name, known).await
+    }
+
+    async fn refreshes(&self, group: &str) -> Fallible<Vec<Refresh>> {
+        self.describe_refreshes(group).await
+    }
+
+    async fn template(
+        &self,
+        name: &str,
+        known: Option<&Template>,
+        depth: i64,
+    ) -> Fallible<Option<Template>> {
+        self.describe_template(name, known, depth).await
+    }
+
+    async fn look_up(&self, query: &Query) -> Fallible<Found> {
+        self.find(query).await
+    }
+
+    async fn write(&self, write: &AwsWrite) -> Fallible {
+        self.write_to_group(write).await
+    }
+}

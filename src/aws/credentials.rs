@@ -1,0 +1,137 @@
+//! The SDK's configuration, with our own credentials or those of a cluster's identity.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
+use futures::future::BoxFuture;
+
+use crate::model::api::names;
+use crate::model::facts::aws_identity::{AwsIdentity, StaticKeys};
+use crate::model::failure::{Class, Failure, Fallible, root_cause};
+
+/// Reads the keys of a static identity, by its Secret's name.
+pub type KeyReader = Arc<dyn Fn(String) -> BoxFuture<'static, Fallible<StaticKeys>> + Send + Sync>;
+
+/// Loads the SDK's usual configuration, and checks that it gives credentials.
+pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fallible<SdkConfig> {
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(Duration::from_secs(3))
+        .operation_attempt_timeout(Duration::from_secs(10));
+    let mut loader =
+        aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
+    if let Some(region) = region {
+        loader = loader.region(Region::new(region));
+    }
+    if let Some(endpoint) = endpoint {
+        loader = loader.endpoint_url(endpoint);
+    }
+    let config = loader.load().await;
+    let provider = config
+        .credentials_provider()
+        .ok_or_else(|| CredentialsError::not_loaded("no provider"));
+    match async { provider?.provide_credentials().await }.await {
+        Ok(_) => Ok(config),
+        Err(error) => {
+            let cause = if matches!(error, CredentialsError::CredentialsNotLoaded(_)) {
+                "none were found".to_owned()
+            } else {
+                root_cause(&error)
+            };
+            let fix = "give the pod a role (IRSA or Pod Identity), or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+            Err(Failure::new(
+                Class::Unauthenticated,
+                format!("no AWS credentials ({cause})"),
+            )
+            .with_fix(fix))
+        }
+    }
+}
+
+/// Short-lived, so that a rotated Secret is read again.
+struct SecretKeys {
+    name: String,
+    read: KeyReader,
+}
+
+impl std::fmt::Debug for SecretKeys {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl ProvideCredentials for SecretKeys {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        future::ProvideCredentials::new(async {
+            let keys = (self.read)(self.name.clone())
+                .await
+                .map_err(CredentialsError::provider_error)?;
+            Ok(Credentials::new(
+                keys.id,
+                keys.secret,
+                keys.session_token,
+                Some(SystemTime::now() + Duration::from_secs(120)),
+                "Secret",
+            ))
+        })
+    }
+}
+
+/// Each role is given its source as a provider, not as credentials, so that every link renews itself.
+pub(super) async fn config_for(
+    base: &SdkConfig,
+    aws_identity: &AwsIdentity,
+    read_keys: &KeyReader,
+) -> SdkConfig {
+    let mut config = base
+        .to_builder()
+        .region(Region::new(aws_identity.region.clone()))
+        .build();
+    let signed_by =
+        |config: SdkConfig, provider| config.into_builder().credentials_provider(provider).build();
+    if let Some(name) = &aws_identity.secret {
+        config = signed_by(
+            config,
+            SharedCredentialsProvider::new(SecretKeys {
+                name: name.clone(),
+                read: read_keys.clone(),
+            }),
+        );
+    }
+    for role in &aws_identity.roles {
+        let session_name = role
+            .session_name
+            .as_deref()
+            .filter(|name| !name.is_empty())
+            .unwrap_or(names::AGENT);
+        // Our own credentials are usually a role's, and AWS allows a chained role an hour at most.
+        let length = Duration::from_secs(role.duration_seconds.unwrap_or(3600).clamp(900, 3600));
+        let mut builder = AssumeRoleProvider::builder(&role.arn)
+            .session_name(session_name)
+            .session_length(length)
+            .configure(&config);
+        if let Some(id) = role.external_id.as_ref().filter(|id| !id.is_empty()) {
+            builder = builder.external_id(id);
+        }
+        if let Some(policy) = role
+            .inline_policy
+            .as_ref()
+            .filter(|policy| !policy.is_empty())
+        {
+            builder = builder.policy(policy);
+        }
+        config = signed_by(
+            config,
+            SharedCredentialsProvider::new(builder.build().await),
+        );
+    }
+    config
+}
