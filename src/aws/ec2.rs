@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::calls::all_pages;
 use super::session::{CONFIRMING, Session};
-use super::templates::tag_map;
+use super::tags::tag_map;
 use crate::model::facts::instance::{Address, Instance, InstanceState};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;

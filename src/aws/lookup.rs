@@ -4,7 +4,7 @@ use aws_sdk_ec2::types;
 
 use super::calls::all_pages;
 use super::session::Session;
-use super::templates::tag_map;
+use super::tags::tag_map;
 use crate::model::api::names::capa;
 use crate::model::facts::launch_template::{Found, ImageQuery, Query};
 use crate::model::facts::pool_spec::Filter;

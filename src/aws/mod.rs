@@ -6,13 +6,18 @@ mod calls;
 mod credentials;
 mod ec2;
 mod eks;
+mod launch_data;
 mod lookup;
 mod provision;
 pub mod queue_setup;
+mod refreshes;
 pub mod sdk;
 mod session;
+mod shape;
 pub mod sqs;
+mod tags;
 mod templates;
+mod writes;
 
 use std::sync::Arc;
 

@@ -1,137 +1,19 @@
-//! The shape of a group, its instance refreshes, and the writes that only Full makes.
+//! The writes that only Full makes: to launch templates, groups, instance refreshes and tags.
 
-use aws_sdk_autoscaling::types::{
-    self, AutoScalingGroup, LaunchTemplateSpecification, MixedInstancesPolicy,
-};
+use aws_sdk_autoscaling::types;
+use aws_sdk_ec2::types::{ResourceType, TagSpecification};
 
+use super::launch_data::template_data;
 use super::session::Session;
-use super::templates::tag_list;
-use crate::model::facts::group::Shape;
+use super::shape::{launch_settings, subnet_list};
+use super::tags::tag_list;
 use crate::model::facts::hook::Hook;
-use crate::model::facts::launch_template::{Refresh, RefreshState, TemplateRef};
-use crate::model::facts::pool_spec::{Distribution, Mixed, Override};
-use crate::model::failure::{Fallible, unless_gone};
-use crate::model::provision::{Provision, TagChange};
-use crate::model::time::Time;
+use crate::model::failure::Fallible;
+use crate::model::provision::{LaunchData, Provision, TagChange};
+use crate::model::text::sha256_hex;
 use crate::runtime::Priority::Tidying;
 
 const RESOURCES_PER_CALL: usize = 1000;
-
-pub(super) fn template_ref(described: &LaunchTemplateSpecification) -> TemplateRef {
-    TemplateRef {
-        id: described.launch_template_id.clone().unwrap_or_default(),
-        version: described.version().unwrap_or("$Default").to_owned(),
-    }
-}
-
-fn either_template<'a>(
-    plain: Option<&'a LaunchTemplateSpecification>,
-    mixed: Option<&'a MixedInstancesPolicy>,
-) -> Option<TemplateRef> {
-    plain
-        .or_else(|| mixed?.launch_template()?.launch_template_specification())
-        .map(template_ref)
-}
-
-pub(super) fn shape(described: &AutoScalingGroup) -> Shape {
-    let mixed = described.mixed_instances_policy().map(|policy| {
-        let (given, default) = (
-            policy.instances_distribution.clone(),
-            Distribution::default(),
-        );
-        let given = given.unwrap_or_else(|| types::InstancesDistribution::builder().build());
-        let overrides = policy
-            .launch_template()
-            .into_iter()
-            .flat_map(|template| template.overrides());
-        Mixed {
-            overrides: overrides
-                .map(|entry| Override {
-                    instance_type: entry.instance_type.clone().unwrap_or_default(),
-                })
-                .collect(),
-            instances_distribution: Distribution {
-                on_demand_allocation_strategy: given
-                    .on_demand_allocation_strategy
-                    .unwrap_or(default.on_demand_allocation_strategy),
-                spot_allocation_strategy: given
-                    .spot_allocation_strategy
-                    .unwrap_or(default.spot_allocation_strategy),
-                on_demand_base_capacity: given
-                    .on_demand_base_capacity
-                    .unwrap_or(default.on_demand_base_capacity),
-                on_demand_percentage_above_base_capacity: given
-                    .on_demand_percentage_above_base_capacity
-                    .unwrap_or(default.on_demand_percentage_above_base_capacity),
-            },
-        }
-    });
-    let subnets = described
-        .vpc_zone_identifier()
-        .unwrap_or_default()
-        .split(',')
-        .map(str::trim)
-        .filter(|id| !id.is_empty());
-    Shape {
-        template: either_template(
-            described.launch_template(),
-            described.mixed_instances_policy(),
-        ),
-        subnets: subnets.map(str::to_owned).collect(),
-        capacity_rebalance: described.capacity_rebalance() == Some(true),
-        cooldown: described.default_cooldown().unwrap_or(0),
-        warmup: described.default_instance_warmup().unwrap_or(-1),
-        mixed,
-    }
-}
-
-/// A group takes exactly one of the two.
-fn launch_settings(
-    shape: &Shape,
-) -> (
-    Option<LaunchTemplateSpecification>,
-    Option<MixedInstancesPolicy>,
-) {
-    let template = shape.template.as_ref().map(|template| {
-        LaunchTemplateSpecification::builder()
-            .launch_template_id(&template.id)
-            .version(&template.version)
-            .build()
-    });
-    let Some(Mixed {
-        instances_distribution: wanted,
-        overrides,
-    }) = &shape.mixed
-    else {
-        return (template, None);
-    };
-    let overrides = overrides.iter().map(|entry| {
-        types::LaunchTemplateOverrides::builder()
-            .instance_type(&entry.instance_type)
-            .build()
-    });
-    let template = types::LaunchTemplate::builder()
-        .set_launch_template_specification(template)
-        .set_overrides(Some(overrides.collect()));
-    let distribution = types::InstancesDistribution::builder()
-        .on_demand_allocation_strategy(&wanted.on_demand_allocation_strategy)
-        .spot_allocation_strategy(&wanted.spot_allocation_strategy)
-        .on_demand_base_capacity(wanted.on_demand_base_capacity)
-        .on_demand_percentage_above_base_capacity(wanted.on_demand_percentage_above_base_capacity);
-    (
-        None,
-        Some(
-            MixedInstancesPolicy::builder()
-                .launch_template(template.build())
-                .instances_distribution(distribution.build())
-                .build(),
-        ),
-    )
-}
-
-fn subnet_list(shape: &Shape) -> String {
-    Vec::from_iter(shape.subnets.iter().map(String::as_str)).join(",")
-}
 
 /// Instances get their tags from the template.
 fn group_tag(group: &str, key: &str, value: Option<&String>) -> types::Tag {
@@ -154,68 +36,41 @@ fn hook_specification(hook: &Hook) -> types::LifecycleHookSpecification {
         .build()
 }
 
-fn refresh(described: types::InstanceRefresh) -> Option<Refresh> {
-    let pinned = described.desired_configuration().and_then(|wanted| {
-        either_template(wanted.launch_template(), wanted.mixed_instances_policy())
-    });
-    Some(Refresh {
-        state: match described.status()?.as_str() {
-            "Pending" | "InProgress" | "Baking" => RefreshState::Running,
-            "Successful" => RefreshState::Succeeded,
-            "Failed" | "RollbackSuccessful" | "RollbackFailed" => RefreshState::Failed,
-            "Cancelled" => RefreshState::Cancelled,
-            _ => RefreshState::Stopping,
-        },
-        // A pending refresh may have no start time yet.
-        started: described
-            .start_time()
-            .and_then(|time| time.to_millis().ok())
-            .map_or(Time::default(), Time),
-        version: pinned.and_then(|template| template.version.parse().ok()),
-        reason: described.status_reason.unwrap_or_default(),
-        id: described.instance_refresh_id?,
-    })
-}
-
 impl Session {
-    /// AWS lists the newest first, and only that one matters.
-    pub(super) async fn describe_refreshes(&self, group: &str) -> Fallible<Vec<Refresh>> {
-        let mut token = None;
-        loop {
-            let call = self
-                .autoscaling
-                .describe_instance_refreshes()
-                .auto_scaling_group_name(group)
-                .max_records(5)
-                .set_next_token(token);
-            let Some(page) = unless_gone(
-                self.read(
-                    "autoscaling:DescribeInstanceRefreshes",
-                    Tidying,
-                    call.send(),
-                )
-                .await,
-            )?
-            else {
-                return Ok(Vec::new());
-            };
-            let mut refreshes: Vec<Refresh> = page
-                .instance_refreshes
-                .into_iter()
-                .flatten()
-                .filter_map(refresh)
-                .collect();
-            // One that was cancelled while pending never gets a start time. It still came after the others.
-            for index in (1..refreshes.len()).rev() {
-                refreshes[index - 1].started = refreshes[index - 1]
-                    .started
-                    .max(Time(refreshes[index].started.0 + 1));
-            }
-            token = super::calls::non_empty(page.next_token);
-            if token.is_none() || !refreshes.is_empty() {
-                return Ok(refreshes);
-            }
-        }
+    async fn create_template(&self, name: &str, data: &LaunchData) -> Fallible {
+        let tags = TagSpecification::builder()
+            .resource_type(ResourceType::LaunchTemplate)
+            .set_tags(tag_list(&data.tags));
+        let call = self
+            .ec2
+            .create_launch_template()
+            .launch_template_name(name)
+            .launch_template_data(template_data(data));
+        self.change(
+            "ec2:CreateLaunchTemplate",
+            Tidying,
+            call.tag_specifications(tags.build()).send(),
+        )
+        .await
+    }
+
+    /// The token makes a repeat, after a crash or a lagging read, land on the same version.
+    async fn add_version(&self, template: &str, after: i64, data: &LaunchData) -> Fallible {
+        let token = sha256_hex(format!(
+            "{template} {after} {:?} {:?}",
+            data.instance_tags, data.security_groups
+        ));
+        let call = self
+            .ec2
+            .create_launch_template_version()
+            .launch_template_id(template)
+            .client_token(token);
+        self.change(
+            "ec2:CreateLaunchTemplateVersion",
+            Tidying,
+            call.launch_template_data(template_data(data)).send(),
+        )
+        .await
     }
 
     async fn tag(&self, resources: &[String], change: &TagChange) -> Fallible {
