@@ -14,6 +14,22 @@ use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 
 type Attributes = HashMap<QueueAttributeName, String>;
 
+/// Whether set-up makes its changes, or only reports them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Writes {
+    Send,
+    Skip,
+}
+
+/// What set-up did to a queue or a rule, or would do with `Writes::Skip`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Keep,
+    Create,
+    Update,
+}
+
+/// The queues and rules of one region. Setting them up again changes only what differs.
 pub struct QueueSetup {
     sqs: aws_sdk_sqs::Client,
     events: aws_sdk_eventbridge::Client,
@@ -148,8 +164,8 @@ impl QueueSetup {
     pub async fn set_up(
         &self,
         name: &str,
-        dry_run: bool,
-        tell: &dyn Fn(&str, &str),
+        writes: Writes,
+        tell: &dyn Fn(&str, Change),
     ) -> Fallible<Option<String>> {
         let (partition, account) = self.caller().await?;
         let arn = |service: &str, resource: &str| {
@@ -170,7 +186,7 @@ impl QueueSetup {
                 seconds.to_string(),
             )
         };
-        self.queue(&dead_letters, dry_run, tell, |_| {
+        self.queue(&dead_letters, writes, tell, |_| {
             [retention(DEAD_LETTER_RETENTION_SECONDS)].into()
         })
         .await?;
@@ -191,13 +207,12 @@ impl QueueSetup {
                 ),
             ])
         };
-        let url = self.queue(name, dry_run, tell, wanted).await?;
+        let url = self.queue(name, writes, tell, wanted).await?;
         for (rule, pattern) in &rules {
-            tell(
-                &format!("rule {rule}"),
-                self.rule(rule, &pattern.to_string(), &queue, dry_run)
-                    .await?,
-            );
+            let change = self
+                .rule(rule, &pattern.to_string(), &queue, writes)
+                .await?;
+            tell(&format!("rule {rule}"), change);
         }
         Ok(url)
     }
@@ -205,8 +220,8 @@ impl QueueSetup {
     async fn queue(
         &self,
         name: &str,
-        dry_run: bool,
-        tell: &dyn Fn(&str, &str),
+        writes: Writes,
+        tell: &dyn Fn(&str, Change),
         wanted: impl Fn(&Attributes) -> Attributes,
     ) -> Fallible<Option<String>> {
         let found = unless_gone(
@@ -243,16 +258,15 @@ impl QueueSetup {
             changes.insert(QueueAttributeName::SqsManagedSseEnabled, "true".into());
         }
         changes.retain(|name, value| !same(held.get(name).map(String::as_str), value));
-        let verb = if url.is_none() {
-            "create"
+        let change = if url.is_none() {
+            Change::Create
         } else if changes.is_empty() {
-            "keep"
+            Change::Keep
         } else {
-            "update"
+            Change::Update
         };
-        match &url {
-            _ if dry_run || changes.is_empty() => {}
-            Some(url) => {
+        if writes == Writes::Send && !changes.is_empty() {
+            if let Some(url) = &url {
                 let call = self
                     .sqs
                     .set_queue_attributes()
@@ -261,8 +275,7 @@ impl QueueSetup {
                 call.send()
                     .await
                     .map_err(|error| failure("sqs:SetQueueAttributes", &error))?;
-            }
-            None => {
+            } else {
                 let call = self
                     .sqs
                     .create_queue()
@@ -275,7 +288,7 @@ impl QueueSetup {
                     .queue_url;
             }
         }
-        tell(&format!("queue {name}"), verb);
+        tell(&format!("queue {name}"), change);
         Ok(url)
     }
 
@@ -284,8 +297,8 @@ impl QueueSetup {
         name: &str,
         pattern: &str,
         queue: &str,
-        dry_run: bool,
-    ) -> Fallible<&'static str> {
+        writes: Writes,
+    ) -> Fallible<Change> {
         let held = unless_gone(
             self.events
                 .describe_rule()
@@ -305,7 +318,7 @@ impl QueueSetup {
                 .iter()
                 .any(|target| target.arn() == queue)
         };
-        if !current && !dry_run {
+        if !current && writes == Writes::Send {
             let call = self
                 .events
                 .put_rule()
@@ -316,7 +329,7 @@ impl QueueSetup {
                 .await
                 .map_err(|error| failure("events:PutRule", &error))?;
         }
-        if !targeted && !dry_run {
+        if !targeted && writes == Writes::Send {
             let target = Target::builder()
                 .id("queue")
                 .arn(queue)
@@ -342,11 +355,11 @@ impl QueueSetup {
             }
         }
         Ok(if held.is_none() {
-            "create"
+            Change::Create
         } else if current && targeted {
-            "keep"
+            Change::Keep
         } else {
-            "update"
+            Change::Update
         })
     }
 }

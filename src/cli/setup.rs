@@ -1,21 +1,32 @@
 //! `poolwarden setup`. Only the queue's URL goes to standard output, so that a script can capture it.
 
 use super::flags::SetupArgs;
-use crate::aws::queue_setup::QueueSetup;
+use crate::aws::queue_setup::{Change, QueueSetup, Writes};
 use crate::aws::sdk;
 
 pub async fn setup(args: SetupArgs) -> anyhow::Result<()> {
     let config = sdk::load_config(args.region, None).await?;
-    let tell = |what: &str, verb: &str| match verb {
-        "keep" => eprintln!("{what}: as it should be"),
-        _ if args.dry_run => eprintln!("{what}: would {verb}"),
-        _ => eprintln!("{what}: {verb}d"),
+    let writes = if args.dry_run {
+        Writes::Skip
+    } else {
+        Writes::Send
     };
+    let tell = |what: &str, change: Change| eprintln!("{what}: {}", wording(change, writes));
     if let Some(url) = QueueSetup::new(&config, None)?
-        .set_up(&args.name, args.dry_run, &tell)
+        .set_up(&args.name, writes, &tell)
         .await?
     {
         println!("{url}");
     }
     Ok(())
+}
+
+fn wording(change: Change, writes: Writes) -> &'static str {
+    match (change, writes) {
+        (Change::Keep, _) => "as it should be",
+        (Change::Create, Writes::Send) => "created",
+        (Change::Create, Writes::Skip) => "would create",
+        (Change::Update, Writes::Send) => "updated",
+        (Change::Update, Writes::Skip) => "would update",
+    }
 }
