@@ -35,7 +35,7 @@ impl Account for Session {
     }
 
     async fn group_members(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
-        self.describe_seats(ids).await
+        self.describe_members(ids).await
     }
 
     async fn node_group(&self, cluster: &str, name: &str) -> Fallible<NodeGroup> {

@@ -16,7 +16,7 @@ use crate::runtime::Priority;
 
 const NAMES_PER_CALL: usize = 50;
 
-fn reported(instance: &Instance) -> Option<GroupMember> {
+fn group_member(instance: &Instance) -> Option<GroupMember> {
     Some(GroupMember {
         id: InstanceId::parse(instance.instance_id()?)?,
         zone: instance.availability_zone().unwrap_or_default().to_owned(),
@@ -114,7 +114,7 @@ impl Session {
                             described
                                 .instances()
                                 .iter()
-                                .filter_map(reported)
+                                .filter_map(group_member)
                                 .chain(warm)
                                 .collect()
                         }),
@@ -130,7 +130,8 @@ impl Session {
     }
 
     async fn describe_warm_pool(&self, group: &str) -> Fallible<Vec<GroupMember>> {
-        let (mut reported_members, mut token) = (Vec::new(), None);
+        let mut members = Vec::new();
+        let mut token = None;
         loop {
             let call = self
                 .autoscaling
@@ -141,15 +142,15 @@ impl Session {
             let page = self
                 .read("autoscaling:DescribeWarmPool", CONFIRMING, call.send())
                 .await?;
-            reported_members.extend(page.instances().iter().filter_map(reported));
+            members.extend(page.instances().iter().filter_map(group_member));
             token = non_empty(page.next_token);
             if token.is_none() {
-                return Ok(reported_members);
+                return Ok(members);
             }
         }
     }
 
-    pub(super) async fn describe_seats(
+    pub(super) async fn describe_members(
         &self,
         ids: &[InstanceId],
     ) -> Fallible<Vec<(String, GroupMember)>> {
@@ -171,7 +172,7 @@ impl Session {
             })
         });
         let membership = |described: AutoScalingInstanceDetails| {
-            let reported = GroupMember {
+            let member = GroupMember {
                 id: InstanceId::parse(described.instance_id()?)?,
                 zone: described.availability_zone().unwrap_or_default().to_owned(),
                 lifecycle: Lifecycle::parse(described.lifecycle_state().unwrap_or_default()),
@@ -180,7 +181,7 @@ impl Session {
                     .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
                 template: None,
             };
-            Some((described.auto_scaling_group_name?, reported))
+            Some((described.auto_scaling_group_name?, member))
         };
         Ok(futures::future::try_join_all(chunks)
             .await?

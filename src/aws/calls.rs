@@ -134,7 +134,8 @@ pub(super) async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Falli
 where
     F: Future<Output = Fallible<(Option<Vec<T>>, Option<String>)>>,
 {
-    let (mut all, mut token) = (Vec::new(), None);
+    let mut all = Vec::new();
+    let mut token = None;
     loop {
         let (items, next) = page(token).await?;
         all.extend(items.into_iter().flatten());

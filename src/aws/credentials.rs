@@ -32,10 +32,11 @@ pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fall
         loader = loader.endpoint_url(endpoint);
     }
     let config = loader.load().await;
-    let provider = config
-        .credentials_provider()
-        .ok_or_else(|| CredentialsError::not_loaded("no provider"));
-    match async { provider?.provide_credentials().await }.await {
+    let credentials = match config.credentials_provider() {
+        Some(provider) => provider.provide_credentials().await,
+        None => Err(CredentialsError::not_loaded("no provider")),
+    };
+    match credentials {
         Ok(_) => Ok(config),
         Err(error) => {
             let cause = if matches!(error, CredentialsError::CredentialsNotLoaded(_)) {

@@ -51,7 +51,7 @@ impl Session {
             else {
                 continue;
             };
-            let rolls = update
+            let is_version_update = update
                 .r#type()
                 .is_some_and(|kind| kind.as_str() == "VersionUpdate");
             let errors = update.errors().iter().map(|error| {
@@ -61,24 +61,25 @@ impl Session {
                     error.error_message().unwrap_or_default()
                 )
             });
-            updates.push(Refresh {
-                state: match update
-                    .status()
-                    .map(|status| status.as_str())
-                    .filter(|_| rolls)
-                {
+            let mut state = RefreshState::Succeeded;
+            let mut started = Time(0);
+            if is_version_update {
+                state = match update.status().map(|status| status.as_str()) {
                     None | Some("Successful") => RefreshState::Succeeded,
                     Some("Failed") => RefreshState::Failed,
                     Some("Cancelled") => RefreshState::Cancelled,
                     Some(_) => RefreshState::Running,
-                },
-                started: Time(
+                };
+                started = Time(
                     update
                         .created_at()
-                        .filter(|_| rolls)
                         .and_then(|time| time.to_millis().ok())
                         .unwrap_or(0),
-                ),
+                );
+            }
+            updates.push(Refresh {
+                state,
+                started,
                 reason: errors.collect::<Vec<_>>().join("; "),
                 version: None,
                 id,

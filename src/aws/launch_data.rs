@@ -64,10 +64,8 @@ pub(super) fn template_data(data: &LaunchData) -> RequestLaunchTemplateData {
             .set_hostname_type(dns.hostname_type.as_deref().map(Into::into))
             .build()
     });
-    let (target, preference) = (
-        filled(&build.reservation),
-        filled(&build.reservation_preference),
-    );
+    let target = filled(&build.reservation);
+    let preference = filled(&build.reservation_preference);
     let reservation = (target.is_some() || preference.is_some()).then(|| {
         types::LaunchTemplateCapacityReservationSpecificationRequest::builder()
             .set_capacity_reservation_preference(preference.as_deref().map(Into::into))

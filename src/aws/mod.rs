@@ -34,6 +34,7 @@ use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 use crate::model::time::Time;
 
+/// Gives the `Account` for an identity. Bad credentials show in its calls, not here.
 #[async_trait]
 pub trait Cloud: Send + Sync {
     async fn account(&self, aws_identity: &AwsIdentity) -> Arc<dyn Account>;
@@ -72,6 +73,7 @@ pub trait Account: Send + Sync {
     async fn write(&self, write: &AwsWrite) -> Fallible;
 }
 
+/// One delivery from a queue. The same `id` may come again, with a new `receipt`.
 #[derive(Clone, Debug)]
 pub struct Message {
     pub id: String,
@@ -81,6 +83,7 @@ pub struct Message {
     pub sent: Option<Time>,
 }
 
+/// Delivers each message at least once, in no fixed order, until it is deleted.
 #[async_trait]
 pub trait Queue: Send + Sync {
     fn address(&self) -> &QueueAddress;

@@ -151,11 +151,12 @@ impl QueueSetup {
                 .send()
                 .await
                 .map_err(|error| failure("events:DescribeRule", &error))?;
-            let enabled = rule
-                .event_pattern()
-                .filter(|_| rule.state() != Some(&RuleState::Disabled));
-            patterns
-                .extend(enabled.and_then(|pattern| serde_json::from_str::<Value>(pattern).ok()));
+            if rule.state() != Some(&RuleState::Disabled)
+                && let Some(text) = rule.event_pattern()
+                && let Ok(pattern) = serde_json::from_str::<Value>(text)
+            {
+                patterns.push(pattern);
+            }
         }
         Ok(patterns)
     }
@@ -174,7 +175,8 @@ impl QueueSetup {
                 self.region
             )
         };
-        let (dead_letters, queue) = (format!("{name}-dlq"), arn("sqs", name));
+        let dead_letters = format!("{name}-dlq");
+        let queue = arn("sqs", name);
         let rules = rules().map(|(suffix, pattern)| (format!("{name}-{suffix}"), pattern));
         let sources: Vec<String> = rules
             .iter()

@@ -26,11 +26,11 @@ pub(super) fn either_template<'a>(
 
 pub(super) fn shape(described: &AutoScalingGroup) -> Shape {
     let mixed = described.mixed_instances_policy().map(|policy| {
-        let (given, default) = (
-            policy.instances_distribution.clone(),
-            Distribution::default(),
-        );
-        let given = given.unwrap_or_else(|| types::InstancesDistribution::builder().build());
+        let default = Distribution::default();
+        let given = policy
+            .instances_distribution
+            .clone()
+            .unwrap_or_else(|| types::InstancesDistribution::builder().build());
         let overrides = policy
             .launch_template()
             .into_iter()

@@ -20,6 +20,7 @@ const LONG_POLL_SECONDS: u8 = 20;
 /// Not zero, or our own pollers would take the message straight back, over and over.
 const RELEASE_SECONDS: i32 = 1;
 
+/// A `Queue` in SQS. Its calls pass through neither the fence nor an account's rate limits.
 pub struct Sqs {
     client: aws_sdk_sqs::Client,
     address: QueueAddress,
@@ -69,8 +70,8 @@ impl Sqs {
             .max_number_of_messages(11);
         call.send()
             .await
-            .map(drop)
-            .map_err(|error| failure("sqs:ReceiveMessage", &error))
+            .map_err(|error| failure("sqs:ReceiveMessage", &error))?;
+        Ok(())
     }
 }
 

@@ -18,17 +18,15 @@ impl Session {
                     .lifecycle_hook_name(&action.hook)
                     .instance_id(action.instance.as_str());
                 // It can only keep an instance alive, so it does not wait for a Lease that nobody may be able to renew.
-                match self.fence.dry_run {
-                    true => Ok(()),
-                    false => self
-                        .read(
-                            "autoscaling:RecordLifecycleActionHeartbeat",
-                            Priority::First,
-                            call.send(),
-                        )
-                        .await
-                        .map(drop),
+                if !self.fence.dry_run {
+                    self.read(
+                        "autoscaling:RecordLifecycleActionHeartbeat",
+                        Priority::First,
+                        call.send(),
+                    )
+                    .await?;
                 }
+                Ok(())
             }
             AwsWrite::Complete(action, result) => {
                 let call = client
