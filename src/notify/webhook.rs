@@ -27,6 +27,7 @@ const RETRIES: usize = 10;
 const MOST_PENDING: u32 = 1000;
 const MOST_CONNECTIONS: usize = 8;
 
+/// The webhook's settings as the user gave them. `Webhook::new` checks them.
 pub struct Options {
     pub url: String,
     pub headers: Option<String>,
@@ -36,6 +37,7 @@ pub struct Options {
     pub dry_run: bool,
 }
 
+/// Posts when a drain ends or fails, with retries. Beyond `MOST_PENDING` unsent posts, new ones are dropped.
 #[derive(Clone)]
 pub struct Webhook(Arc<Sender>);
 
@@ -105,10 +107,8 @@ impl Webhook {
                     .map_err(|_| anyhow!("the webhook's proxy is not a URL"))?,
             );
         }
-        let (pending, connections) = (
-            Arc::new(Semaphore::new(MOST_PENDING as usize)),
-            Semaphore::new(MOST_CONNECTIONS),
-        );
+        let pending = Arc::new(Semaphore::new(MOST_PENDING as usize));
+        let connections = Semaphore::new(MOST_CONNECTIONS);
         let client = client.build().context("the webhook's client")?;
         Ok(Self(Arc::new(Sender {
             client,
@@ -173,22 +173,23 @@ impl Listener for Webhook {
         ) {
             return;
         }
-        let (sender, instance) = (self.0.clone(), announcement.view.key.clone());
+        let sender = self.0.clone();
+        let instance = announcement.view.key.clone();
         if sender.dry_run {
-            return tracing::info!(subject = %instance, "dry run: would send the webhook");
+            tracing::info!(subject = %instance, "dry run: would send the webhook");
+            return;
         }
         let Ok(permit) = sender.pending.clone().try_acquire_owned() else {
-            return metrics().webhooks.with_label_values(&["dropped"]).inc();
+            metrics().webhooks.with_label_values(&["dropped"]).inc();
+            return;
         };
-        let (mut fields, node) = (
-            fields::of(announcement),
-            announcement
-                .view
-                .node
-                .present()
-                .map(|node| node.meta.key.clone())
-                .zip(cluster.cloned()),
-        );
+        let mut fields = fields::of(announcement);
+        let node = announcement
+            .view
+            .node
+            .present()
+            .map(|node| node.meta.key.clone())
+            .zip(cluster.cloned());
         tokio::spawn(async move {
             // The cache keeps no labels.
             if let Some((key, api)) = node
@@ -196,13 +197,14 @@ impl Listener for Webhook {
             {
                 fields["NodeLabels"] = json!(node.meta().labels);
             }
-            let sent = sender.send(&fields).await.inspect_err(
-                |error| tracing::warn!(%instance, error, "the webhook was not delivered"),
-            );
-            metrics()
-                .webhooks
-                .with_label_values(&[if sent.is_ok() { "sent" } else { "failed" }])
-                .inc();
+            let outcome = match sender.send(&fields).await {
+                Ok(()) => "sent",
+                Err(error) => {
+                    tracing::warn!(%instance, error, "the webhook was not delivered");
+                    "failed"
+                }
+            };
+            metrics().webhooks.with_label_values(&[outcome]).inc();
             drop(permit);
         });
     }

@@ -81,8 +81,10 @@ pub fn print(value: &Value) -> String {
 
 /// `None` if the result would be too large.
 pub fn call(name: &str, arguments: &[Value]) -> Option<Value> {
-    let (first, last) = (arguments.first()?, arguments.last()?);
-    let (head, text) = (print(first), print(last));
+    let first = arguments.first()?;
+    let last = arguments.last()?;
+    let head = print(first);
+    let text = print(last);
     let fits =
         |count: usize, each: usize| (count.saturating_mul(each) <= MOST_OUTPUT).then_some(());
     fits(1, text.len())?;
@@ -113,16 +115,21 @@ pub fn call(name: &str, arguments: &[Value]) -> Option<Value> {
         "trimSuffix" => text.strip_suffix(&head).unwrap_or(&text).into(),
         "replace" => {
             let new = print(arguments.get(1)?);
-            fits(text.matches(&head).count(), new.len())
-                .map(|()| text.replace(&head, &new))?
-                .into()
+            fits(text.matches(&head).count(), new.len())?;
+            text.replace(&head, &new).into()
         }
         "contains" => text.contains(&head).into(),
         "hasPrefix" => text.starts_with(&head).into(),
         "join" => match last.as_array() {
-            Some(items) => fits(items.len(), head.len())
-                .map(|()| items.iter().map(print).collect::<Vec<_>>().join(&head))?
-                .into(),
+            Some(items) => {
+                fits(items.len(), head.len())?;
+                items
+                    .iter()
+                    .map(print)
+                    .collect::<Vec<_>>()
+                    .join(&head)
+                    .into()
+            }
             None => text.into(),
         },
         "quote" => Value::from(text).to_string().into(),

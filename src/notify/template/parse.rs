@@ -8,6 +8,7 @@ use crate::model::text::brief;
 const MOST_BYTES: usize = 64 * 1024;
 const MOST_DEPTH: usize = 16;
 
+/// One part of a template, in the order of its output.
 #[derive(Debug)]
 pub enum Node {
     Text(String),
@@ -20,6 +21,7 @@ pub enum Node {
     },
 }
 
+/// How a block uses its value. `With` and `Range` move the dot; `If` does not.
 #[derive(Debug)]
 pub enum Block {
     If,
@@ -28,6 +30,7 @@ pub enum Block {
     Range(Vec<String>),
 }
 
+/// A value to compute. A pipeline becomes nested calls, each with a checked number of arguments.
 #[derive(Debug)]
 pub enum Expression {
     Literal(Value),
@@ -116,7 +119,9 @@ fn pieces(mut rest: &str) -> Result<Vec<Piece>, String> {
             .to_owned(),
         ));
         let (tokens, after) = action(trimmed.unwrap_or(inside))?;
-        pieces.extend((!tokens.is_empty()).then_some(Piece::Action(tokens)));
+        if !tokens.is_empty() {
+            pieces.push(Piece::Action(tokens));
+        }
         rest = after;
     }
     pieces.push(Piece::Text(rest.to_owned()));
@@ -201,14 +206,18 @@ impl Parser<'_> {
             (Some("with"), rest) => (Block::With, rest),
             (_, rest) => (Block::If, rest),
         };
-        let (value, outer) = (self.whole(rest)?, (self.variables.len(), self.moved));
+        let value = self.whole(rest)?;
+        let outer_variables = self.variables.len();
+        let outer_moved = self.moved;
         if let Block::Range(variables) = &kind {
             self.variables.extend(variables.iter().cloned());
         }
-        self.moved += usize::from(!matches!(kind, Block::If));
+        if !matches!(kind, Block::If) {
+            self.moved += 1;
+        }
         let (body, closing) = self.nodes(depth)?;
-        self.variables.truncate(outer.0);
-        self.moved = outer.1;
+        self.variables.truncate(outer_variables);
+        self.moved = outer_moved;
         let unclosed = || "if, range or with has no end".to_owned();
         let closing = closing.ok_or_else(unclosed)?;
         let otherwise = match (word(&closing), word(&closing[1..]), closing.len()) {
@@ -250,7 +259,9 @@ impl Parser<'_> {
                         && !matches!(*word, "true" | "false")
                 })
                 .map(str::to_owned);
-            *tokens = &tokens[usize::from(function.is_some())..];
+            if function.is_some() {
+                *tokens = &tokens[1..];
+            }
             let mut arguments = Vec::new();
             while let Some(argument) = self.operand(tokens, depth)? {
                 arguments.push(argument);
@@ -258,17 +269,22 @@ impl Parser<'_> {
             if tokens.first() == Some(&Token::Sign('=')) {
                 return Err("only range may declare variables".into());
             }
-            arguments.extend(piped);
+            if let Some(previous) = piped {
+                arguments.push(previous);
+            }
             let expression = match function {
-                Some(name) => functions::check(&name, arguments.len())
-                    .map(|()| Expression::Call(name, arguments))?,
+                Some(name) => {
+                    functions::check(&name, arguments.len())?;
+                    Expression::Call(name, arguments)
+                }
                 None if arguments.len() == 1 => arguments.remove(0),
                 None => return Err("expected one value, or a function with its arguments".into()),
             };
             let [Token::Sign('|'), rest @ ..] = *tokens else {
                 return Ok(expression);
             };
-            (*tokens, piped) = (rest, Some(expression));
+            *tokens = rest;
+            piped = Some(expression);
         }
     }
 
@@ -310,7 +326,11 @@ impl Parser<'_> {
             .next()
             .filter(|start| !start.is_empty())
             .unwrap_or_else(|| ".".into());
-        let keys: Vec<String> = parts.filter(|_| word != ".").collect();
+        let keys: Vec<String> = if word == "." {
+            Vec::new()
+        } else {
+            parts.collect()
+        };
         let from_root = start == "$" || (start == "." && self.moved == 0);
         let known = match keys.as_slice() {
             _ if !(start == "$" || start == "." || self.variables.contains(&start)) => false,

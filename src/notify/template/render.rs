@@ -8,6 +8,7 @@ use super::parse::{self, Block, Expression, Node};
 /// Nested ranges multiply, and need not print anything.
 const MOST_STEPS: usize = 100_000;
 
+/// A body that names only known fields and functions. Rendering it takes bounded time and memory.
 #[derive(Debug)]
 pub struct Template(Vec<Node>);
 
@@ -22,10 +23,11 @@ struct Renderer<'a> {
 impl Template {
     /// `fields` is an object with every field that the template may name.
     pub fn parse(text: &str, fields: &Value) -> Result<Self, String> {
-        match text.trim_start_matches('\u{feff}') {
-            blank if blank.trim().is_empty() => Err("it is empty".into()),
-            text => parse::parse(text, fields).map(Self),
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() {
+            return Err("it is empty".into());
         }
+        parse::parse(text, fields).map(Self)
     }
 
     /// With `json`, values are escaped for a place inside a JSON string, unless they come from `quote` or `toJson`.
@@ -80,7 +82,8 @@ impl<'a> Renderer<'a> {
             .map(|fields| fields.len())
             .or(value.as_array().map(Vec::len))
             .or(value.as_str().map(|text| text.len() / 256));
-        self.spend(1 + size.unwrap_or(0)).map(|()| value)
+        self.spend(1 + size.unwrap_or(0))?;
+        Some(value)
     }
 
     fn nodes(&mut self, nodes: &'a [Node], dot: &Value) -> Option<()> {
@@ -93,13 +96,12 @@ impl<'a> Renderer<'a> {
                         Expression::Call(name, _) => name == "quote" || name == "toJson",
                         other => matches!(other, Expression::Literal(_)),
                     };
-                    let quoted =
-                        (self.json && !literal).then(|| Value::from(text.as_str()).to_string());
-                    self.output.push_str(
-                        quoted
-                            .as_ref()
-                            .map_or(&text, |quoted| &quoted[1..quoted.len() - 1]),
-                    );
+                    if self.json && !literal {
+                        let quoted = Value::from(text).to_string();
+                        self.output.push_str(&quoted[1..quoted.len() - 1]);
+                    } else {
+                        self.output.push_str(&text);
+                    }
                 }
                 Node::Block {
                     kind,
