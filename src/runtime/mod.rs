@@ -5,11 +5,15 @@ mod damper;
 mod fence;
 mod gate;
 mod queue;
+mod rate_limit;
+mod retry;
 mod task;
 
 pub use clock::Clock;
 pub use damper::BurstDamper;
 pub use fence::Fence;
-pub use gate::{Gate, Priority, RateLimit, Turn};
-pub use queue::{PassResult, WorkQueue, backoff};
+pub use gate::{Gate, Priority, Turn};
+pub use queue::{PassResult, WorkQueue};
+pub use rate_limit::RateLimit;
+pub use retry::backoff;
 pub use task::Task;

@@ -6,13 +6,13 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::retry::backoff;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::telemetry::metrics;
 
@@ -36,17 +36,6 @@ struct Slot {
     woken: bool,
     signal: Arc<Notify>,
     running_since: Option<Instant>,
-}
-
-/// Jittered delays that double up to `longest`, without end.
-pub fn backoff(longest: Duration) -> impl Iterator<Item = Duration> + Send {
-    let delays = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(100))
-        .with_max_delay(longest);
-    delays
-        .without_max_times()
-        .build()
-        .map(|delay| delay.mul_f64(0.5 + fastrand::f64() / 2.0))
 }
 
 impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {

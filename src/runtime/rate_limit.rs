@@ -1,0 +1,47 @@
+//! Bounds how often one account is called. Whoever is most pressing goes first.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::gate::{Gate, Priority};
+
+/// A token bucket that holds ten seconds' worth of calls.
+pub struct RateLimit {
+    line: Gate,
+    per_second: f64,
+    bucket: Mutex<(f64, Instant)>,
+}
+
+impl RateLimit {
+    pub fn new(per_second: u32) -> Self {
+        let per_second = f64::from(per_second.max(1));
+        Self {
+            line: Gate::new(1),
+            per_second,
+            bucket: Mutex::new((per_second * 10.0, Instant::now())),
+        }
+    }
+
+    pub async fn admit(&self, priority: Priority) {
+        let _turn = self.line.enter(priority).await;
+        let debt = {
+            let mut bucket = self.bucket.lock();
+            let tokens = (bucket.0 + bucket.1.elapsed().as_secs_f64() * self.per_second)
+                .min(self.per_second * 10.0)
+                - 1.0;
+            *bucket = (tokens, Instant::now());
+            -tokens
+        };
+        if debt > 0.0 {
+            tokio::time::sleep(Duration::from_secs_f64(debt / self.per_second)).await;
+        }
+    }
+
+    /// AWS throttled a call, so its own bucket is empty whatever ours says.
+    pub fn empty(&self) {
+        let mut bucket = self.bucket.lock();
+        *bucket = (bucket.0.min(0.0), Instant::now());
+    }
+}
