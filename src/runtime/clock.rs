@@ -1,9 +1,12 @@
+//! The time of day, real or simulated.
+
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
 use crate::model::time::Time;
 
+/// Where wall time comes from, so that a simulation can supply its own.
 #[derive(Clone, Copy, Debug)]
 pub enum Clock {
     /// Deadlines come from AWS as wall time.

@@ -1,9 +1,11 @@
+//! Holds routine writes back during a burst of urgent ones.
+
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// What each piece of urgent work adds to the rush.
+/// What each piece of urgent work adds to the burst.
 const EACH: Duration = Duration::from_millis(10);
 const LONGEST_LEAD: Duration = Duration::from_millis(300);
 /// Within the time that a message is held for its Retirement.
@@ -17,7 +19,8 @@ pub struct BurstDamper {
 
 impl BurstDamper {
     pub fn add(&self) {
-        let (now, mut until) = (Instant::now(), self.until.lock());
+        let now = Instant::now();
+        let mut until = self.until.lock();
         *until = Some((until.map_or(now, |until| until.max(now)) + EACH).min(now + LONGEST_LEAD));
     }
 

@@ -1,3 +1,5 @@
+//! Decides whether this process may write.
+
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

@@ -18,6 +18,7 @@ pub enum Priority {
     Tidying,
 }
 
+/// Lets a fixed number of callers in at once: by priority, then in order of arrival.
 pub struct Gate {
     state: Mutex<State>,
 }
@@ -28,6 +29,7 @@ struct State {
     waiting: BTreeMap<(Priority, u64), oneshot::Sender<()>>,
 }
 
+/// A place inside a `Gate`. Dropping it lets the next caller in.
 pub struct Turn<'a> {
     gate: &'a Gate,
     ticket: (Priority, u64),

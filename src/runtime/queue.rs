@@ -23,6 +23,7 @@ const WEDGED_AFTER: Duration = Duration::from_secs(600);
 pub type PassResult = Fallible<Option<Duration>>;
 type Pass<K> = Box<dyn Fn(K) -> BoxFuture<'static, PassResult> + Send + Sync>;
 
+/// Wakes of a key merge into one more pass, and a pass that fails or panics is retried with a backoff.
 pub struct WorkQueue<K> {
     name: &'static str,
     /// The least time between two passes of a key, which also makes wakes wait out a backoff. It batches reads.
@@ -101,7 +102,8 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
         let mut last_failure = None;
         while let Some(pass) = self.pass.get() {
             if let Some(slot) = self.keys.lock().get_mut(&key) {
-                (slot.woken, slot.running_since) = (false, Some(Instant::now()));
+                slot.woken = false;
+                slot.running_since = Some(Instant::now());
             }
             let result = AssertUnwindSafe(pass(key.clone())).catch_unwind().await;
             let result = result.unwrap_or_else(|_| {
@@ -110,7 +112,8 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
             });
             let again = match &result {
                 Ok(again) => {
-                    (retries, last_failure) = (None, None);
+                    retries = None;
+                    last_failure = None;
                     *again
                 }
                 Err(failure) => {
@@ -118,7 +121,7 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
                         .errors
                         .with_label_values(&[self.name, failure.class.label()])
                         .inc();
-                    // A conflict is a cache a moment behind, and a repeat is not news.
+                    // A conflict is a cache a moment behind, and a repeat has been logged already.
                     if failure.class != Class::Conflict
                         && !failure.is_iam_denial()
                         && last_failure.replace(failure.class) != Some(failure.class)
@@ -131,10 +134,11 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
                 }
             };
             if let Some(spacing) = self.spacing {
-                tokio::time::sleep(again.filter(|_| result.is_err()).unwrap_or(spacing)).await;
                 if result.is_err() {
+                    tokio::time::sleep(again.unwrap_or(spacing)).await;
                     continue;
                 }
+                tokio::time::sleep(spacing).await;
             }
             let woken_later = signal.notified();
             {

@@ -11,7 +11,13 @@ use super::gate::{Gate, Priority};
 pub struct RateLimit {
     line: Gate,
     per_second: f64,
-    bucket: Mutex<(f64, Instant)>,
+    bucket: Mutex<Bucket>,
+}
+
+struct Bucket {
+    /// Negative while a caller waits for its token.
+    tokens: f64,
+    counted_at: Instant,
 }
 
 impl RateLimit {
@@ -20,7 +26,10 @@ impl RateLimit {
         Self {
             line: Gate::new(1),
             per_second,
-            bucket: Mutex::new((per_second * 10.0, Instant::now())),
+            bucket: Mutex::new(Bucket {
+                tokens: per_second * 10.0,
+                counted_at: Instant::now(),
+            }),
         }
     }
 
@@ -28,11 +37,10 @@ impl RateLimit {
         let _turn = self.line.enter(priority).await;
         let debt = {
             let mut bucket = self.bucket.lock();
-            let tokens = (bucket.0 + bucket.1.elapsed().as_secs_f64() * self.per_second)
-                .min(self.per_second * 10.0)
-                - 1.0;
-            *bucket = (tokens, Instant::now());
-            -tokens
+            let earned = bucket.counted_at.elapsed().as_secs_f64() * self.per_second;
+            bucket.tokens = (bucket.tokens + earned).min(self.per_second * 10.0) - 1.0;
+            bucket.counted_at = Instant::now();
+            -bucket.tokens
         };
         if debt > 0.0 {
             tokio::time::sleep(Duration::from_secs_f64(debt / self.per_second)).await;
@@ -42,6 +50,7 @@ impl RateLimit {
     /// AWS throttled a call, so its own bucket is empty whatever ours says.
     pub fn empty(&self) {
         let mut bucket = self.bucket.lock();
-        *bucket = (bucket.0.min(0.0), Instant::now());
+        bucket.tokens = bucket.tokens.min(0.0);
+        bucket.counted_at = Instant::now();
     }
 }

@@ -1,3 +1,5 @@
+//! Ties a background task to the life of a value.
+
 use tokio::task::JoinHandle;
 
 /// A background task that ends with its owner.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
+/// At most one problem for each part. The process is ready while there are none.
 #[derive(Debug, Default)]
 pub struct Readiness(Mutex<BTreeMap<String, String>>);
 

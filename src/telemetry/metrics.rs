@@ -15,6 +15,7 @@ const SLOW: &[f64] = &[
     1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0,
 ];
 
+/// The process's one registry. Released names and labels must not change.
 pub struct Metrics {
     registry: Registry,
     pub messages: IntCounterVec,

@@ -7,8 +7,9 @@ use axum::routing::get;
 use http::header::CONTENT_TYPE;
 use http::{StatusCode, Uri};
 
-use super::metrics;
+use super::metrics::metrics;
 
+/// What the server asks the agent on each request. An empty list of problems means healthy.
 pub trait Probes: Send + Sync + 'static {
     fn not_ready(&self) -> Vec<String>;
     fn wedged(&self) -> Vec<String>;
@@ -17,9 +18,10 @@ pub trait Probes: Send + Sync + 'static {
 }
 
 fn verdict(problems: Vec<String>) -> (StatusCode, String) {
-    match problems.is_empty() {
-        true => (StatusCode::OK, "ok\n".to_owned()),
-        false => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
+    if problems.is_empty() {
+        (StatusCode::OK, "ok\n".to_owned())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n")
     }
 }
 
@@ -27,7 +29,8 @@ fn verdict(problems: Vec<String>) -> (StatusCode, String) {
 pub fn router(probes: Arc<dyn Probes>, json_probe: Option<String>) -> Router {
     static SCRAPE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let answer = move |uri: Uri| {
-        let (text, json) = ("text/plain; version=0.0.4", "application/json");
+        let text = "text/plain; version=0.0.4";
+        let json = "application/json";
         let (kind, (status, body)) = match uri.path() {
             path if Some(path) == json_probe.as_deref() => match verdict(probes.wedged()) {
                 (StatusCode::OK, _) => (json, (StatusCode::OK, r#"{"health":"OK"}"#.to_owned())),
