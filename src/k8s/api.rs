@@ -21,6 +21,7 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Calls in flight to one cluster. Each needs its own connection, and more only queue in the API server.
 const WIDTH: usize = 24;
 
+/// What a request does. `Merge` is a JSON merge patch, and `Apply` a server-side apply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
     Get,
@@ -30,6 +31,7 @@ pub enum Verb {
     Delete,
 }
 
+/// One call about one object, as data that any `Transport` can send.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub verb: Verb,
@@ -39,6 +41,7 @@ pub struct Request {
     pub body: Value,
 }
 
+/// Narrows a list or a watch on the server. The default matches everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub namespace: Option<String>,
@@ -56,6 +59,7 @@ impl Filter {
     }
 }
 
+/// Carries calls to a real or simulated API server. `Api` adds the bounds and the fence.
 #[async_trait]
 pub trait Transport: Send + Sync {
     async fn send(&self, request: &Request) -> Fallible<Raw>;
@@ -66,6 +70,7 @@ pub trait Transport: Send + Sync {
     async fn connect(&self, kubeconfig: &str) -> Fallible<Arc<dyn Transport>>;
 }
 
+/// A handle on one cluster. Its clones share one gate and one fence.
 #[derive(Clone)]
 pub struct Api {
     pub transport: Arc<dyn Transport>,
@@ -78,7 +83,8 @@ pub struct Api {
 impl Request {
     pub fn new(verb: Verb, kind: Kind, key: &Key, mut body: Value) -> Self {
         if matches!(verb, Verb::Create | Verb::Apply) && body.get("kind").is_none() {
-            (body["apiVersion"], body["kind"]) = (kind.api_version().into(), kind.kind.into());
+            body["apiVersion"] = kind.api_version().into();
+            body["kind"] = kind.kind.into();
         }
         Self {
             verb,
@@ -205,7 +211,8 @@ impl Api {
 
     /// One complete list.
     pub async fn list(&self, kind: Kind, filter: &Filter) -> Fallible<Vec<Raw>> {
-        let (mut events, mut all) = (self.transport.watch(kind, filter), Vec::new());
+        let mut events = self.transport.watch(kind, filter);
+        let mut all = Vec::new();
         loop {
             let next = tokio::time::timeout(CALL_TIMEOUT * 2, events.next())
                 .await

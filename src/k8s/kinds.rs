@@ -1,5 +1,6 @@
 //! The resources that we read or write.
 
+/// Enough to build a resource's URL and `apiVersion` without discovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
     pub group: &'static str,

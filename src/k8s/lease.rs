@@ -21,6 +21,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// One replica's bid to lead. It keeps the fence closed except for `TERM` after each claim that succeeds.
 pub struct Lease {
     api: Api,
     fence: Arc<Fence>,
@@ -79,11 +80,12 @@ impl Lease {
             let transitions = read.map_or(0, |lease| {
                 lease.spec["leaseTransitions"].as_i64().unwrap_or(0) + 1
             });
-            (spec["acquireTime"], spec["leaseTransitions"]) = (now.into(), transitions.into());
+            spec["acquireTime"] = now.into();
+            spec["leaseTransitions"] = transitions.into();
         }
-        self.swap(read, spec)
-            .await
-            .inspect(|_| self.fence.hold_until(began + TERM))
+        let claimed = self.swap(read, spec).await?;
+        self.fence.hold_until(began + TERM);
+        Ok(claimed)
     }
 
     /// Waits to be the leader, and says meanwhile what keeps it from trying. Only a refusal ends the wait.
@@ -98,9 +100,9 @@ impl Lease {
                     .map(|lease| (lease.version(), Self::holder(lease)))
                 {
                     Some((version, Some(holder))) if holder != self.identity => {
-                        held = held
-                            .filter(|(seen, _)| *seen == version)
-                            .or(Some((version, Instant::now())));
+                        if held.is_none_or(|(seen, _)| seen != version) {
+                            held = Some((version, Instant::now()));
+                        }
                     }
                     Some(_) => held = None,
                     None => {}
@@ -151,30 +153,32 @@ impl Lease {
                 };
             }
             report(result.as_ref().err());
-            pause = if result.is_ok() {
-                RENEW_EVERY
-            } else {
-                POLL_EVERY
-            };
-            lease = result.unwrap_or(lease);
+            match result {
+                Ok(renewed) => {
+                    lease = renewed;
+                    pause = RENEW_EVERY;
+                }
+                Err(_) => pause = POLL_EVERY,
+            }
         }
     }
 
     /// Lets the standby take over at once.
     pub async fn give_up(&self) {
         self.fence.hold_until(Instant::now());
-        let release = async {
-            let read = self.api.get(kinds::LEASE, &self.key).await?;
-            match read.filter(|lease| Self::holder(lease).as_ref() == Some(&self.identity)) {
-                Some(lease) => self
-                    .swap(Some(&lease), json!({"holderIdentity": ""}))
-                    .await
-                    .map(drop),
-                None => Ok(()),
-            }
-        };
-        if let Err(failure) = Self::call(release).await {
+        if let Err(failure) = Self::call(self.clear_holder()).await {
             tracing::warn!(error = %failure, "the Lease is left to expire");
         }
+    }
+
+    async fn clear_holder(&self) -> Fallible {
+        let read = self.api.get(kinds::LEASE, &self.key).await?;
+        if let Some(lease) = read
+            && Self::holder(&lease).as_ref() == Some(&self.identity)
+        {
+            self.swap(Some(&lease), json!({"holderIdentity": ""}))
+                .await?;
+        }
+        Ok(())
     }
 }

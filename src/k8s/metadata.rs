@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 
 use crate::model::api::names;
 
+/// `ObjectMeta`, with its managed fields reduced to the two claims that we check.
 #[derive(Clone, Default, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Metadata {

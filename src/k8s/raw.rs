@@ -14,6 +14,7 @@ use crate::model::facts::meta::{Meta, Version};
 use crate::model::ids::Key;
 use crate::model::time::Time;
 
+/// An object of any kind, with its contents left as JSON. `Debug` shows only its key.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Raw {

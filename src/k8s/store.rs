@@ -18,6 +18,7 @@ use crate::model::ids::Key;
 use crate::model::time::Time;
 use crate::runtime::backoff;
 
+/// The part of a kind that a `Store` keeps. Reading it cannot fail, and only a change to it is announced.
 pub trait Object: Clone + PartialEq + Send + Sync + 'static {
     fn meta(&self) -> &Meta;
     fn meta_mut(&mut self) -> &mut Meta;
@@ -32,6 +33,7 @@ pub fn in_namespace(namespace: &str, index: &str, value: &str) -> String {
     format!("{namespace}/{index}/{value}")
 }
 
+/// Whether a store's contents can be trusted to be complete and current.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
     /// When the last complete list began.
@@ -47,6 +49,7 @@ impl Health {
 
 type OnChange<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send + Sync>;
 
+/// The last known objects of one kind. They stay while the watch is down, so `health` says how far to trust them.
 pub struct Store<T> {
     pub kind: Kind,
     pub health: watch::Sender<Health>,
@@ -54,10 +57,19 @@ pub struct Store<T> {
     on_change: OnceLock<OnChange<T>>,
 }
 
+/// How an object reached the store.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    /// The watch, or the list that starts it.
+    Watch,
+    /// The answer to a write or a get.
+    Answer,
+}
+
 struct Contents<T> {
     objects: BTreeMap<Key, Arc<T>>,
     index: BTreeSet<(String, Key)>,
-    /// The newest version that the watch has delivered. The answer to a write that is no newer is old news.
+    /// The newest version that the watch has delivered. The answer to a write that is no newer is ignored.
     watched_to: u64,
     /// During a list: the objects that neither it nor a write has shown yet.
     unseen: BTreeSet<Key>,
@@ -67,8 +79,10 @@ impl<T: Object> Contents<T> {
     fn replace(&mut self, key: &Key, new: Option<Arc<T>>) -> Option<Arc<T>> {
         self.unseen.remove(key);
         let old = self.objects.remove(key);
-        for term in old.iter().flat_map(|old| old.index()) {
-            self.index.remove(&(term, key.clone()));
+        if let Some(old) = &old {
+            for term in old.index() {
+                self.index.remove(&(term, key.clone()));
+            }
         }
         if let Some(new) = new {
             self.index
@@ -140,7 +154,7 @@ impl<T: Object> Store<T> {
     /// Takes in the answer to a write or a get.
     pub fn absorb(&self, raw: &Raw) {
         if raw.metadata.uid.is_some() {
-            self.put(raw, false);
+            self.put(raw, Source::Answer);
         }
     }
 
@@ -155,8 +169,11 @@ impl<T: Object> Store<T> {
         self.announce(Some(&old), Some(&new));
     }
 
-    fn put(&self, raw: &Raw, watched: bool) {
-        let (key, version, new) = (raw.key(), raw.version(), Arc::new(T::read(raw)));
+    fn put(&self, raw: &Raw, source: Source) {
+        let key = raw.key();
+        let version = raw.version();
+        let new = Arc::new(T::read(raw));
+        let watched = source == Source::Watch;
         let mut contents = self.contents.write();
         let listed = watched && contents.unseen.contains(&key);
         let superseded = contents
@@ -190,7 +207,9 @@ impl<T: Object> Store<T> {
     }
 
     fn announce(&self, old: Option<&T>, new: Option<&T>) {
-        if let Some(callback) = self.on_change.get().filter(|_| old != new) {
+        if let Some(callback) = self.on_change.get()
+            && old != new
+        {
             callback(old, new);
         }
     }
@@ -198,9 +217,9 @@ impl<T: Object> Store<T> {
     /// Lists and watches until that fails. A resumed watch gives no sign of life, so every new start lists again.
     pub async fn follow(&self, api: &Api, filter: &Filter) -> Failure {
         let mut events = api.transport.watch(self.kind, filter);
-        let mut listing = Some(api.clock.now());
+        let mut list_began = Some(api.clock.now());
         let failure = loop {
-            let next = match listing {
+            let next = match list_began {
                 Some(_) => tokio::time::timeout(CALL_TIMEOUT * 2, events.next())
                     .await
                     .ok()
@@ -209,24 +228,26 @@ impl<T: Object> Store<T> {
             };
             match next.unwrap_or_else(|| Err(Failure::new(Class::Unavailable, "no answer"))) {
                 Ok(Event::Init) => {
-                    listing = Some(api.clock.now());
+                    list_began = Some(api.clock.now());
                     let mut contents = self.contents.write();
-                    (contents.unseen, contents.watched_to) =
-                        (contents.objects.keys().cloned().collect(), 0);
+                    contents.unseen = contents.objects.keys().cloned().collect();
+                    contents.watched_to = 0;
                 }
-                Ok(Event::InitApply(raw) | Event::Apply(raw)) => self.put(&raw, true),
+                Ok(Event::InitApply(raw) | Event::Apply(raw)) => self.put(&raw, Source::Watch),
                 Ok(Event::Delete(raw)) => self.remove(&raw.key(), Some(raw.version())),
                 Ok(Event::InitDone) => {
                     let unseen = std::mem::take(&mut self.contents.write().unseen);
-                    unseen.iter().for_each(|key| self.remove(key, None));
+                    for key in &unseen {
+                        self.remove(key, None);
+                    }
                     api.count("watch", self.kind.plural, None);
                     self.health.send_replace(Health {
-                        listed_at: listing.take(),
+                        listed_at: list_began.take(),
                         failure: None,
                     });
                 }
                 // The watch's place in history has expired, which is routine. It lists again by itself.
-                Err(failure) if failure.class == Class::Gone && listing.is_none() => {}
+                Err(failure) if failure.class == Class::Gone && list_began.is_none() => {}
                 Err(failure) => {
                     break failure.during(format_args!("watch {}", self.kind.full_name()));
                 }

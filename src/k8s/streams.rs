@@ -16,6 +16,7 @@ const WATCHES_PER_CONNECTION: usize = 80;
 const PING_EVERY: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Shares connections among one cluster's watches, and opens another when they are full.
 pub struct Streams {
     config: Config,
     connections: Mutex<Vec<Arc<Client>>>,

@@ -23,6 +23,7 @@ use crate::runtime::{Priority, Task, Turn, backoff};
 const RELIST_SPACING: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
+/// A cluster whose Nodes we drain. Its stores outlive a change of client, as when the kubeconfig is rotated.
 pub struct Workload {
     pub nodes: Arc<Store<Node>>,
     api: watch::Sender<Option<Api>>,
@@ -107,14 +108,11 @@ impl Workload {
                 () = changed.notified() => continue,
                 failure = self.follow_nodes(&api) => failure,
             };
-            if failure.class == Class::Unauthenticated {
-                // The Secret's watch may be the one that is stuck.
-                management
-                    .get(kinds::SECRET, &key)
-                    .await
-                    .into_iter()
-                    .flatten()
-                    .for_each(|raw| secrets.absorb(&raw));
+            // The Secret's watch may be the one that is stuck.
+            if failure.class == Class::Unauthenticated
+                && let Ok(Some(raw)) = management.get(kinds::SECRET, &key).await
+            {
+                secrets.absorb(&raw);
             }
             // Pod watches on the same path may be hanging.
             self.api.send_modify(|_| {});
@@ -143,7 +141,8 @@ impl Workload {
             self.api.send_replace(Some(api));
         }
         if self.api.borrow().is_some() && problem.is_some() {
-            return tracing::debug!(problem, "keeping the old client");
+            tracing::debug!(problem, "keeping the old client");
+            return;
         }
         if std::mem::replace(&mut *self.unusable.lock(), problem.clone()) != problem {
             self.nodes.health.send_modify(|_| {});
@@ -152,7 +151,8 @@ impl Workload {
 
     async fn follow_nodes(&self, api: &Api) -> Failure {
         loop {
-            let (began, mut health) = (tokio::time::Instant::now(), self.nodes.health.subscribe());
+            let began = tokio::time::Instant::now();
+            let mut health = self.nodes.health.subscribe();
             let asked_again = async {
                 let _ = health.changed().await;
                 self.relist.notified().await;
@@ -173,11 +173,9 @@ impl Workload {
         filter: Filter,
         on_health: impl Fn() + Send + 'static,
     ) -> Followed<T> {
-        let (mut clients, followed, mut health) = (
-            self.api.subscribe(),
-            store.clone(),
-            store.health.subscribe(),
-        );
+        let mut clients = self.api.subscribe();
+        let followed = store.clone();
+        let mut health = store.health.subscribe();
         let follow = async move {
             loop {
                 let api = clients.borrow_and_update().clone();
@@ -272,11 +270,11 @@ impl Workload {
             Ok(Some(raw)) if request.verb == Verb::Merge => self.nodes.absorb(&raw),
             Ok(_) => {}
             Err(failure) => {
-                if failure.class == Class::Conflict && request.verb == Verb::Merge {
-                    api.get(kinds::NODE, &request.key)
-                        .await?
-                        .iter()
-                        .for_each(|raw| self.nodes.absorb(raw));
+                if failure.class == Class::Conflict
+                    && request.verb == Verb::Merge
+                    && let Some(raw) = api.get(kinds::NODE, &request.key).await?
+                {
+                    self.nodes.absorb(&raw);
                 }
                 // The watch may be just as dead, and not know it.
                 if matches!(failure.class, Class::Unavailable | Class::Unauthenticated) {
@@ -306,11 +304,11 @@ impl Workload {
             let in_tree = volume.spec["awsElasticBlockStore"]["volumeID"]
                 .as_str()
                 .and_then(|id| id.rsplit('/').next());
-            handles.extend(
-                text(&volume.spec["csi"]["volumeHandle"])
-                    .map(|handle| format!("^{handle}"))
-                    .or(in_tree.map(str::to_owned)),
-            );
+            if let Some(handle) = text(&volume.spec["csi"]["volumeHandle"]) {
+                handles.push(format!("^{handle}"));
+            } else if let Some(id) = in_tree {
+                handles.push(id.to_owned());
+            }
         }
         Ok(handles)
     }
