@@ -20,6 +20,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+// What one invocation does. A doc comment on any type in this file would become help text.
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Run the agent
@@ -40,6 +41,7 @@ pub enum Command {
     Release(ReleaseArgs),
 }
 
+// Which queue and rules `setup` makes, and where.
 #[derive(Clone, Debug, Args)]
 pub struct SetupArgs {
     /// Name of the queue, and the start of the other names
@@ -53,6 +55,7 @@ pub struct SetupArgs {
     pub dry_run: bool,
 }
 
+// What `status` shows, and how.
 #[derive(Clone, Debug, Args)]
 pub struct StatusArgs {
     /// Show this namespace only
@@ -72,6 +75,7 @@ pub struct StatusArgs {
     pub output: logs::Format,
 }
 
+// Which instance `retire` drains, and how long it waits.
 #[derive(Clone, Debug, Args)]
 pub struct RetireArgs {
     /// A Node's name, an instance's id or a Machine's name; node/NAME and machine/NAME also work
@@ -91,6 +95,7 @@ pub struct RetireArgs {
     pub timeout: Duration,
 }
 
+// Where and what the agent posts. Without a URL it posts nothing.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Webhook")]
 pub struct WebhookArgs {
@@ -126,6 +131,7 @@ pub struct WebhookArgs {
     pub webhook_template_file: Option<std::path::PathBuf>,
 }
 
+// What `release` lets go of, and how long it waits for drains.
 #[derive(Clone, Debug, Args)]
 pub struct ReleaseArgs {
     #[command(flatten)]
@@ -174,6 +180,7 @@ pub struct Reach {
     pub nth: Nth,
 }
 
+// The agent's settings. Each flag has a POOLWARDEN_ variable.
 #[derive(Clone, Debug, Args)]
 pub struct RunArgs {
     #[command(flatten)]
@@ -222,10 +229,10 @@ pub struct RunArgs {
 
 fn period(text: &str) -> Result<Duration, String> {
     let span: Span = text.trim().parse()?;
-    (secs(1)..=hours(24))
-        .contains(&span)
-        .then(|| span.to_std())
-        .ok_or_else(|| "must be from 1s to 24h".to_owned())
+    if !(secs(1)..=hours(24)).contains(&span) {
+        return Err("must be from 1s to 24h".to_owned());
+    }
+    Ok(span.to_std())
 }
 
 /// Also takes Go's `:8080`, for every interface.
@@ -246,15 +253,18 @@ fn name(text: &str) -> Result<String, String> {
         && text
             .bytes()
             .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    valid
-        .then(|| text.to_owned())
-        .ok_or_else(|| "expected 1 to 63 letters, digits, '-', '_' or '.'".to_owned())
+    if !valid {
+        return Err("expected 1 to 63 letters, digits, '-', '_' or '.'".to_owned());
+    }
+    Ok(text.to_owned())
 }
 
 fn trimmed(text: &str) -> Result<String, String> {
-    Some(text.trim().to_owned())
-        .filter(|text| !text.is_empty())
-        .ok_or_else(|| "must not be empty".to_owned())
+    let text = text.trim();
+    if text.is_empty() {
+        return Err("must not be empty".to_owned());
+    }
+    Ok(text.to_owned())
 }
 
 /// A rule's name has 64 characters at most, and the longest ending is `-autoscaling`.

@@ -35,13 +35,12 @@ fn lenient(arg: Arg) -> Arg {
 
 pub fn command() -> clap::Command {
     // The last of a repeated flag wins, so that a chart's extra arguments can override its own.
-    let command = Cli::command()
+    let mut command = Cli::command()
         .mut_subcommands(|command| command.mut_args(lenient).args_override_self(true));
-    ["run", "doctor", "release"]
-        .into_iter()
-        .fold(command, |command, name| {
-            command.mut_subcommand(name, |sub| sub.args(nth::flags()))
-        })
+    for name in ["run", "doctor", "release"] {
+        command = command.mut_subcommand(name, |sub| sub.args(nth::flags()));
+    }
+    command
 }
 
 pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Command, clap::Error> {

@@ -1,4 +1,4 @@
-//! Its variables and flags. A flag beats its variable, and an empty value counts as unset.
+//! aws-node-termination-handler's variables and flags. A flag beats its variable, and an empty value counts as unset.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -38,12 +38,12 @@ pub fn flags() -> Vec<Arg> {
             .long(&*flag(variable).leak())
             .hide(true)
             .requires("standalone");
-        match SWITCHES.split_whitespace().any(|switch| switch == variable) {
-            true => arg
-                .num_args(0..=1)
+        if SWITCHES.split_whitespace().any(|switch| switch == variable) {
+            arg.num_args(0..=1)
                 .require_equals(true)
-                .default_missing_value("true"),
-            false => arg.allow_negative_numbers(true),
+                .default_missing_value("true")
+        } else {
+            arg.allow_negative_numbers(true)
         }
     };
     own().map(arg).collect()
@@ -54,16 +54,19 @@ pub fn normalise(argument: OsString) -> OsString {
     let name = argument
         .to_str()
         .and_then(|text| text.strip_prefix('-')?.split('=').next());
-    match name.is_some_and(|name| {
+    let is_known = name.is_some_and(|name| {
         own()
             .chain(SHARED.split_whitespace())
             .any(|variable| flag(variable) == name)
-    }) {
-        true => OsString::from_iter(["-".into(), argument]),
-        false => argument,
+    });
+    if is_known {
+        OsString::from_iter(["-".into(), argument])
+    } else {
+        argument
     }
 }
 
+/// The settings that were given, by variable name. None is blank, and each is checked only when it is asked for.
 #[derive(Clone, Default)]
 pub struct Variables(BTreeMap<&'static str, String>);
 
@@ -118,11 +121,12 @@ impl Variables {
             .transpose()
     }
 
-    /// Even a switch that we ignore has to be well formed, as it had to be before.
+    /// Even a switch that we ignore has to be well formed, as aws-node-termination-handler requires.
     pub fn check_switches(&self) -> Result<(), String> {
-        SWITCHES
-            .split_whitespace()
-            .try_for_each(|name| self.switch(name).map(drop))
+        for name in SWITCHES.split_whitespace() {
+            self.switch(name)?;
+        }
+        Ok(())
     }
 
     /// Our own flags, for the variables that they stand for. `is_open` says whether the command has a flag and it is unset.
