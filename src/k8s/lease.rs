@@ -95,17 +95,13 @@ impl Lease {
         loop {
             let attempt = async {
                 let read = Self::call(self.api.get(kinds::LEASE, &self.key)).await?;
-                match read
-                    .as_ref()
-                    .map(|lease| (lease.version(), Self::holder(lease)))
-                {
-                    Some((version, Some(holder))) if holder != self.identity => {
-                        if held.is_none_or(|(seen, _)| seen != version) {
-                            held = Some((version, Instant::now()));
-                        }
+                if let Some(lease) = &read {
+                    let version = lease.version();
+                    if Self::holder(lease).is_none_or(|holder| holder == self.identity) {
+                        held = None;
+                    } else if held.is_none_or(|(seen, _)| seen != version) {
+                        held = Some((version, Instant::now()));
                     }
-                    Some(_) => held = None,
-                    None => {}
                 }
                 if held.is_some_and(|(_, since)| since.elapsed() < DURATION) {
                     Ok(None)
