@@ -1,0 +1,119 @@
+//! Plays the Nodes of the simulated instances, and tells what happened on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::aws::{Instance, Simulator};
+use crate::kube::{ControlPlane, Kube, Moment};
+use crate::{Lab, merged, until};
+
+impl Lab {
+    /// Whether instances that start from now on register a Node.
+    pub fn let_nodes_join(&self, join: bool) {
+        *self.joining.lock() = join;
+    }
+
+    /// When `what` first happened to a node, or to a pod in the lab's namespace.
+    pub fn moment(&self, what: &str, name: &str) -> Option<Moment> {
+        let timeline = self.plane.kubelets.timeline.lock();
+        timeline
+            .get(&format!("{what} {name}"))
+            .or(timeline.get(&format!("{what} {}/{name}", self.namespace())))
+            .copied()
+    }
+
+    pub async fn happened(&self, what: &str, name: &str) -> Moment {
+        until(&format!("{name} is {what}"), async || {
+            self.moment(what, name).is_some()
+        })
+        .await;
+        self.moment(what, name).expect("it has happened")
+    }
+
+    pub async fn register_node(&self, id: &str) {
+        register(
+            &self.kube,
+            &self.aws.read(|world| world.instance(id).clone()),
+        )
+        .await;
+    }
+}
+
+fn conditions(ready: &str) -> Value {
+    let pressures = ["MemoryPressure", "DiskPressure", "PIDPressure"]
+        .map(|kind| json!({"type": kind, "status": "False"}));
+    pressures
+        .into_iter()
+        .chain([json!({"type": "Ready", "status": ready})])
+        .collect()
+}
+
+async fn register(kube: &Kube, instance: &Instance) {
+    let (name, room) = (
+        instance.dns_name(),
+        json!({"cpu": "8", "memory": "32Gi", "pods": "110"}),
+    );
+    let status = json!({"conditions": conditions("True"), "capacity": room, "allocatable": room, "nodeInfo": {"kubeletVersion": "v1.34.0"}});
+    let labels = json!({"kubernetes.io/hostname": name, "lab": kube.namespace});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": instance.provider_id()}});
+    if kube
+        .post("nodes", &merged(node, json!({"status": status})))
+        .await
+        .is_err()
+    {
+        let _ = kube
+            .try_patch(&format!("nodes/{name}/status"), json!({"status": status}))
+            .await;
+    }
+}
+
+/// Gives running instances a Node, and stops the kubelets of the others.
+pub(super) async fn follow_instances(
+    aws: Simulator,
+    kube: Kube,
+    plane: Arc<ControlPlane>,
+    joining: Arc<parking_lot::Mutex<bool>>,
+) {
+    use futures::StreamExt;
+    let mut up = std::collections::HashSet::new();
+    loop {
+        let changed: Vec<Instance> = aws.read(|world| {
+            std::mem::take(&mut world.changed)
+                .iter()
+                .filter_map(|id| world.instances.get(id).cloned())
+                .collect()
+        });
+        let mut flipped = Vec::new();
+        for instance in changed {
+            let starts = instance.power == "running"
+                && !instance.lifecycle.starts_with("Warmed")
+                && up.insert(instance.id.clone());
+            if starts {
+                plane.kubelets.dead.lock().remove(&instance.dns_name());
+            } else if instance.power != "running" && up.remove(&instance.id) {
+                plane.kubelets.dead.lock().insert(instance.dns_name());
+            } else {
+                continue;
+            }
+            flipped.extend((!starts || *joining.lock()).then_some(instance));
+        }
+        let kube = &kube;
+        futures::stream::iter(flipped)
+            .for_each_concurrent(8, |instance| async move {
+                if instance.power == "running" {
+                    register(kube, &instance).await;
+                } else if instance.power.starts_with("stop") {
+                    let _ = kube
+                        .try_patch(
+                            &format!("nodes/{}/status", instance.dns_name()),
+                            json!({"status": {"conditions": conditions("Unknown")}}),
+                        )
+                        .await;
+                }
+            })
+            .await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
