@@ -1,9 +1,11 @@
 //! A simulated AWS that speaks the real wire protocols. It follows AWS's documents and shares no code with the agent.
 
 mod autoscaling;
+mod calls;
 mod ec2;
 mod eks;
 mod events;
+mod faults;
 mod refresh;
 mod scaling;
 mod server;
@@ -13,6 +15,7 @@ mod templates;
 mod wire;
 mod world;
 
-pub use server::{Effect, Fault, Simulator};
+pub use faults::{Effect, Fault};
+pub use server::Simulator;
 pub use wire::{Refusal, refuse};
 pub use world::*;

@@ -1,4 +1,4 @@
-//! The HTTP front: who is calling, the faults on demand, and the call log.
+//! The HTTP front: it runs the world's clock, reads and logs each call, and sends the reply.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,43 +12,11 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::wire::{Refusal, Reply, number, parse_query, refuse, unknown_action, xml};
+use super::faults::Effect;
+use super::wire::{Refusal, Reply, number, parse_query, refuse, xml};
 use super::world::{ACCOUNT, Call, Place, World, wall_clock};
 
 const TICK: Duration = Duration::from_millis(20);
-
-#[derive(Clone, Debug)]
-pub enum Effect {
-    Throttle,
-    InternalError,
-    Refuse(Refusal),
-    /// The call is never answered.
-    Hang,
-    Delay(Duration),
-}
-
-#[derive(Clone, Debug)]
-pub struct Fault {
-    /// An action, a service, or `*`.
-    pub on: String,
-    pub effect: Effect,
-    pub share: f64,
-    pub times: Option<usize>,
-    /// Spares this many calls in any second.
-    pub above_per_second: usize,
-}
-
-impl Fault {
-    pub fn new(on: &str, effect: Effect) -> Self {
-        Self {
-            on: on.into(),
-            effect,
-            share: 1.0,
-            times: None,
-            above_per_second: 0,
-        }
-    }
-}
 
 struct Shared {
     world: Mutex<World>,
@@ -147,104 +115,6 @@ impl Simulator {
                     .map_or(ACCOUNT, |queue| &queue.place.account)
             )
         })
-    }
-}
-
-impl World {
-    fn fault(&mut self, call: &Call) -> Option<Effect> {
-        let (roll, now, calls) = (self.random.f64(), self.now, &self.calls);
-        let fault = self.faults.iter_mut().find(|fault| {
-            let hits =
-                |call: &Call| [&call.action, &call.service, "*"].contains(&fault.on.as_str());
-            let recent = || {
-                calls
-                    .iter()
-                    .rev()
-                    .take_while(|call| call.at > now - 1000)
-                    .filter(|call| hits(call) && call.error.is_none())
-                    .count()
-            };
-            hits(call)
-                && fault.times != Some(0)
-                && roll < fault.share
-                && recent() >= fault.above_per_second
-        })?;
-        fault.times = fault.times.map(|times| times - 1);
-        Some(fault.effect.clone())
-    }
-
-    fn authorize(&self, call: &Call) -> Result<(), Refusal> {
-        if self
-            .principals
-            .get(&call.key)
-            .and_then(|principal| principal.expires)
-            .is_some_and(|expires| expires < self.now)
-        {
-            return Err(Refusal {
-                status: 403,
-                ..refuse(
-                    "ExpiredToken",
-                    "The security token included in the request is expired",
-                )
-            });
-        }
-        let action = format!("{}:{}", call.service, call.action.trim_end_matches("Batch"));
-        if action != "sts:GetCallerIdentity"
-            && self
-                .allowed
-                .get(&call.key)
-                .is_some_and(|allowed| !allowed.contains(&action))
-        {
-            let code = if call.service == "ec2" {
-                "UnauthorizedOperation"
-            } else {
-                "AccessDenied"
-            };
-            return Err(Refusal {
-                status: 403,
-                ..refuse(code, format!("User is not authorized to perform: {action}"))
-            });
-        }
-        Ok(())
-    }
-
-    /// A call by somebody other than the agent, which has to succeed.
-    pub fn call(&mut self, service: &str, action: &str, params: Value) -> Value {
-        let call = Call {
-            at: self.now,
-            key: String::new(),
-            place: Place::default(),
-            service: service.into(),
-            action: action.into(),
-            params,
-            error: None,
-        };
-        self.answer(&call)
-            .unwrap_or_else(|refusal| panic!("{action}: {refusal:?}"))
-    }
-
-    /// Answers a call that has passed every fault.
-    pub fn answer(&mut self, call: &Call) -> Reply {
-        match call.service.as_str() {
-            "autoscaling" => self.autoscaling(&call.place, &call.action, &call.params),
-            "ec2" => self.ec2(&call.place, &call.action, &call.params),
-            "sqs" => self.sqs(&call.action, &call.params),
-            "eks" => self.eks(&call.place, &call.action, &call.params),
-            "sts" => self.sts(call),
-            "events" => self.eventbridge(&call.place, &call.action, &call.params),
-            "ssm" if call.action == "GetParameter" => {
-                match call.params["Name"]
-                    .as_str()
-                    .and_then(|name| self.parameters.get(name))
-                {
-                    Some(value) => {
-                        Ok(json!({"Parameter": {"Name": call.params["Name"], "Value": value}}))
-                    }
-                    None => Err(refuse("ParameterNotFound", "")),
-                }
-            }
-            _ => Err(unknown_action(&call.action)),
-        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::server::Fault;
+use super::faults::Fault;
 
 pub const ACCOUNT: &str = "111111111111";
 pub const REGION: &str = "us-east-1";

@@ -1,0 +1,82 @@
+//! Whether a call is allowed, and which service answers it.
+
+use serde_json::{Value, json};
+
+use super::wire::{Refusal, Reply, refuse, unknown_action};
+use super::world::{Call, Place, World};
+
+impl World {
+    pub(super) fn authorize(&self, call: &Call) -> Result<(), Refusal> {
+        if self
+            .principals
+            .get(&call.key)
+            .and_then(|principal| principal.expires)
+            .is_some_and(|expires| expires < self.now)
+        {
+            return Err(Refusal {
+                status: 403,
+                ..refuse(
+                    "ExpiredToken",
+                    "The security token included in the request is expired",
+                )
+            });
+        }
+        let action = format!("{}:{}", call.service, call.action.trim_end_matches("Batch"));
+        if action != "sts:GetCallerIdentity"
+            && self
+                .allowed
+                .get(&call.key)
+                .is_some_and(|allowed| !allowed.contains(&action))
+        {
+            let code = if call.service == "ec2" {
+                "UnauthorizedOperation"
+            } else {
+                "AccessDenied"
+            };
+            return Err(Refusal {
+                status: 403,
+                ..refuse(code, format!("User is not authorized to perform: {action}"))
+            });
+        }
+        Ok(())
+    }
+
+    /// A call by somebody other than the agent, which has to succeed.
+    pub fn call(&mut self, service: &str, action: &str, params: Value) -> Value {
+        let call = Call {
+            at: self.now,
+            key: String::new(),
+            place: Place::default(),
+            service: service.into(),
+            action: action.into(),
+            params,
+            error: None,
+        };
+        self.answer(&call)
+            .unwrap_or_else(|refusal| panic!("{action}: {refusal:?}"))
+    }
+
+    /// Answers a call that has passed every fault.
+    pub fn answer(&mut self, call: &Call) -> Reply {
+        match call.service.as_str() {
+            "autoscaling" => self.autoscaling(&call.place, &call.action, &call.params),
+            "ec2" => self.ec2(&call.place, &call.action, &call.params),
+            "sqs" => self.sqs(&call.action, &call.params),
+            "eks" => self.eks(&call.place, &call.action, &call.params),
+            "sts" => self.sts(call),
+            "events" => self.eventbridge(&call.place, &call.action, &call.params),
+            "ssm" if call.action == "GetParameter" => {
+                match call.params["Name"]
+                    .as_str()
+                    .and_then(|name| self.parameters.get(name))
+                {
+                    Some(value) => {
+                        Ok(json!({"Parameter": {"Name": call.params["Name"], "Value": value}}))
+                    }
+                    None => Err(refuse("ParameterNotFound", "")),
+                }
+            }
+            _ => Err(unknown_action(&call.action)),
+        }
+    }
+}
