@@ -1,9 +1,10 @@
-//! The Auto Scaling API.
+//! The Auto Scaling API, apart from lifecycle hooks and instance refresh.
 
 use serde_json::{Value, json};
 
+use super::hooks::put_hook;
 use super::wire::{Refusal, Reply, invalid, list, number, refuse, text, texts, unknown_action};
-use super::world::{Group, Hook, Instance, LAUNCHING, Place, TERMINATING, World, iso};
+use super::world::{Group, Instance, Place, World, iso};
 
 const PROCESSES: [&str; 9] = [
     "Launch",
@@ -79,41 +80,9 @@ impl World {
                     self.page(warm.map(listing).collect(), params, "MaxRecords", 50, 50)?;
                 return Ok(json!({"Instances": page, "NextToken": next}));
             }
-            "DescribeLifecycleHooks" => {
-                let describe = |(name, hook): (&String, &Hook)| {
-                    json!({
-                        "LifecycleHookName": name, "AutoScalingGroupName": group.name, "LifecycleTransition": hook.transition,
-                        "HeartbeatTimeout": hook.timeout_seconds, "GlobalTimeout": (hook.timeout_seconds * 100).min(172_800), "DefaultResult": hook.default_result,
-                        "NotificationTargetARN": hook.target, "RoleARN": hook.role, "NotificationMetadata": hook.metadata,
-                    })
-                };
-                return Ok(
-                    json!({"LifecycleHooks": group.hooks.iter().map(describe).collect::<Vec<_>>()}),
-                );
-            }
-            "PutLifecycleHook" => {
-                put_hook(group, params)?;
-                let test = json!({"Event": "autoscaling:TEST_NOTIFICATION", "AutoScalingGroupName": group.name});
-                self.notify_target(place, params["NotificationTargetARN"].as_str(), test);
-            }
-            "DeleteLifecycleHook" => {
-                let name = text(&params["LifecycleHookName"]);
-                let hook = group.hooks.remove(name).ok_or_else(|| {
-                    invalid(format!("No Lifecycle Hook found with name '{name}'"))
-                })?;
-                for id in self.held_by(index, name, |_, _| true) {
-                    self.end_action(
-                        &id,
-                        name,
-                        if hook.transition == LAUNCHING {
-                            "ABANDON"
-                        } else {
-                            "CONTINUE"
-                        },
-                        true,
-                    );
-                }
-            }
+            "DescribeLifecycleHooks" => return self.describe_hooks(index),
+            "PutLifecycleHook" => return self.put_and_test_hook(place, index, params),
+            "DeleteLifecycleHook" => return self.delete_hook(index, params),
             "CompleteLifecycleAction" | "RecordLifecycleActionHeartbeat" => {
                 self.act_on_hook(index, params)?
             }
@@ -135,56 +104,6 @@ impl World {
                 "AutoScalingGroup name not found - AutoScalingGroup '{name}' not found"
             ))
         })
-    }
-
-    fn held_by(
-        &self,
-        index: usize,
-        hook: &str,
-        chosen: impl Fn(&str, &str) -> bool,
-    ) -> Vec<String> {
-        let held = |instance: &&Instance| {
-            instance
-                .actions
-                .iter()
-                .any(|action| action.hook == hook && chosen(&instance.id, &action.token))
-        };
-        self.instances
-            .values()
-            .filter(held)
-            .filter(|instance| instance.is_in(&self.groups[index]))
-            .map(|instance| instance.id.clone())
-            .collect()
-    }
-
-    fn act_on_hook(&mut self, index: usize, params: &Value) -> Result<(), Refusal> {
-        let (hook, id, token) = (
-            text(&params["LifecycleHookName"]),
-            text(&params["InstanceId"]),
-            params["LifecycleActionToken"].as_str(),
-        );
-        let held = self
-            .held_by(index, hook, |own_id, own_token| {
-                token.map_or(own_id == id, |token| token == own_token)
-            })
-            .pop();
-        let named = token.map_or(format!("instance ID {id}"), |token| {
-            format!("token {token}")
-        });
-        let id =
-            held.ok_or_else(|| invalid(format!("No active Lifecycle Action found with {named}")))?;
-        let expires = self.now + self.groups[index].hooks[hook].timeout_seconds * 1000;
-        match params["LifecycleActionResult"].as_str() {
-            Some(result @ ("CONTINUE" | "ABANDON")) => self.end_action(&id, hook, result, false),
-            Some(_) => return Err(invalid("LifecycleActionResult must be CONTINUE or ABANDON")),
-            None => self
-                .instance(&id)
-                .actions
-                .iter_mut()
-                .filter(|action| action.hook == hook)
-                .for_each(|action| action.expires = expires),
-        }
-        Ok(())
     }
 
     fn describe_groups(&self, place: &Place, params: &Value) -> Reply {
@@ -395,62 +314,4 @@ fn set_tag(group: &mut Group, tag: &Value) {
     } else {
         group.propagated_tags.remove(key)
     };
-}
-
-/// What an update leaves out stays as it was. Only the target can be cleared.
-fn put_hook(group: &mut Group, params: &Value) -> Result<(), Refusal> {
-    let name = text(&params["LifecycleHookName"]);
-    let given = |field: &str| params[field].as_str().map(str::to_owned);
-    let old = group
-        .hooks
-        .get(name)
-        .cloned()
-        .unwrap_or_else(|| Hook::new("", 3600, "ABANDON"));
-    let hook = Hook {
-        transition: given("LifecycleTransition").unwrap_or(old.transition),
-        timeout_seconds: number(&params["HeartbeatTimeout"]).unwrap_or(old.timeout_seconds),
-        default_result: given("DefaultResult").unwrap_or(old.default_result),
-        target: given("NotificationTargetARN")
-            .or(old.target)
-            .filter(|target| !target.is_empty()),
-        role: given("RoleARN").or(old.role),
-        metadata: given("NotificationMetadata").or(old.metadata),
-    };
-    let problems = [
-        (
-            name.is_empty()
-                || name.len() > 255
-                || !name
-                    .bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b"-_/".contains(&b)),
-            "lifecycleHookName is not valid",
-        ),
-        (
-            ![LAUNCHING, TERMINATING].contains(&hook.transition.as_str()),
-            "LifecycleTransition is not valid",
-        ),
-        (
-            !(30..=7200).contains(&hook.timeout_seconds),
-            "HeartbeatTimeout must be between 30 and 7200",
-        ),
-        (
-            hook.target.is_some() && hook.role.is_none(),
-            "'RoleARN' parameter required when 'NotificationTargetARN' parameter is specified",
-        ),
-        (
-            hook.role.as_deref() == Some("") || hook.metadata.as_deref() == Some(""),
-            "Member must have length greater than or equal to 1",
-        ),
-    ];
-    if let Some((_, problem)) = problems.into_iter().find(|(present, _)| *present) {
-        return Err(invalid(problem));
-    }
-    if group.hooks.len() >= 50 && !group.hooks.contains_key(name) {
-        return Err(refuse(
-            "LimitExceeded",
-            "You may not have more than 50 lifecycle hooks per group",
-        ));
-    }
-    group.hooks.insert(name.into(), hook);
-    Ok(())
 }

@@ -6,6 +6,7 @@ mod ec2;
 mod eks;
 mod events;
 mod faults;
+mod hooks;
 mod refresh;
 mod scaling;
 mod server;
