@@ -112,7 +112,10 @@ impl Chaos {
         let mut leader = None;
         until_within(PATIENCE, "a replica leads", async || {
             for (index, agent) in self.replicas.iter().enumerate() {
-                leader = leader.or((agent.metric("leader", &[]).await == 1.0).then_some(index));
+                let leads = agent.metric("leader", &[]).await == 1.0;
+                if leads && leader.is_none() {
+                    leader = Some(index);
+                }
             }
             leader.is_some()
         })
@@ -132,8 +135,9 @@ impl Chaos {
             .for_each_concurrent(8, |host| lab.pod(&host.id, host, exit()))
             .await;
         for (index, host) in victims.iter().enumerate() {
-            self.ordered
-                .extend((index % 4 < 2).then(|| host.id.clone()));
+            if index % 4 < 2 {
+                self.ordered.push(host.id.clone());
+            }
             match index % 4 {
                 0 => lab.send(|world| world.spot_warning(&host.id, 0)),
                 1 => drop(
@@ -218,11 +222,12 @@ impl Chaos {
             }
         }
         tokio::time::sleep(OUTAGE).await;
-        [&self.management, &self.workload]
-            .into_iter()
-            .for_each(|proxy| proxy.set(Link::Up));
-        lab.aws
-            .change(|world| (world.faults.clear(), world.principals.clear()));
+        self.management.set(Link::Up);
+        self.workload.set(Link::Up);
+        lab.aws.change(|world| {
+            world.faults.clear();
+            world.principals.clear();
+        });
         lab.point_cluster_at(self.workload.port).await;
     }
 

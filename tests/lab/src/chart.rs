@@ -40,9 +40,9 @@ impl Lab {
             // Labs share a cluster, so each names the roles after itself.
             object["metadata"] = json!({"name": home.namespace});
             if let Some(subjects) = object.get_mut("subjects").and_then(Value::as_array_mut) {
-                subjects
-                    .iter_mut()
-                    .for_each(|subject| subject["namespace"] = home.namespace.as_str().into());
+                for subject in subjects {
+                    subject["namespace"] = home.namespace.as_str().into();
+                }
                 object["roleRef"]["name"] = home.namespace.as_str().into();
             }
             home.apply(object).await;

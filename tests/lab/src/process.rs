@@ -89,12 +89,12 @@ impl Process {
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        // Once it is reaped, its id may become another process's.
-        self.child
-            .try_wait()
-            .ok()
-            .flatten()
-            .inspect(|_| self.watchdog = None)
+        let status = self.child.try_wait().ok().flatten();
+        if status.is_some() {
+            // Once it is reaped, its id may become another process's.
+            self.watchdog = None;
+        }
+        status
     }
 
     pub fn assert_running(&mut self) {

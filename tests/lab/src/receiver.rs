@@ -37,11 +37,13 @@ impl Receiver {
         let (answer, kept) = (status.clone(), deliveries.clone());
         let router = axum::Router::new().fallback(move |uri: Uri, headers, body| {
             let status = *answer.lock();
-            kept.lock().extend((status == 200).then(|| Delivery {
-                uri: uri.to_string(),
-                headers,
-                body,
-            }));
+            if status == 200 {
+                kept.lock().push(Delivery {
+                    uri: uri.to_string(),
+                    headers,
+                    body,
+                });
+            }
             std::future::ready(StatusCode::from_u16(status).expect("a status"))
         });
         task.spawn(async move { drop(axum::serve(listener, router).await) });

@@ -28,9 +28,9 @@ impl Lab {
     pub fn capa_data(&self, secret: Option<&str>, patch: Value) -> Value {
         let mut tags =
             vec![json!({"Key": format!("kubernetes.io/cluster/{CLUSTER}"), "Value": "owned"})];
-        tags.extend(secret.map(
-            |name| json!({"Key": SECRET_TAG, "Value": format!("{}/{name}", self.namespace())}),
-        ));
+        if let Some(name) = secret {
+            tags.push(json!({"Key": SECRET_TAG, "Value": format!("{}/{name}", self.namespace())}));
+        }
         let data = json!({
             "ImageId": "ami-1", "InstanceType": "m5.large", "SecurityGroupId": ["sg-node", "sg-lb"],
             "UserData": STANDARD.encode("#cloud-config\n# token one"), "TagSpecification": [{"ResourceType": "instance", "Tag": tags}],

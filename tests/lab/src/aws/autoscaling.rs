@@ -64,11 +64,11 @@ impl World {
                     .into_iter()
                     .filter(|process| named.is_empty() || named.iter().any(|name| name == process))
                 {
-                    let _ = if action == "SuspendProcesses" {
-                        group.suspended.insert(process.into())
+                    if action == "SuspendProcesses" {
+                        group.suspended.insert(process.into());
                     } else {
-                        group.suspended.remove(process)
-                    };
+                        group.suspended.remove(process);
+                    }
                 }
             }
             "DescribeWarmPool" => {
@@ -132,10 +132,9 @@ impl World {
                 "WarmPoolConfiguration": group.warm_pool.map(|size| json!({"MinSize": size, "PoolState": "Stopped"})),
                 "Status": group.deleting.then_some("Delete in progress"),
             });
-            group
-                .settings
-                .iter()
-                .for_each(|(name, value)| described[name] = value.clone());
+            for (name, value) in &group.settings {
+                described[name] = value.clone();
+            }
             described
         };
         Ok(
@@ -231,12 +230,12 @@ impl World {
                 "NotificationTargetARN should be the same for all Lifecycle Hooks",
             ));
         }
-        hooks
-            .iter()
-            .try_for_each(|hook| put_hook(&mut group, hook))?;
-        list(&params["Tags"])
-            .iter()
-            .for_each(|tag| set_tag(&mut group, tag));
+        for hook in hooks {
+            put_hook(&mut group, hook)?;
+        }
+        for tag in list(&params["Tags"]) {
+            set_tag(&mut group, tag);
+        }
         self.groups.push(group);
         Ok(json!({}))
     }
@@ -266,9 +265,10 @@ impl World {
     fn tag_groups(&mut self, place: &Place, params: &Value, delete: bool) -> Reply {
         for tag in list(&params["Tags"]) {
             let index = self.find_group(place, text(&tag["ResourceId"]))?;
-            match delete {
-                true => drop(self.groups[index].tags.remove(text(&tag["Key"]))),
-                false => set_tag(&mut self.groups[index], tag),
+            if delete {
+                self.groups[index].tags.remove(text(&tag["Key"]));
+            } else {
+                set_tag(&mut self.groups[index], tag);
             }
         }
         Ok(json!({}))
@@ -309,9 +309,9 @@ impl World {
 fn set_tag(group: &mut Group, tag: &Value) {
     let key = text(&tag["Key"]);
     group.tags.insert(key.into(), text(&tag["Value"]).into());
-    let _ = if tag["PropagateAtLaunch"] == "true" {
-        group.propagated_tags.insert(key.into())
+    if tag["PropagateAtLaunch"] == "true" {
+        group.propagated_tags.insert(key.into());
     } else {
-        group.propagated_tags.remove(key)
-    };
+        group.propagated_tags.remove(key);
+    }
 }

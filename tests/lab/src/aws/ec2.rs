@@ -165,15 +165,16 @@ impl World {
                 None => &mut self.resource(place, &id)?.tags,
             };
             let mut changed = held.clone();
-            match delete {
+            if delete {
                 // With a value, a tag is deleted only if it has that value.
-                true => changed.retain(|key, value| {
+                changed.retain(|key, value| {
                     !list(&params["Tag"]).iter().any(|tag| {
                         tag["Key"] == **key
                             && tag["Value"].as_str().is_none_or(|named| named == value)
                     })
-                }),
-                false => changed.extend(given.clone()),
+                });
+            } else {
+                changed.extend(given.clone());
             }
             if changed
                 .keys()

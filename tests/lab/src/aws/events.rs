@@ -52,7 +52,9 @@ impl World {
             })
             .map(|(name, _)| name.clone())
             .collect();
-        queues.iter().for_each(|queue| self.deliver(queue, event));
+        for queue in &queues {
+            self.deliver(queue, event);
+        }
     }
 
     pub(super) fn deliver(&mut self, queue: &str, event: &Value) {

@@ -94,12 +94,13 @@ impl World {
         match params["LifecycleActionResult"].as_str() {
             Some(result @ ("CONTINUE" | "ABANDON")) => self.end_action(&id, hook, result, false),
             Some(_) => return Err(invalid("LifecycleActionResult must be CONTINUE or ABANDON")),
-            None => self
-                .instance(&id)
-                .actions
-                .iter_mut()
-                .filter(|action| action.hook == hook)
-                .for_each(|action| action.expires = expires),
+            None => {
+                for action in &mut self.instance(&id).actions {
+                    if action.hook == hook {
+                        action.expires = expires;
+                    }
+                }
+            }
         }
         Ok(())
     }

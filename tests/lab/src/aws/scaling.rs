@@ -212,8 +212,9 @@ impl World {
                         None => self.launch(&group, "Pending"),
                     }
                 }
-                (warm..group.warm_pool.unwrap_or(0))
-                    .for_each(|_| self.launch(&group, "Warmed:Pending"));
+                for _ in warm..group.warm_pool.unwrap_or(0) {
+                    self.launch(&group, "Warmed:Pending");
+                }
             }
             if !group.suspended.contains("Terminate") {
                 let mut candidates = in_state(self, "InService");

@@ -234,12 +234,11 @@ fn respond(call: &Call, reply: Reply) -> Response {
             body.to_string(),
         )
             .into_response();
-        response.headers_mut().extend(code.and_then(|code| {
-            Some((
-                http::HeaderName::from_static("x-amzn-errortype"),
-                code.parse().ok()?,
-            ))
-        }));
+        if let Some(code) = code
+            && let Ok(value) = code.parse::<http::HeaderValue>()
+        {
+            response.headers_mut().insert("x-amzn-errortype", value);
+        }
         return response;
     }
     let (is_ec2, action) = (call.service == "ec2", &call.action);

@@ -87,11 +87,11 @@ impl Template {
             .as_str()
             .and_then(|version| self.resolve(version));
         let mut data = source.map_or(json!({}), |number| self.versions[&number].data.clone());
-        params["LaunchTemplateData"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| data[name] = value.clone());
+        if let Some(given) = params["LaunchTemplateData"].as_object() {
+            for (name, value) in given {
+                data[name] = value.clone();
+            }
+        }
         let client_token = params["ClientToken"].as_str().map(str::to_owned);
         if let Some((number, same)) = self
             .versions

@@ -93,10 +93,16 @@ pub fn xml(value: &Value, item: &str, out: &mut String) {
         }
     };
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(name, value)| element(name, value, out)),
-        Value::Array(items) => items.iter().for_each(|value| element(item, value, out)),
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                element(name, value, out);
+            }
+        }
+        Value::Array(items) => {
+            for value in items {
+                element(item, value, out);
+            }
+        }
         Value::String(text) => out.push_str(
             &text
                 .replace('&', "&amp;")

@@ -103,18 +103,17 @@ impl ControlPlane {
             .write("kubeconfig", plane.admin_kubeconfig().to_string());
         plane.start_api_server();
         let kube = plane.admin().await;
-        let real_capi = managers::capi()
-            .filter(|_| plane.options.machine_controller && plane.options.without.is_empty());
+        let real_capi = if plane.options.machine_controller && plane.options.without.is_empty() {
+            managers::capi()
+        } else {
+            None
+        };
         let definitions = crds::all(
             &plane.options,
             managers::capi().or(managers::capa()).is_some(),
         );
         until("the API server is up", async || {
-            plane
-                .processes
-                .lock()
-                .iter_mut()
-                .for_each(Process::assert_running);
+            plane.assert_running();
             kube.text("/readyz").await.is_ok()
         })
         .await;
@@ -142,11 +141,7 @@ impl ControlPlane {
         own.apply(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "probe"}, "spec": {"minAvailable": 0}}))
             .await;
         until("the controllers run", async || {
-            plane
-                .processes
-                .lock()
-                .iter_mut()
-                .for_each(Process::assert_running);
+            plane.assert_running();
             own.get("poddisruptionbudgets/probe").await["status"]["observedGeneration"] == 1
         })
         .await;
@@ -270,12 +265,16 @@ impl ControlPlane {
             .collect()
     }
 
+    fn assert_running(&self) {
+        for process in self.processes.lock().iter_mut() {
+            process.assert_running();
+        }
+    }
+
     pub fn stop(&self) {
-        self.stand_ins
-            .lock()
-            .take()
-            .into_iter()
-            .for_each(tokio::runtime::Runtime::shutdown_background);
+        if let Some(runtime) = self.stand_ins.lock().take() {
+            runtime.shutdown_background();
+        }
         self.processes.lock().clear();
     }
 }

@@ -97,10 +97,11 @@ pub fn all(options: &Options, for_managers: bool) -> Vec<Value> {
                 .filter(|crd| options.capi_version != "v1beta1" || crd["spec"]["group"] != CAPI),
         );
     }
-    for (group, kinds) in READ_BY_THE_AGENT
-        .into_iter()
-        .chain(WATCHED_BY_THE_MANAGERS.into_iter().filter(|_| for_managers))
-    {
+    let mut needed = READ_BY_THE_AGENT.to_vec();
+    if for_managers {
+        needed.extend(WATCHED_BY_THE_MANAGERS);
+    }
+    for (group, kinds) in needed {
         crds.extend(kinds.split(' ').map(|kind| {
             minimal(
                 group,
@@ -124,10 +125,9 @@ pub fn all(options: &Options, for_managers: bool) -> Vec<Value> {
     });
     for crd in &mut crds {
         // There is no conversion webhook, so only the stored version can be served.
-        crd["spec"]["versions"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|versions| versions.retain(|version| version["storage"] == true));
+        if let Some(versions) = crd["spec"]["versions"].as_array_mut() {
+            versions.retain(|version| version["storage"] == true);
+        }
         crd["metadata"]["labels"]["cluster.x-k8s.io/v1beta1"] = "v1beta2".into();
     }
     crds

@@ -73,14 +73,15 @@ impl State {
                 .map(|(key, _)| key.clone())
                 .collect()
         };
-        self.due
-            .extend(woken.into_iter().filter(|_| !is_paused(&object)));
+        if !is_paused(&object) {
+            self.due.extend(woken);
+        }
         let objects = self.objects.entry(plural).or_default();
-        let _ = if gone {
-            objects.remove(&key)
+        if gone {
+            objects.remove(&key);
         } else {
-            objects.insert(key, object)
-        };
+            objects.insert(key, object);
+        }
     }
 }
 
@@ -228,9 +229,13 @@ async fn reconcile(kube: &Kube, state: &Mutex<State>, (namespace, name): &Key) -
         }
         None => false,
     };
-    let node = machine["status"]["nodeRef"]["name"].as_str().filter(|_| {
-        cluster["metadata"]["deletionTimestamp"].is_null() && (managed || has_control_plane_machine)
-    });
+    let node = if cluster["metadata"]["deletionTimestamp"].is_null()
+        && (managed || has_control_plane_machine)
+    {
+        machine["status"]["nodeRef"]["name"].as_str()
+    } else {
+        None
+    };
     let held_before_drain = node.is_some() && has_annotation(&machine, "pre-drain.delete.hook.");
     if !finalized || held_before_drain || has_annotation(&machine, "pre-terminate.delete.hook.") {
         return Ok(());

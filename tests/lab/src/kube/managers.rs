@@ -113,11 +113,11 @@ async fn start(
             if !kube.namespace.is_empty() {
                 webhook["namespaceSelector"] =
                     json!({"matchLabels": {"kubernetes.io/metadata.name": kube.namespace}});
-                webhook["rules"]
-                    .as_array_mut()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|rule| rule["scope"] = "Namespaced".into());
+                if let Some(rules) = webhook["rules"].as_array_mut() {
+                    for rule in rules {
+                        rule["scope"] = "Namespaced".into();
+                    }
+                }
             }
         }
         kube.apply(configuration).await;

@@ -97,7 +97,9 @@ pub(super) async fn follow_instances(
             } else {
                 continue;
             }
-            flipped.extend((!starts || *joining.lock()).then_some(instance));
+            if !starts || *joining.lock() {
+                flipped.push(instance);
+            }
         }
         let kube = &kube;
         futures::stream::iter(flipped)

@@ -229,16 +229,21 @@ async fn n3_n4_n5_n6_every_hook_is_completed_through_junk_failures_a_restart_and
     lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
     lab.blocked(&hosts[0]).await;
     lab.queue_empties().await;
-    lab.aws
-        .change(|world| (0..20).for_each(|_| drop(world.send(QUEUE, "not JSON"))));
+    lab.aws.change(|world| {
+        for _ in 0..20 {
+            world.send(QUEUE, "not JSON");
+        }
+    });
     until("the junk is counted", async || {
         agent.metric("events_error_total", &[]).await >= 20.0
     })
     .await;
     agent.stop(Signal::KILL).await;
 
-    lab.aws
-        .change(|world| (world.lose_events = 1.0, world.scale_in(&[&hosts[1].id])));
+    lab.aws.change(|world| {
+        world.lose_events = 1.0;
+        world.scale_in(&[&hosts[1].id]);
+    });
     lab.budget("db", 0).await;
     let _agent = lab.nth(&[]).await;
     for host in &hosts[..2] {
@@ -374,10 +379,12 @@ async fn untagged_instances_are_left_alone_and_nodes_are_also_found_by_name_or_o
         lab.host(&lab.aws.change(|world| {
             let id = world.run_instance(Default::default());
             world.instance(&id).spot = true;
-            world
-                .instance(&id)
-                .tags
-                .extend(tagged.then(|| ("ours".to_owned(), String::new())));
+            if tagged {
+                world
+                    .instance(&id)
+                    .tags
+                    .insert("ours".to_owned(), String::new());
+            }
             id
         }))
     });

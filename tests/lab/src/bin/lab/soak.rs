@@ -29,8 +29,9 @@ pub async fn run(cycles: usize) {
     for round in 1..=rounds {
         let old = lab.aws.change(|world| {
             let old = world.members("web", "InService");
-            old.iter()
-                .for_each(|id| world.set_lifecycle(id, "Terminating"));
+            for id in &old {
+                world.set_lifecycle(id, "Terminating");
+            }
             old
         });
         until_within(

@@ -154,9 +154,9 @@ pub async fn measure(contender: Contender, samples: usize, figures: &mut Figures
     }
     // The burst starts from rest.
     lab.aws.change(|world| {
-        hosts[BURST..]
-            .iter()
-            .for_each(|host| world.set_power(&host.id, "terminated"))
+        for host in &hosts[BURST..] {
+            world.set_power(&host.id, "terminated");
+        }
     });
     tokio::time::sleep(Duration::from_secs(5)).await;
     let calls_before = Profile::of_api_calls(&lab).await;
@@ -174,11 +174,11 @@ pub async fn measure(contender: Contender, samples: usize, figures: &mut Figures
     );
     let calls = lab.aws.read(|world| {
         let mut calls = std::collections::BTreeMap::<String, usize>::new();
-        world
-            .calls
-            .iter()
-            .filter(|call| (began..=ended).contains(&call.at))
-            .for_each(|call| *calls.entry(call.action.clone()).or_default() += 1);
+        for call in &world.calls {
+            if (began..=ended).contains(&call.at) {
+                *calls.entry(call.action.clone()).or_default() += 1;
+            }
+        }
         calls
     });
     eprintln!("  AWS calls: {calls:?}");
@@ -192,16 +192,18 @@ pub async fn measure(contender: Contender, samples: usize, figures: &mut Figures
             .megabytes
             .push(handler.process.status_field("VmHWM") as f64 / 1024.0);
     }
-    if let Some(agent) = process.filter(|_| contender == Contender::Poolwarden) {
+    if let Some(agent) = process
+        && contender == Contender::Poolwarden
+    {
         eprintln!(
             "  Memory after it: {} kB of code and {} kB of data",
             agent.process.status_field("RssFile"),
             agent.process.status_field("RssAnon")
         );
         lab.aws.change(|world| {
-            hosts
-                .iter()
-                .for_each(|host| world.set_power(&host.id, "terminated"))
+            for host in &hosts {
+                world.set_power(&host.id, "terminated");
+            }
         });
         until_within(PATIENCE, "the pairs are gone", async || {
             lab.kube.list("machines").await.is_empty()

@@ -67,9 +67,9 @@ pub async fn run(options: Options) {
     if !results.is_empty() {
         println!("{}", report::table(&results));
     }
-    options.plot.iter().for_each(|path| {
-        std::fs::write(path, report::plot(&results)).expect("a writable plot file")
-    });
+    if let Some(path) = &options.plot {
+        std::fs::write(path, report::plot(&results)).expect("a writable plot file");
+    }
     if wanted(Part::Scale) {
         println!("{}", scale::HEAD);
         for size in options.fleets {
