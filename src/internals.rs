@@ -1,5 +1,6 @@
 //! What the simulation needs to run the real agent between edges of its own. It changes without notice.
 
+pub use crate::agent::standalone::Standalone;
 pub use crate::agent::{Agent, Config};
 pub use crate::aws::{Account, Cloud, Message, Queue};
 pub use crate::k8s::api::{Api, Filter, Request, Transport, Verb};

@@ -1,24 +1,23 @@
 //! The agent's way to the lab's AWS simulator, without HTTP or the SDK.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use lab::QUEUE;
-use lab::aws::{self, Call, Place, REGION, World};
+use lab::aws::{self, REGION, World};
 use lab::kube::items;
 use poolwarden::internals::names::capa;
 use poolwarden::internals::{
-    Account, AwsIdentity, AwsWrite, Class, Cloud, Failure, Fallible, Found, Group, GroupMember,
-    Hook, HookResult, ImageQuery, Instance, InstanceId, InstanceState, LATEST, Labels, LaunchData,
-    Lifecycle, Message, NodeGroup, Provision, Query, Queue, QueueAddress, Refresh, RefreshState,
-    Shape, Template, TemplateRef, TemplateVersion, Time, Transition, secs,
+    Account, AwsIdentity, AwsWrite, Cloud, Fallible, Found, Group, GroupMember, Hook, HookResult,
+    ImageQuery, Instance, InstanceId, InstanceState, LATEST, Labels, Lifecycle, NodeGroup, Query,
+    QueueAddress, Refresh, RefreshState, Shape, Template, TemplateRef, TemplateVersion, Time,
+    Transition, secs,
 };
-use serde_json::{Value, json};
 
 use crate::Shared;
 use crate::faults::{Link, call};
 use crate::store::text;
+use crate::writes::apply;
 
 /// How old a stale read can be.
 const STALEST: i64 = 2000;
@@ -27,47 +26,13 @@ type Groups = Vec<(Group, Fallible<Vec<GroupMember>>)>;
 
 #[derive(Clone)]
 pub struct Fake {
-    sim: Shared,
-    address: QueueAddress,
+    pub sim: Shared,
+    pub address: QueueAddress,
     last_groups: Arc<parking_lot::Mutex<(i64, Vec<String>, Groups)>>,
 }
 
-fn ask(world: &mut World, service: &str, action: &str, params: Value) -> Fallible<Value> {
-    let call = Call {
-        at: world.now,
-        key: String::new(),
-        place: Place::default(),
-        service: service.into(),
-        action: action.into(),
-        params,
-        error: None,
-    };
-    world.answer(&call).map_err(|refusal| {
-        let gone = ["No active", "No Lifecycle", "not found"]
-            .iter()
-            .any(|text| refusal.message.contains(text))
-            || refusal.code.contains("NotFound");
-        Failure::new(
-            if gone {
-                Class::Gone
-            } else if refusal.code.contains("InProgress") {
-                Class::Conflict
-            } else {
-                Class::Invalid
-            },
-            refusal.message,
-        )
-    })
-}
-
-fn tag_list(tags: &Labels) -> Value {
-    tags.iter()
-        .map(|(key, value)| json!({"Key": key, "Value": value, "ResourceId": "web"}))
-        .collect()
-}
-
-fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>>) {
-    let listing = |instance: &aws::Instance| GroupMember {
+fn member(instance: &aws::Instance) -> GroupMember {
+    GroupMember {
         id: InstanceId::parse(&instance.id).unwrap(),
         zone: instance.zone.clone(),
         lifecycle: Lifecycle::parse(instance.lifecycle),
@@ -79,7 +44,31 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>
                 id: id.clone(),
                 version: version.to_string(),
             }),
+    }
+}
+
+/// The instances that EC2's reads have caught up with.
+fn visible(world: &World) -> impl Iterator<Item = (InstanceId, Instance)> {
+    let describe = |known: &aws::Instance| Instance {
+        state: InstanceState::parse(known.power).unwrap(),
+        launched: Time(known.launched),
+        instance_type: "m5.large".into(),
+        image: known
+            .template
+            .as_ref()
+            .map(|(.., data)| text(&data["ImageId"]).into()),
+        interruptible: known.spot,
+        tags: known.tags.clone(),
+        ..Instance::default()
     };
+    let shown = world
+        .instances
+        .values()
+        .filter(|known| known.launched + world.ec2_lag <= world.now);
+    shown.map(move |known| (InstanceId::parse(&known.id).unwrap(), describe(known)))
+}
+
+fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>>) {
     let template = group
         .settings
         .get("LaunchTemplate")
@@ -110,101 +99,9 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>
             .instances
             .values()
             .filter(|instance| instance.is_in(group))
-            .map(listing)
+            .map(member)
             .collect()),
     )
-}
-
-fn launch_data(data: &LaunchData) -> Value {
-    let tags = json!([{"ResourceType": "instance", "Tag": tag_list(&data.instance_tags)}]);
-    json!({"ImageId": data.build.image, "InstanceType": data.build.instance_type, "SecurityGroupId": data.security_groups, "TagSpecification": tags})
-}
-
-fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
-    let (service, action, mut params) = match write {
-        Provision::AddVersion { template, data, .. } => (
-            "ec2",
-            "CreateLaunchTemplateVersion",
-            json!({"LaunchTemplateId": template, "LaunchTemplateData": launch_data(data)}),
-        ),
-        Provision::DeleteVersions { template, numbers } => (
-            "ec2",
-            "DeleteLaunchTemplateVersions",
-            json!({"LaunchTemplateId": template, "LaunchTemplateVersion": Vec::from_iter(numbers.iter().map(i64::to_string))}),
-        ),
-        Provision::Resize { sizes, .. } => (
-            "autoscaling",
-            "UpdateAutoScalingGroup",
-            json!({"MinSize": sizes.min, "MaxSize": sizes.max, "DesiredCapacity": sizes.desired}),
-        ),
-        Provision::StartRefresh { .. } => ("autoscaling", "StartInstanceRefresh", json!({})),
-        Provision::CancelRefresh { .. } => ("autoscaling", "CancelInstanceRefresh", json!({})),
-        Provision::TagGroup { change, .. } => {
-            world
-                .group("web")
-                .tags
-                .retain(|key, _| !change.remove.contains(key));
-            (
-                "autoscaling",
-                "CreateOrUpdateTags",
-                json!({"Tags": tag_list(&change.set)}),
-            )
-        }
-        Provision::Tag { then, change, .. } => {
-            ask(
-                world,
-                "ec2",
-                "DeleteTags",
-                json!({"ResourceId": then, "Tag": Vec::from_iter(change.remove.iter().map(|key| json!({"Key": key})))}),
-            )?;
-            (
-                "ec2",
-                "CreateTags",
-                json!({"ResourceId": then, "Tag": tag_list(&change.set)}),
-            )
-        }
-        other => panic!("no scenario calls for: {other}"),
-    };
-    params["AutoScalingGroupName"] = "web".into();
-    ask(world, service, action, params)
-}
-
-fn apply(world: &mut World, write: &AwsWrite) -> Fallible<Value> {
-    let (action, params) = match write {
-        AwsWrite::Heartbeat(action) | AwsWrite::Complete(action, _) => {
-            let result = if let AwsWrite::Complete(_, result) = write {
-                Some(result.as_str())
-            } else {
-                None
-            };
-            let params = json!({"AutoScalingGroupName": &*action.group, "LifecycleHookName": action.hook, "InstanceId": action.instance.as_str(), "LifecycleActionResult": result});
-            ("CompleteLifecycleAction", params)
-        }
-        AwsWrite::Terminate {
-            instance,
-            lower_capacity,
-        } => (
-            "TerminateInstanceInAutoScalingGroup",
-            json!({"InstanceId": instance.as_str(), "ShouldDecrementDesiredCapacity": lower_capacity.to_string()}),
-        ),
-        AwsWrite::PutHook { group, hook, .. } => {
-            let (transition, timeout, result) = (
-                hook.transition.as_str(),
-                hook.timeout.whole_seconds(),
-                hook.default_result.as_str(),
-            );
-            (
-                "PutLifecycleHook",
-                json!({"AutoScalingGroupName": group, "LifecycleHookName": hook.name, "LifecycleTransition": transition, "HeartbeatTimeout": timeout, "DefaultResult": result}),
-            )
-        }
-        AwsWrite::DeleteHook { group, name } => (
-            "DeleteLifecycleHook",
-            json!({"AutoScalingGroupName": group, "LifecycleHookName": name}),
-        ),
-        AwsWrite::Provision(write) => return provision(world, write),
-    };
-    ask(world, "autoscaling", action, params)
 }
 
 impl Fake {
@@ -216,7 +113,7 @@ impl Fake {
         }
     }
 
-    async fn read<T>(&self, look: impl FnOnce(&mut World) -> T) -> Fallible<T> {
+    pub async fn read<T>(&self, look: impl FnOnce(&mut World) -> T) -> Fallible<T> {
         call(&self.sim, Link::Aws, false, |sim| Ok(look(&mut sim.aws))).await
     }
 }
@@ -276,30 +173,8 @@ impl Account for Fake {
     }
 
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
-        let describe = |known: &aws::Instance| Instance {
-            state: InstanceState::parse(known.power).unwrap(),
-            launched: Time(known.launched),
-            instance_type: "m5.large".into(),
-            image: known
-                .template
-                .as_ref()
-                .map(|(.., data)| text(&data["ImageId"]).into()),
-            interruptible: known.spot,
-            tags: known.tags.clone(),
-            ..Instance::default()
-        };
-        self.read(|world| {
-            let visible = |id: &InstanceId| {
-                world
-                    .instances
-                    .get(id.as_str())
-                    .filter(|known| known.launched + world.ec2_lag <= world.now)
-            };
-            ids.iter()
-                .filter_map(|id| Some((id.clone(), describe(visible(id)?))))
-                .collect()
-        })
-        .await
+        self.read(|world| visible(world).filter(|(id, _)| ids.contains(id)).collect())
+            .await
     }
 
     async fn refreshes(&self, group: &str) -> Fallible<Vec<Refresh>> {
@@ -388,72 +263,41 @@ impl Account for Fake {
         .await
     }
 
-    async fn tagged(&self, _: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {
-        panic!("no scenario is standalone")
-    }
-
-    async fn group_members(&self, _: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
-        panic!("no scenario is standalone")
-    }
-
-    async fn node_group(&self, _: &str, _: &str) -> Fallible<NodeGroup> {
-        panic!("no scenario has a managed pool")
-    }
-
-    async fn updates(&self, _: &str, _: &str, _: &[Refresh]) -> Fallible<Vec<Refresh>> {
-        panic!("no scenario has a managed pool")
-    }
-}
-
-#[async_trait]
-impl Queue for Fake {
-    fn address(&self) -> &QueueAddress {
-        &self.address
-    }
-
-    async fn has_dead_letter_queue(&self) -> Fallible<bool> {
-        Ok(false)
-    }
-
-    async fn receive(&self) -> Fallible<Vec<Message>> {
-        let arrivals = self.sim.lock().arrivals.clone();
-        if self.sim.lock().aws.queue(QUEUE).visible.is_empty() {
-            let _ = tokio::time::timeout(Duration::from_secs(20), arrivals.notified()).await;
-        }
-        let answer = self
-            .read(|world| {
-                ask(
-                    world,
-                    "sqs",
-                    "ReceiveMessage",
-                    json!({"QueueUrl": QUEUE, "MaxNumberOfMessages": 10}),
-                )
-            })
-            .await??;
-        let message = |got: &Value| Message {
-            id: text(&got["MessageId"]).into(),
-            receipt: text(&got["ReceiptHandle"]).into(),
-            body: text(&got["Body"]).into(),
-            receives: text(&got["Attributes"]["ApproximateReceiveCount"])
-                .parse()
-                .unwrap(),
-            sent: None,
-        };
-        Ok(items(&answer["Messages"]).iter().map(message).collect())
-    }
-
-    async fn delete(&self, receipts: &[String]) -> Fallible<Vec<String>> {
-        call(&self.sim, Link::Aws, true, |sim| {
-            sim.aws
-                .queue(QUEUE)
-                .in_flight
-                .retain(|receipt, _| !receipts.contains(receipt));
-            Ok(Vec::new())
+    async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {
+        let has_tag = |instance: &Instance| tag.is_none_or(|tag| instance.tags.contains_key(tag));
+        self.read(|world| {
+            visible(world)
+                .filter(|(_, instance)| has_tag(instance))
+                .collect()
         })
         .await
     }
 
-    async fn release(&self, _: &[String]) -> Fallible<Vec<String>> {
-        panic!("no scenario shares its queue")
+    async fn group_members(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
+        self.read(|world| {
+            let known = ids.iter().filter_map(|id| world.instances.get(id.as_str()));
+            known
+                .filter_map(|instance| Some((instance.group.clone()?, member(instance))))
+                .collect()
+        })
+        .await
+    }
+
+    async fn node_group(&self, _: &str, name: &str) -> Fallible<NodeGroup> {
+        self.read(|world| {
+            let found = world.node_groups.iter().find(|group| group.name == name);
+            NodeGroup {
+                groups: found
+                    .expect("every managed pool has its node group")
+                    .groups
+                    .clone(),
+            }
+        })
+        .await
+    }
+
+    /// No story updates a node group.
+    async fn updates(&self, _: &str, _: &str, _: &[Refresh]) -> Fallible<Vec<Refresh>> {
+        self.read(|_| Vec::new()).await
     }
 }

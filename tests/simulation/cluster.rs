@@ -50,7 +50,7 @@ impl Sim {
                 detail,
                 ..Failure::new(Class::Throttled, "too many requests")
             };
-            *self.tally.entry("refused evictions").or_default() += 1;
+            self.count("refused evictions");
             return Err(refusal);
         }
         self.kube.delete("pods", name, options).map(|_| json!({}))
@@ -84,6 +84,7 @@ impl Sim {
             .joins
             .iter()
             .filter(|(id, at)| **at <= self.aws.now && self.is_running(id))
+            .filter(|(id, _)| !self.aws.instances[*id].lifecycle.starts_with("Warmed"))
             .map(|(id, _)| id.clone())
             .collect();
         for id in due {
@@ -135,10 +136,9 @@ impl Sim {
                 .all("nodes")
                 .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_running(id));
             let open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
-            self.random
-                .choice(open)
-                .into_iter()
-                .for_each(|node| self.add_pod(app, &node));
+            if let Some(node) = self.random.choice(open) {
+                self.add_pod(app, &node);
+            }
         }
     }
 

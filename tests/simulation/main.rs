@@ -4,11 +4,16 @@
 
 mod cloud;
 mod cluster;
+mod convergence;
+mod disturbances;
 mod faults;
+mod fleet;
 mod promises;
+mod queue;
 mod scenario;
 mod store;
 mod transport;
+mod writes;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -16,7 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use poolwarden::internals::{Agent, Api, Clock, Config, Management, Time};
+use poolwarden::internals::{Agent, Api, Clock, Config, Management, Share, Standalone, Time};
 
 use scenario::{STEP, Sim};
 
@@ -31,7 +36,17 @@ async fn start_agent(sim: Shared, clock: Clock) {
         Arc::default(),
         clock,
     );
-    let management = Management::open(api, Default::default())
+    let standalone = (sim.lock().fleet == fleet::Fleet::Standalone).then(|| Standalone {
+        namespace: store::NAMESPACE.into(),
+        tag: Some(lab::standalone::MANAGED_TAG.into()),
+        cluster_name: Some("demo".into()),
+        settings: Arc::default(),
+    });
+    let share = Share {
+        standalone: standalone.is_some(),
+        ..Share::default()
+    };
+    let management = Management::open(api, share)
         .await
         .expect("discovery never fails here");
     management.listed().await.expect("nothing is denied here");
@@ -39,6 +54,7 @@ async fn start_agent(sim: Shared, clock: Clock) {
     let agent = Agent::start(
         Config {
             resync: Duration::from_secs(60),
+            standalone,
             ..Config::default()
         },
         management,
@@ -104,21 +120,21 @@ fn every_promise_holds() {
             .take_while(|seed| *seed < end)
         {
             let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, end == first + 1)));
-            outcome
-                .iter()
-                .flat_map(|sim| &sim.tally)
-                .for_each(|(what, count)| *totals.lock().entry(what).or_default() += count);
+            for (what, count) in outcome.iter().flat_map(|sim| &sim.tally) {
+                *totals.lock().entry(what).or_default() += count;
+            }
             let broken = outcome.map_or(Some("the simulation panicked".into()), |sim| sim.broken);
-            failures.lock().extend(
-                broken
-                    .map(|promise| format!("SEEDS={seed}: {promise}"))
-                    .inspect(|failure| eprintln!("{failure}")),
-            );
+            if let Some(promise) = broken {
+                let failure = format!("SEEDS={seed}: {promise}");
+                eprintln!("{failure}");
+                failures.lock().push(failure);
+            }
         }
     };
     std::thread::scope(|scope| {
-        (0..std::thread::available_parallelism().map_or(1, usize::from))
-            .for_each(|_| drop(scope.spawn(work)))
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
     });
     let (failures, totals) = (failures.into_inner(), totals.into_inner());
     println!("{} seeds: {totals:?}", end - first);

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use poolwarden::internals::{AwsWrite, HookResult, Provision, Request, Verb, names};
+use poolwarden::internals::{AwsWrite, HookResult, Provision, Request, Verb};
 use serde_json::Value;
 
+use crate::fleet::Fleet;
 use crate::scenario::{DRAIN_TIMEOUT, OUR_HOOK, Sim};
-use crate::store::{is_deleting, text};
+use crate::store::text;
 
 pub type Tally = BTreeMap<&'static str, u64>;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 7] = [
+pub const EXERCISED: [&str; 12] = [
+    "standalone completions",
+    "completions in a second pool",
+    "EKS completions",
+    "warm pool completions",
+    "failed health checks",
     "completions",
     "terminations",
     "refreshes",
@@ -29,11 +35,11 @@ impl Sim {
         }
     }
 
-    fn count(&mut self, what: &'static str) {
+    pub fn count(&mut self, what: &'static str) {
         *self.tally.entry(what).or_default() += 1;
     }
 
-    fn is_foreign(&self, id: &str) -> bool {
+    pub fn is_foreign(&self, id: &str) -> bool {
         self.aws.instances.get(id).is_some_and(|instance| {
             instance
                 .tags
@@ -42,7 +48,7 @@ impl Sim {
         })
     }
 
-    fn is_terminated(&self, id: &str) -> bool {
+    pub fn is_terminated(&self, id: &str) -> bool {
         self.aws
             .instances
             .get(id)
@@ -104,13 +110,12 @@ impl Sim {
                 );
             }
             (Verb::Delete, "machines" | "awsmachines") => {
-                let detached = self
-                    .aws
-                    .instances
-                    .get(id)
-                    .is_some_and(|instance| instance.group.is_none());
+                let left_alive =
+                    self.aws.instances.get(id).is_some_and(|instance| {
+                        instance.group.is_none() || self.returned.contains(id)
+                    });
                 self.promise(
-                    self.is_terminated(id) || detached || self.is_releasing(),
+                    self.is_terminated(id) || left_alive || self.is_releasing(),
                     format_args!("the pair of the member {id} was deleted"),
                 );
             }
@@ -131,6 +136,16 @@ impl Sim {
                     return;
                 };
                 self.count("completions");
+                let member = &self.aws.instances[id];
+                match self.fleet {
+                    Fleet::Standalone => self.count("standalone completions"),
+                    _ if &*action.group == "web" || action.hook != OUR_HOOK => {}
+                    Fleet::Eks => self.count("EKS completions"),
+                    _ if member.lifecycle.starts_with("Warmed") => {
+                        self.count("warm pool completions")
+                    }
+                    _ => self.count("completions in a second pool"),
+                }
                 let ends = action.hook == OUR_HOOK
                     && self.aws.instances[id]
                         .actions
@@ -160,7 +175,7 @@ impl Sim {
                 );
             }
             AwsWrite::PutHook { group, .. } | AwsWrite::DeleteHook { group, .. } => self.promise(
-                group == "web",
+                group != "foreign",
                 format_args!("the foreign group's hooks were touched"),
             ),
             AwsWrite::Provision(write) if matches!(**write, Provision::StartRefresh { .. }) => {
@@ -173,16 +188,26 @@ impl Sim {
     }
 
     fn note_leavers(&mut self) {
-        let gone = self.aws.instances.values().filter(|instance| {
-            instance.group.is_none()
+        for instance in self.aws.instances.values() {
+            let returns = instance.lifecycle.starts_with("Warmed")
+                && self.kube.get("nodes", &instance.id).is_some();
+            let leaves = instance.group.is_none()
                 || instance.lifecycle.starts_with("Terminating")
-                || !matches!(instance.power, "pending" | "running")
-        });
-        for instance in gone
-            .filter(|instance| !self.leaving.contains_key(&instance.id))
-            .collect::<Vec<_>>()
-        {
-            self.leaving.insert(instance.id.clone(), self.aws.now);
+                || (!matches!(instance.power, "pending" | "running")
+                    && !instance.lifecycle.starts_with("Warmed"));
+            if returns || leaves {
+                self.leaving
+                    .entry(instance.id.clone())
+                    .or_insert(self.aws.now);
+            }
+            if instance
+                .actions
+                .iter()
+                .any(|action| action.hook == OUR_HOOK)
+                && instance.lifecycle.starts_with("Warmed")
+            {
+                self.returned.insert(instance.id.clone());
+            }
         }
     }
 
@@ -197,7 +222,12 @@ impl Sim {
                 format_args!("the hook {} of {} lapsed", ending.hook, ending.instance),
             );
         }
-        let refreshes = self.aws.group("web").refreshes.len();
+        let refreshes: usize = self
+            .aws
+            .groups
+            .iter()
+            .map(|group| group.refreshes.len())
+            .sum();
         let changes = self.changes;
         self.promise(
             refreshes <= changes,
@@ -213,100 +243,5 @@ impl Sim {
             .enumerate()
             .any(|(index, id)| paired[..index].contains(id));
         self.promise(!twice, format_args!("an instance has two pairs"));
-    }
-
-    /// What still differs from a settled fleet.
-    pub fn unconverged(&self) -> Option<String> {
-        let members: Vec<_> = self
-            .aws
-            .instances
-            .values()
-            .filter(|instance| instance.group.as_deref() == Some("web"))
-            .collect();
-        for instance in &members {
-            let (id, pair) = (&instance.id, format!("web-{}", instance.id));
-            let is_sound = |plural, name: &str| {
-                self.kube.get(plural, name).is_some_and(|object| {
-                    !is_deleting(object) && object["spec"]["unschedulable"] != true
-                })
-            };
-            let problem = match () {
-                () if instance.lifecycle != "InService" => instance.lifecycle,
-                () if !is_sound("machines", &pair) || !is_sound("awsmachines", &pair) => {
-                    "not paired"
-                }
-                () if !is_sound("nodes", id) => "cordoned, or has no Node",
-                () if instance
-                    .template
-                    .as_ref()
-                    .is_some_and(|(.., data)| data["ImageId"] != self.image) =>
-                {
-                    "out of date"
-                }
-                () if instance.tags.get("at").map(String::as_str) != self.wanted_tag() => {
-                    "not tagged"
-                }
-                () => continue,
-            };
-            return Some(format!("{id} is {problem}"));
-        }
-        let stray = ["machines", "awsmachines"]
-            .into_iter()
-            .any(|plural| self.kube.all(plural).count() != members.len());
-        let was_member = |id: &&String| {
-            self.aws
-                .instances
-                .get(*id)
-                .is_none_or(|instance| instance.lifecycle != "InService")
-        };
-        let dead_node = self
-            .kube
-            .all("nodes")
-            .map(|(id, _)| id)
-            .filter(was_member)
-            .find(|id| self.is_terminated(id) && !self.is_foreign(id) && self.was_seen(id));
-        let open = self
-            .kube
-            .all("retirements")
-            .find(|(_, retirement)| retirement["status"]["finishedAt"].is_null());
-        (stray.then(|| "a pair has no member".to_owned()))
-            .or(dead_node.map(|id| format!("the Node of {id} is left")))
-            .or(open.map(|(id, retirement)| {
-                format!("Retirement {id} is open: {}", retirement["status"])
-            }))
-    }
-
-    /// An instance that came and went while the agent was blind leaves nothing that shows its Node to be ours.
-    fn was_seen(&self, id: &str) -> bool {
-        self.kube.get("retirements", id).is_some_and(|retirement| {
-            retirement["status"]["phase"] == "Completed" && retirement["status"]["node"].is_string()
-        })
-    }
-
-    pub fn unreleased(&self) -> Option<String> {
-        let kinds = [
-            "poolpolicies",
-            "machines",
-            "awsmachines",
-            "awsmachinepools",
-            "machinepools",
-        ]
-        .into_iter();
-        let mut objects = kinds.flat_map(|plural| {
-            self.kube
-                .all(plural)
-                .map(move |(name, object)| (plural, name, &object["metadata"]))
-        });
-        let marked = objects.find(|(.., metadata)| {
-            let mut annotations = metadata["annotations"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|(key, _)| *key != names::RESTARTED_AT);
-            metadata["finalizers"].to_string().contains(names::AGENT)
-                || annotations
-                    .any(|(key, value)| key.contains(names::AGENT) || value == names::AGENT)
-        });
-        marked.map(|(plural, name, metadata)| format!("{plural}/{name} is left with {metadata}"))
     }
 }

@@ -108,7 +108,7 @@ impl Transport for Fake {
     }
 
     async fn serves(&self, kind: Kind) -> Fallible<bool> {
-        Ok(!["identities", "awsmanaged", "templates"]
+        Ok(!["identities", "controlplanes", "templates"]
             .iter()
             .any(|part| kind.plural.contains(part)))
     }

@@ -1,0 +1,240 @@
+//! What people, AWS and other controllers do during the storm.
+
+use lab::aws::{Place, TERMINATING};
+use poolwarden::internals::names::RESTARTED_AT;
+use serde_json::{Value, json};
+
+use crate::fleet::{Fleet, pool_of};
+use crate::scenario::{OUR_HOOK, Sim};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Disturbance {
+    Scale,
+    SpotWarning,
+    Order,
+    Terminate,
+    Stop,
+    RebalanceAdvice,
+    Maintenance,
+    Detach,
+    UntrueMessage,
+    ForeignInstance,
+    DeleteMachine,
+    FailHealthCheck,
+    NewImage,
+    NewJoinToken,
+    Restart,
+    NewTag,
+    Pause,
+}
+
+use Disturbance::*;
+
+const ANYWHERE: &[Disturbance] = &[
+    Scale,
+    Scale,
+    SpotWarning,
+    SpotWarning,
+    Order,
+    Terminate,
+    Stop,
+    RebalanceAdvice,
+    Maintenance,
+    Detach,
+    UntrueMessage,
+    ForeignInstance,
+];
+const WITH_CLUSTER_API: &[Disturbance] = &[
+    DeleteMachine,
+    FailHealthCheck,
+    NewImage,
+    NewJoinToken,
+    Restart,
+    NewTag,
+    Pause,
+];
+
+impl Sim {
+    pub fn disturb(&mut self) {
+        let group = *self.random.choice(self.fleet.groups()).unwrap();
+        let members = self.aws.members(group, "InService");
+        let Some(id) = self.random.choice(members).filter(|id| self.is_running(id)) else {
+            return;
+        };
+        let mut choices = ANYWHERE.to_vec();
+        if self.fleet != Fleet::Standalone {
+            choices.extend(WITH_CLUSTER_API);
+        }
+        // Only scaling moves instances in and out of a warm pool.
+        if self.aws.group(group).warm_pool.is_some() {
+            choices.extend([Scale; 16]);
+        }
+        let disturbance = match self.random.choice(choices).unwrap() {
+            SpotWarning | RebalanceAdvice if !self.aws.group(group).spot => Scale,
+            chosen => chosen,
+        };
+        let now = self.aws.now;
+        let pair = format!("{}-{id}", pool_of(group));
+        self.tell(format_args!("{disturbance:?} {id} of {group}"));
+        if matches!(
+            disturbance,
+            SpotWarning | Order | DeleteMachine | FailHealthCheck | Maintenance
+        ) {
+            self.doomed.entry(id.clone()).or_insert(now);
+            self.leaving.entry(id.clone()).or_insert(now);
+        }
+        match disturbance {
+            Scale => self.scale(group),
+            SpotWarning => {
+                let warned = *self.reclaims.entry(id.clone()).or_insert(now);
+                let warning = self.aws.spot_warning(&id, (now - warned) / 1000);
+                self.publish(warning);
+            }
+            Order => {
+                // It may have one already.
+                let _ = self
+                    .kube
+                    .create("retirements", &id, json!({"metadata": {}, "spec": {}}));
+            }
+            Terminate => self.aws.set_power(&id, "shutting-down"),
+            Stop => self.aws.set_power(&id, "stopping"),
+            RebalanceAdvice => {
+                let advice = self.aws.rebalance_advice(&id);
+                self.publish(advice);
+            }
+            Maintenance => {
+                let change = self.aws.scheduled_change(&[&id], 3000, "upcoming");
+                self.publish(change);
+            }
+            Detach if self.aws.group(group).desired > 0 => self.aws.detach(&id),
+            UntrueMessage => {
+                let message = if self.random.bool() {
+                    self.aws.ec2_event(
+                        &id,
+                        "EC2 Instance State-change Notification",
+                        json!({"state": "terminated"}),
+                    )
+                } else {
+                    self.aws.hook_fields(group, OUR_HOOK, &id, TERMINATING)
+                };
+                self.publish(message);
+            }
+            ForeignInstance => {
+                if let Some(id) = self.aws.members("foreign", "InService").pop() {
+                    let warning = self.aws.spot_warning(&id, 0);
+                    self.publish(warning);
+                    self.aws.set_lifecycle(&id, "Terminating");
+                }
+            }
+            // Without Cluster API's finalizer it would vanish at once, which is no order.
+            DeleteMachine if self.is_seen_by_cluster_api(&pair) => {
+                self.kube.delete("machines", &pair, &Value::Null).unwrap();
+            }
+            FailHealthCheck if self.is_seen_by_cluster_api(&pair) => {
+                self.count("failed health checks");
+                let conditions = json!([{"type": "OwnerRemediated", "status": "False"}]);
+                self.change(
+                    "machines",
+                    &pair,
+                    json!({"status": {"conditions": conditions}}),
+                );
+            }
+            NewImage => self.change_image(),
+            NewJoinToken => {
+                let token = format!("{:08}", self.random.u32(..99_999_999));
+                self.change("secrets", "bootstrap", json!({"data": {"value": token}}));
+            }
+            Restart => {
+                self.changes += 1;
+                self.change(
+                    "machinepools",
+                    "web",
+                    json!({"metadata": {"annotations": {RESTARTED_AT: now.to_string()}}}),
+                );
+            }
+            NewTag if self.full => {
+                self.change(
+                    "awsmachinepools",
+                    "web",
+                    json!({"spec": {"additionalTags": {"at": now.to_string()}}}),
+                );
+            }
+            Pause => self.pause(!self.paused),
+            Detach | DeleteMachine | FailHealthCheck | NewTag => {}
+        }
+    }
+
+    fn change(&mut self, plural: &'static str, name: &str, patch: Value) {
+        self.kube.patch(plural, name, &patch).unwrap();
+    }
+
+    fn publish(&mut self, event: Value) {
+        self.aws.publish(&Place::default(), &event);
+    }
+
+    fn is_seen_by_cluster_api(&self, machine: &str) -> bool {
+        self.kube
+            .get("machines", machine)
+            .is_some_and(|machine| machine["metadata"]["finalizers"].is_array())
+    }
+
+    pub fn pause(&mut self, paused: bool) {
+        if self.fleet != Fleet::Standalone {
+            self.paused = paused;
+            self.change("clusters", "demo", json!({"spec": {"paused": paused}}));
+        }
+    }
+
+    /// Plays CAPA, unless the pool is the agent's to size.
+    fn scale(&mut self, group: &str) {
+        let replicas = self.random.usize(1..5);
+        if self.fleet != Fleet::Standalone {
+            self.change(
+                "machinepools",
+                pool_of(group),
+                json!({"spec": {"replicas": replicas}}),
+            );
+        }
+        if !self.is_full(group) {
+            self.aws.group(group).desired = replicas;
+        }
+    }
+
+    /// Under Shared, CAPA writes the version, and half the time loses the refresh. It would first cancel a running one.
+    fn change_image(&mut self) {
+        if !self.full
+            && self
+                .aws
+                .group("web")
+                .refreshes
+                .iter()
+                .any(|refresh| refresh.is_active())
+        {
+            return;
+        }
+        self.changes += 1;
+        self.image = format!("ami-{}", self.changes);
+        self.change(
+            "awsmachinepools",
+            "web",
+            json!({"spec": {"awsLaunchTemplate": {"ami": {"id": self.image}}}}),
+        );
+        if !self.full {
+            let data = self.capa_data();
+            let made = self.aws.call("ec2", "CreateLaunchTemplateVersion", data);
+            if self.random.bool() {
+                self.aws.call(
+                    "autoscaling",
+                    "StartInstanceRefresh",
+                    json!({"AutoScalingGroupName": "web"}),
+                );
+            }
+            let version = made["launchTemplateVersion"]["versionNumber"].to_string();
+            self.change(
+                "awsmachinepools",
+                "web",
+                json!({"status": {"launchTemplateVersion": version}}),
+            );
+        }
+    }
+}
