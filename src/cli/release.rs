@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use super::connect;
-use super::flags::ReleaseArgs;
 use crate::agent::Agent;
 use crate::k8s::management::Management;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
-use crate::model::api::retirement::{Cause, CauseKind};
 use crate::model::failure::Fallible;
 use crate::model::target::Target;
+use crate::plan::retire::record;
 use crate::runtime::Priority;
 use crate::telemetry::logs;
+use super::connect;
+use super::flags::ReleaseArgs;
 
 pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     logs::init(tracing::Level::INFO, logs::Format::Text);
@@ -101,24 +101,11 @@ fn leftovers(management: &Management) -> Vec<String> {
         .collect()
 }
 
-/// In standalone mode the only marks are those of open Retirements. Without its record, a cordon of our own choosing is undone.
 async fn withdraw_choices(management: &Management) -> Fallible {
-    let chosen = |cause: &Cause| {
-        cause.withdrawn
-            || matches!(
-                cause.kind,
-                CauseKind::Rebalance | CauseKind::ScheduledChange | CauseKind::Requested
-            )
-    };
-    for stored in management.retirements.all().iter().filter(|stored| {
-        !stored.record.is_finished() && stored.record.spec.causes.iter().all(chosen)
-    }) {
-        management
-            .write(
-                &ObjectWrite::Delete(Target::Retirement, stored.meta.clone()),
-                Priority::First,
-            )
-            .await?;
+    for stored in management.retirements.all() {
+        if record::is_deleted_by_release(&stored.record) {
+            management.write(&ObjectWrite::Delete(Target::Retirement, stored.meta.clone()), Priority::First).await?;
+        }
     }
     Ok(())
 }

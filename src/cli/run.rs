@@ -62,10 +62,10 @@ impl Probes for Process {
             .leader
             .with_label_values::<&str>(&[])
             .set((!agent.management.api.fence.has_lapsed()).into());
-        self.nth
-            .get()
-            .into_iter()
-            .for_each(|reports| reports.count_tagged(agent.tagged_counts()));
+        if let Some(reports) = self.nth.get() {
+    let (instances, nodes) = agent.tagged_counts();
+    reports.count_tagged(instances, nodes);
+}
     }
 }
 

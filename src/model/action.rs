@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::facts::group::Member;
 use super::facts::hook::{Hook, HookResult};
 use super::facts::meta::{Edit, Meta};
 use super::facts::workload::{NodeEdit, Pod};
@@ -175,3 +176,16 @@ impl std::fmt::Display for Action {
         }
     }
 }
+
+impl Action {
+    pub fn is_cordon(&self) -> bool {
+        matches!(self, Self::Workload(WorkloadWrite::EditNode(edit)) if edit.cordoned == Some(true))
+    }
+}
+
+impl LifecycleAction {
+    pub fn new(member: &Member, hook: &Hook) -> Self {
+        Self { group: member.group.clone(), hook: hook.name.clone(), instance: member.reported.id.clone() }
+    }
+}
+

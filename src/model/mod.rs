@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod api;
+pub mod event;
 pub mod facts;
 pub mod failure;
 pub mod ids;
@@ -9,3 +10,4 @@ pub mod provision;
 pub mod target;
 pub mod text;
 pub mod time;
+

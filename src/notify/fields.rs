@@ -3,91 +3,30 @@
 use serde_json::{Value, json};
 
 use crate::model::api::drain_options::event_code;
-use crate::model::api::retirement::CauseKind;
+use crate::model::api::retirement::{Cause, CauseKind};
 use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::time::{Time, secs};
+use crate::plan::retire::causes::table::{NthWords, rules};
 
 const TEXT_FIELDS: &str = "EventID Kind Monitor Description AutoScalingGroupName NodeName InstanceID ProviderID InstanceType StartTime TimeUntilEvent \
     State EndTime AccountId InstanceLifeCycle PublicHostname PublicIP LocalHostname LocalIP AvailabilityZone Region Cause Outcome Namespace Cluster Pool";
 
-/// A cause in aws-node-termination-handler's words.
-pub struct Naming {
-    pub kind: &'static str,
-    pub id_prefix: &'static str,
-    pub reason: &'static str,
-    pub taint: Option<&'static str>,
-    what: &'static str,
-}
+
+
+
 
 /// `None` is a launch.
-pub fn naming(cause: Option<CauseKind>) -> Naming {
-    use CauseKind::*;
-    let (kind, id_prefix, reason, taint, what) = match cause {
-        None => (
-            "ASG_LAUNCH_LIFECYCLE",
-            "asg-lifecycle-term-",
-            "UnknownInterruption",
-            None,
-            "has been launched",
-        ),
-        Some(Termination | WarmPoolReturn) => (
-            "ASG_LIFECYCLE",
-            "asg-lifecycle-term-",
-            "ASGLifecycle",
-            Some("asg-lifecycle-termination"),
-            "is leaving its Auto Scaling group",
-        ),
-        Some(SpotInterruption | CapacityReservationInterruption) => (
-            "SPOT_ITN",
-            "spot-itn-event-",
-            "SpotInterruption",
-            Some("spot-itn"),
-            "is being reclaimed by EC2",
-        ),
-        Some(Rebalance) => (
-            "REBALANCE_RECOMMENDATION",
-            "rebalance-recommendation-event-",
-            "RebalanceRecommendation",
-            Some("rebalance-recommendation"),
-            "is at risk of interruption",
-        ),
-        Some(ScheduledChange) => (
-            "SCHEDULED_EVENT",
-            "aws-health-scheduled-change-event-",
-            "ScheduledEvent",
-            Some("scheduled-maintenance"),
-            "has maintenance scheduled",
-        ),
-        Some(InstanceDown) => (
-            "STATE_CHANGE",
-            "ec2-state-change-event-",
-            "StateChange",
-            None,
-            "is no longer running",
-        ),
-        Some(MachineDeleted | Requested | Remediation | Detached | Standby) => (
-            "RETIREMENT",
-            "retirement-",
-            "Retirement",
-            None,
-            "is being retired",
-        ),
-    };
-    Naming {
-        kind,
-        id_prefix,
-        reason,
-        taint,
-        what,
+pub fn nth_words(cause: Option<CauseKind>) -> NthWords {
+    match cause {
+        Some(kind) => rules(kind).nth,
+        None => NthWords { kind: "ASG_LAUNCH_LIFECYCLE", id_prefix: "asg-lifecycle-term-", reason: "UnknownInterruption", taint: None, what: "has been launched" },
     }
 }
 
 /// Every field, with no value.
 pub fn blank() -> Value {
     let mut fields = json!({"NodeLabels": {}, "Pods": [], "IsManaged": true, "InProgress": false, "NodeProcessed": false, "IsRebalanceRecommendation": false});
-    TEXT_FIELDS
-        .split_whitespace()
-        .for_each(|name| fields[name] = "".into());
+    for name in TEXT_FIELDS.split_whitespace() { fields[name] = "".into(); }
     fields
 }
 
@@ -99,20 +38,19 @@ fn go_time(time: Time) -> String {
 }
 
 pub fn of(announcement: &Announcement) -> Value {
-    let (view, cause, status) = (
-        announcement.view,
-        announcement.cause(),
-        announcement.status(),
-    );
-    let (id, kind, instance) = (&view.key.id, cause.map(|cause| cause.kind), view.instance());
-    let naming = naming(kind);
-    let start = cause.map_or(announcement.now, |cause| {
-        cause
-            .deadline
-            .filter(|_| cause.kind == CauseKind::ScheduledChange)
-            .unwrap_or(cause.time)
-    });
-    let address = |kind: &str| {
+    let view = announcement.view;
+let id = &view.key.id;
+let instance = view.instance();
+let status = announcement.status();
+let cause = announcement.cause();
+let kind = cause.map(|cause| cause.kind);
+let naming = nth_words(kind);
+let start = match cause {
+    Some(Cause { kind: CauseKind::ScheduledChange, deadline: Some(start), .. }) => *start,
+    Some(cause) => cause.time,
+    None => announcement.now,
+};
+let address = |kind: &str| {
         instance?
             .addresses
             .iter()
@@ -158,11 +96,8 @@ pub fn of(announcement: &Announcement) -> Value {
         "Pool": view.scope.pool_name,
     });
     let mut fields = blank();
-    known
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, value)| !value.is_null())
-        .for_each(|(name, value)| fields[name] = value.clone());
+    for (name, value) in known.as_object().into_iter().flatten() {
+    if !value.is_null() { fields[name] = value.clone(); }
+}
     fields
 }

@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGauge, Opts};
 
-use super::{NAME, Nth};
 use crate::k8s::api::Api;
 use crate::k8s::events::Event;
-use crate::k8s::kinds::{self, Kind};
+use crate::k8s::kinds::{Kind, self};
 use crate::model::api::retirement::Outcome;
 use crate::model::api::selector::Labels;
+use crate::model::event::{EventText, Severity};
 use crate::model::facts::meta::Meta;
 use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::ids::Key;
 use crate::notify::{Listener, fields};
 use crate::telemetry::metrics;
+use super::{NAME, Nth};
 
 const ANNOTATED: [(&str, &str); 9] = [
     ("account-id", "AccountId"),
@@ -29,6 +30,7 @@ const ANNOTATED: [(&str, &str); 9] = [
     ("region", "Region"),
 ];
 
+/// Tells of each milestone in its words, as Events and metrics.
 pub struct Reports {
     api: Api,
     events: Option<Labels>,
@@ -72,151 +74,62 @@ impl Reports {
         }
     }
 
-    pub fn count_tagged(&self, (instances, nodes): (usize, usize)) {
-        self.tagged
-            .iter()
-            .zip([instances, nodes])
-            .for_each(|(gauge, count)| gauge.set(count as i64));
+    pub fn count_tagged(&self, instances: usize, nodes: usize) {
+        let [instance_gauge, node_gauge] = &self.tagged;
+        instance_gauge.set(instances as i64);
+        node_gauge.set(nodes as i64);
     }
 
-    fn event(
-        &self,
-        kind: Kind,
-        about: &Meta,
-        reason: &str,
-        message: &str,
-        mut annotations: Labels,
-    ) {
+    fn event(&self, kind: Kind, about: &Meta, text: EventText, mut annotations: Labels) {
         let Some(extra) = &self.events else { return };
         annotations.extend(extra.clone());
-        Event {
-            kind,
-            about,
-            warning: reason.ends_with("Error"),
-            reason,
-            message,
-            source: NAME,
-            annotations,
-        }
-        .record(&self.api);
+        Event { kind, about, text, source: NAME, annotations }.record(&self.api);
     }
 }
 
 impl Listener for Reports {
     fn hear(&self, announcement: &Announcement, _: Option<&Api>) {
-        let Some(node) = announcement.view.node.present() else {
-            return;
+        let Some(node) = announcement.view.node.present() else { return };
+        let fields = fields::of(announcement);
+        let field = |name: &str| fields[name].as_str().unwrap_or_default().to_owned();
+        let status = announcement.status();
+        let evicts = status.and_then(|status| status.outcome).is_some_and(|outcome| outcome != Outcome::Skipped);
+        let (action, text) = match announcement.milestone {
+            Milestone::Noticed | Milestone::Launched => {
+                let words = fields::nth_words(announcement.cause().map(|cause| cause.kind));
+                (None, EventText::normal(words.reason, field("Description")))
+            }
+            Milestone::Cordoned => (Some("pre-drain"), EventText::normal("PreDrain", "The Node is marked for its drain")),
+            Milestone::Drained if evicts => (Some("cordon-and-drain"), EventText::normal("CordonAndDrain", "The Node is cordoned and drained")),
+            Milestone::Drained => (Some("cordon"), EventText::normal("Cordon", "The Node is cordoned")),
+            Milestone::DrainFailed => (Some("cordon-and-drain"), EventText::warning("CordonAndDrainError", status.map_or("", |status| &status.message))),
+            Milestone::CordonFailed => (Some("cordon"), EventText::warning("CordonError", "The Node could not be cordoned; retrying")),
+            Milestone::HookCompleted => (Some("post-drain"), EventText::normal("PostDrain", "The lifecycle hook is completed")),
+            Milestone::CompletionFailed => (Some("post-drain"), EventText::warning("PostDrainError", "The lifecycle hook could not be completed; retrying")),
+            Milestone::Cancelled => (None, EventText::normal("CancelDrain", "No cause is left, so the Node is uncordoned")),
         };
-        let (fields, status) = (fields::of(announcement), announcement.status());
-        let text = |name: &str| fields[name].as_str().unwrap_or_default().to_owned();
-        let evicts = status.is_some_and(|status| {
-            status
-                .outcome
-                .is_some_and(|outcome| outcome != Outcome::Skipped)
-        });
-        let (reason, action, message) = match announcement.milestone {
-            Milestone::Noticed | Milestone::Launched => (
-                fields::naming(announcement.cause().map(|cause| cause.kind)).reason,
-                None,
-                text("Description"),
-            ),
-            Milestone::Cordoned => (
-                "PreDrain",
-                Some("pre-drain"),
-                "The Node is marked for its drain".into(),
-            ),
-            Milestone::Drained if evicts => (
-                "CordonAndDrain",
-                Some("cordon-and-drain"),
-                "The Node is cordoned and drained".into(),
-            ),
-            Milestone::Drained => ("Cordon", Some("cordon"), "The Node is cordoned".into()),
-            Milestone::DrainFailed => (
-                "CordonAndDrainError",
-                Some("cordon-and-drain"),
-                status
-                    .map(|status| status.message.clone())
-                    .unwrap_or_default(),
-            ),
-            Milestone::CordonFailed => (
-                "CordonError",
-                Some("cordon"),
-                "The Node could not be cordoned; retrying".into(),
-            ),
-            Milestone::HookCompleted => (
-                "PostDrain",
-                Some("post-drain"),
-                "The lifecycle hook is completed".into(),
-            ),
-            Milestone::CompletionFailed => (
-                "PostDrainError",
-                Some("post-drain"),
-                "The lifecycle hook could not be completed; retrying".into(),
-            ),
-            Milestone::Cancelled => (
-                "CancelDrain",
-                None,
-                "No cause is left, so the Node is uncordoned".into(),
-            ),
-        };
-        let result = if reason.ends_with("Error") {
-            "error"
-        } else {
-            "success"
-        };
-        action
-            .iter()
-            .for_each(|action| self.actions.with_label_values(&[action, result]).inc());
-        self.event(
-            kinds::NODE,
-            &node.meta,
-            reason,
-            &message,
-            ANNOTATED
-                .map(|(key, field)| (key.to_owned(), text(field)))
-                .into(),
-        );
-        for pod in announcement
-            .evicted
-            .iter()
-            .filter(|_| announcement.milestone == Milestone::Drained)
-        {
-            let annotations = pod
-                .meta
-                .labels
-                .clone()
-                .into_iter()
-                .chain([("node".to_owned(), text("NodeName"))])
-                .collect();
-            self.event(
-                kinds::POD,
-                &pod.meta,
-                "PodEviction",
-                &format!("Evicted because Node {} is drained", node.meta.key),
-                annotations,
-            );
+        if let Some(action) = action {
+            let result = if text.severity == Severity::Warning { "error" } else { "success" };
+            self.actions.with_label_values(&[action, result]).inc();
+        }
+        self.event(kinds::NODE, &node.meta, text, ANNOTATED.map(|(key, name)| (key.to_owned(), field(name))).into());
+        if announcement.milestone == Milestone::Drained {
+            for pod in announcement.evicted {
+                let mut annotations = pod.meta.labels.clone();
+                annotations.insert("node".into(), field("NodeName"));
+                let text = EventText::normal("PodEviction", format!("Evicted because Node {} is drained", node.meta.key));
+                self.event(kinds::POD, &pod.meta, text, annotations);
+            }
         }
     }
 
     fn queue_trouble(&self, problem: &str) {
         self.errors.with_label_values(&["SQS_MONITOR"]).inc();
         let mut last = self.last_trouble.lock();
-        if let Some(node) = self
-            .own_node
-            .as_ref()
-            .filter(|_| last.is_none_or(|last| last.elapsed() > Duration::from_secs(60)))
-        {
+        if let Some(node) = &self.own_node && last.is_none_or(|last| last.elapsed() > Duration::from_secs(60)) {
             *last = Some(Instant::now());
-            self.event(
-                kinds::NODE,
-                &Meta {
-                    key: Key::global(node),
-                    ..Meta::default()
-                },
-                "MonitorError",
-                problem,
-                Labels::new(),
-            );
+            let node = Meta { key: Key::global(node), ..Meta::default() };
+            self.event(kinds::NODE, &node, EventText::warning("MonitorError", problem), Labels::new());
         }
     }
 }

@@ -30,9 +30,8 @@ pub fn plan(view: &PolicyView, now: Time) -> Plan {
         return plan;
     }
     let needed = view.leaves_marks && (!view.policy.is_leaving() || !view.holding.is_empty());
-    if plan.edit(
-        Target::Policy,
-        meta.edit().finalizer(names::FINALIZER, needed),
+    let edit = if needed { meta.edit().add_finalizer(names::FINALIZER) } else { meta.edit().remove_finalizer(names::FINALIZER) };
+if plan.edit(Target::Policy, edit,
         "to release its pools before it goes",
     ) {
         return plan;

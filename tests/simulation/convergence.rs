@@ -34,10 +34,12 @@ impl Sim {
                 return Some(format!("the Node of {id} is left"));
             }
         }
-        let mut retirements = self.kube.all("retirements");
-        let (id, open) =
-            retirements.find(|(_, retirement)| retirement["status"]["finishedAt"].is_null())?;
-        Some(format!("Retirement {id} is open: {}", open["status"]))
+        for (id, retirement) in self.kube.all("retirements") {
+    if retirement["status"]["finishedAt"].is_null() && !self.is_tagged_in_no_group(id) {
+        return Some(format!("Retirement {id} is open: {}", retirement["status"]));
+    }
+}
+None
     }
 
     fn problem_of(&self, member: &Instance, pool: &str) -> Option<&'static str> {
@@ -102,10 +104,18 @@ impl Sim {
         None
     }
 
-    /// An instance that came and went while the agent was blind leaves nothing that shows its Node to be ours.
+    /// An instance that came and went while the agent was blind leaves nothing that shows its Node to be ours,
+    /// and a detached one is no longer ours.
     fn was_seen(&self, id: &str) -> bool {
         self.kube.get("retirements", id).is_some_and(|retirement| {
-            retirement["status"]["phase"] == "Completed" && retirement["status"]["node"].is_string()
+            let status = &retirement["status"];
+status["phase"] == "Completed" && status["node"].is_string() && status["cause"] != "Detached"
         })
     }
+
+/// A standalone agent that has restarted takes a detached instance for a member in no group, which it never replaces.
+    fn is_tagged_in_no_group(&self, id: &str) -> bool {
+        self.fleet == Fleet::Standalone && self.is_running(id) && self.aws.instances[id].group.is_none()
+    }
 }
+

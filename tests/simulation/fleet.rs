@@ -64,8 +64,9 @@ impl Sim {
         let timeout = if self.short_hooks { 30 } else { 150 };
         let mut hooks = vec![(OUR_HOOK, Hook::new(TERMINATING, timeout, "CONTINUE"))];
         if self.random.bool() {
-            hooks.push((
-                "poolwarden-launch",
+            // If its messages are lost, a standalone agent may find a new instance only at the next resync.
+let timeout = if self.fleet == Fleet::Standalone { 150 } else { timeout };
+hooks.push(("poolwarden-launch",
                 Hook::new(LAUNCHING, timeout, "CONTINUE"),
             ));
         }

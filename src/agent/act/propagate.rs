@@ -3,9 +3,10 @@
 use crate::agent::Agent;
 use crate::k8s::store::in_namespace;
 use crate::model::api::names::capi;
+use crate::model::event::EventText;
 use crate::model::ids::Key;
 use crate::plan::Plan;
-use crate::plan::propagate::{self, annotations};
+use crate::plan::propagate::{annotations, self};
 use crate::runtime::PassResult;
 
 impl Agent {
@@ -27,10 +28,7 @@ impl Agent {
                     management.event(
                         management.machine_templates.kind,
                         &template.meta,
-                        true,
-                        "InvalidAnnotation",
-                        &error,
-                    );
+                        EventText::warning("InvalidAnnotation", &error));
                 }
                 self.bad_templates.lock().insert(key.clone(), error);
                 return Ok(None);

@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use crate::agent::Agent;
 use crate::agent::state::retirements::{Open, OpenRetirement};
-use crate::model::action::{Action, AwsWrite, WorkloadWrite};
-use crate::model::api::retirement::{CauseKind, Phase, Record, Status};
-use crate::model::facts::drain_rule::RuleTerm;
+use crate::model::action::{Action, WorkloadWrite};
+use crate::model::api::retirement::Phase;
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::milestone::Milestone;
-use crate::model::facts::workload::{Answer, Attempt};
-use crate::model::failure::{Class, Detail, Fallible, unless_gone};
+use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::time::Time;
-use crate::plan::retire::evictions::Pods;
-use crate::plan::retire::{self, Context};
 use crate::plan::{Plan, Step};
+use crate::plan::retire;
+use crate::plan::retire::admission::{Peer, self};
+use crate::plan::retire::answers::{Lesson, self};
+use crate::plan::retire::pass::Context;
+use crate::plan::retire::pods::{Pods, self};
+use crate::plan::retire::record::Draft;
 use crate::runtime::{PassResult, Priority};
 
 impl Agent {
@@ -40,22 +41,7 @@ impl Agent {
         );
         let results = self.execute(&plan, &view.scope, key, priority).await;
         for (step, result) in plan.steps.iter().zip(&results) {
-            let failed = result
-                .as_ref()
-                .is_err_and(|failure| !matches!(failure.class, Class::Gone | Class::Conflict));
-            match &step.action {
-                Action::Aws(AwsWrite::Complete(..)) => self.tell(
-                    if failed {
-                        Milestone::CompletionFailed
-                    } else {
-                        Milestone::HookCompleted
-                    },
-                    &view,
-                    &[],
-                ),
-                _ if failed && cordons(step) => self.tell(Milestone::CordonFailed, &view, &[]),
-                _ => {}
-            }
+            if let Some(milestone) = answers::milestone(&step.action, result) { self.tell(milestone, &view, &[]); }
         }
         let mut results: Vec<Fallible> = plan
             .steps
@@ -68,7 +54,7 @@ impl Agent {
                 workload
                     .volume_handles(&claims)
                     .await
-                    .map(|handles| self.amend(key, |case| case.staying_volumes = Some(handles))),
+                    .map(|handles| self.amend(key, |case| case.memory.learn(Lesson::StayingVolumes(handles), &mut case.draft.status, self.now()))),
             );
         }
         self.conclude(&plan, results)
@@ -83,26 +69,16 @@ impl Agent {
         };
         let context = self.context(&open, &view);
         let decision = retire::plan(&view, &context, self.now());
-        let staying = context
-            .pods
-            .iter()
-            .flat_map(Pods::staying)
-            .filter(|_| decision.look_up_volumes);
-        let claims = staying
-            .flat_map(|pod| pod.claims.iter().map(|claim| pod.meta.key.sibling(claim)))
-            .collect();
-        let Some(record) = decision
-            .record
-            .filter(|record| view.record.as_ref() != Some(record) || !record.is_finished())
-        else {
+        let claims = decision.claims_to_look_up;
+let Some(Draft { record, renewed }) = decision.draft else {
             return Some((view, decision.plan, claims));
         };
         let before = view
             .record
             .take()
-            .filter(|_| !decision.renewed)
+            .filter(|_| !renewed)
             .unwrap_or_default();
-        let case = self.draft(&mut open, key, record.clone(), decision.renewed);
+        let case = self.draft(&mut open, key, record.clone(), renewed);
         if case.pods.as_ref().map(|(node, _)| node) != decision.watch_pods_on.as_ref() {
             let woken = key.clone();
             let wake = self.callback(move |agent| {
@@ -114,13 +90,11 @@ impl Agent {
                 .zip(self.workload(&view.scope))
                 .map(|(node, workload)| (node.clone(), workload.pods_on(&node, wake)));
         }
-        if record.status.drain_started_at.is_none() && record.status.outcome.is_none() {
-            case.attempts.clear();
-        }
+        case.memory.follow(&record.status);
         let evicted = if before.status == record.status {
             Vec::new()
         } else {
-            case.evicted.clone()
+            case.memory.evicted.clone()
         };
         drop(open);
         view.record = Some(record);
@@ -130,84 +104,23 @@ impl Agent {
 
     fn context(&self, open: &Open, view: &InstanceView) -> Context {
         let (key, case) = (&view.key, open.get(&view.key));
-        let own = view.record.as_ref().filter(|record| !record.is_finished());
-        let peers = || {
-            let stored = self
-                .management
-                .retirements
-                .within(&key.namespace)
-                .into_iter()
-                .filter(|stored| !stored.record.is_finished());
-            let stored = stored.filter_map(|stored| {
-                Some((
-                    InstanceKey::of_retirement(&stored.meta.key)?,
-                    stored.record.clone(),
-                ))
-            });
-            let drafts = open
-                .iter()
-                .filter(|(other, _)| other.namespace == key.namespace)
-                .map(|(other, case)| (other.clone(), case.draft.clone()));
-            let all = stored
-                .filter(|(other, _)| !open.contains_key(other))
-                .chain(drafts);
-            all.filter(|(other, peer)| {
-                other != key
-                    && !peer.is_finished()
-                    && peer.spec.cluster.as_ref() == Some(&view.scope.cluster_key.name)
-            })
-        };
-        let rank = |status: &Status| (status.deadline.unwrap_or(Time::NEVER), status.cordoned_at);
-        let drain_turn = own
-            .zip(view.scope.settings.drain.max_concurrent)
-            .is_none_or(|(own, limit)| {
-                let ahead =
-                    |(other, peer): &(InstanceKey, Record)| match peer.status.drain_started_at {
-                        // One that is held past its timeout must not keep its place for ever.
-                        Some(_) => {
-                            peer.status.drained_at.is_none()
-                                && peer.status.drain_time < Some(view.scope.settings.drain.timeout)
-                        }
-                        None => {
-                            peer.status.phase == Phase::Queued
-                                && peer.status.cordoned_at.is_some()
-                                && (rank(&peer.status), other) < (rank(&own.status), key)
-                        }
-                    };
-                own.status.drain_started_at.is_some()
-                    || peers().filter(ahead).count() < limit.max(1) as usize
-            });
-        let remediating = |record: &Record| {
-            record.standing(CauseKind::Remediation).is_some()
-                && (record.status.phase != Phase::Queued || record.status.cordoned_at.is_some())
-        };
-        let was_remediated = |record: &Record| {
-            record
-                .spec
-                .causes
-                .iter()
-                .any(|cause| cause.kind == CauseKind::Remediation)
-                && record.status.drained_at.is_some()
-        };
-        let marked = view
-            .machine
-            .as_ref()
-            .is_some_and(|machine| machine.needs_remediation);
+        let mut peers = Vec::new();
+        if admission::needs_peers(view) {
+            for stored in self.management.retirements.within(&key.namespace) {
+                if let Some(other) = InstanceKey::of_retirement(&stored.meta.key) && !open.contains_key(&other) && !stored.record.is_finished() {
+                    peers.push(Peer { id: other.id, record: stored.record.clone() });
+                }
+            }
+            for (other, case) in open.iter().filter(|(other, _)| other.namespace == key.namespace) {
+                peers.push(Peer { id: other.id.clone(), record: case.draft.clone() });
+            }
+        }
         Context {
             pods: case.and_then(|case| self.pods(case, view)),
             watching_pods: case.is_some_and(|case| case.pods.is_some()),
-            staying_volumes: case.and_then(|case| case.staying_volumes.clone()),
-            remediation_turn: marked
-                && (own.is_some_and(remediating)
-                    || !peers().any(|(_, peer)| {
-                        peer.spec.pool == view.scope.pool_name
-                            && (remediating(&peer) || was_remediated(&peer))
-                    })),
-            cordons_pending: own.is_some()
-                && self
-                    .cases
-                    .cordons_pending(&view.scope.cluster_key, &key.id, self.now()),
-            drain_turn,
+            staying_volumes: case.and_then(|case| case.memory.staying_volumes.clone()),
+            cordons_pending: view.open_record().is_some() && self.cases.cordons_pending(&view.scope.cluster_key, &key.id, self.now()),
+            peers,
         }
     }
 
@@ -217,27 +130,8 @@ impl Agent {
             watched == node && followed.store.health.borrow().is_current()
         })?;
         let mut list = followed.store.all();
-        list.retain(|pod| !(self.config.dry_run && case.attempts.contains_key(&pod.meta.uid)));
-        let pool_labels = view
-            .scope
-            .pool
-            .as_ref()
-            .map(|pool| &pool.machine_pool.template_labels);
-        let labels = view
-            .machine
-            .as_ref()
-            .map(|machine| &machine.meta.labels)
-            .or(pool_labels)
-            .cloned()
-            .unwrap_or_default();
-        let cluster_labels = view
-            .scope
-            .cluster
-            .as_ref()
-            .map(|cluster| cluster.meta.labels.clone())
-            .unwrap_or_default();
-        let mut rules = self.management.drain_rules.within(&view.key.namespace);
-        rules.retain(|rule| RuleTerm::any_match(&rule.spec.machines, &labels, &cluster_labels));
+        list.retain(|pod| !(self.config.dry_run && case.memory.attempts.contains_key(&pod.meta.uid)));
+        let rules = pods::rules_for(view, self.management.drain_rules.within(&view.key.namespace));
         let mut namespace_labels = Default::default();
         if rules
             .iter()
@@ -267,7 +161,7 @@ impl Agent {
         };
         Some(Pods {
             own_pod_uid: self.config.own_pod_uid.clone().or_else(named),
-            attempts: case.attempts.clone(),
+            attempts: case.memory.attempts.clone(),
             list,
             rules,
             namespace_labels,
@@ -282,63 +176,10 @@ impl Agent {
 
     /// Keeps what a step's result says. A refused eviction and an action that has already ended are answers, not errors.
     fn remember(&self, key: &InstanceKey, action: &Action, result: Fallible) -> Fallible {
-        let now = self.now();
-        match action {
-            Action::Workload(
-                write @ (WorkloadWrite::Evict { pod, .. } | WorkloadWrite::DeletePod { pod, .. }),
-            ) => {
-                let answer = match result {
-                    Ok(()) => Answer::Accepted,
-                    Err(failure) => match &failure.detail {
-                        Detail::Budget { name, explanation } => Answer::Refused {
-                            budget: Some(name.clone()),
-                            reason: format!("the budget {explanation}"),
-                        },
-                        detail
-                            if *detail == Detail::UnnamedBudget
-                                || matches!(failure.class, Class::Invalid | Class::Denied) =>
-                        {
-                            Answer::Refused {
-                                budget: None,
-                                reason: failure.to_string(),
-                            }
-                        }
-                        _ => Answer::Silent(failure.to_string()),
-                    },
-                };
-                let was_deletion = matches!(write, WorkloadWrite::DeletePod { .. });
-                self.amend(key, |case| {
-                    case.evicted
-                        .extend((answer == Answer::Accepted).then(|| pod.clone()));
-                    let count = case
-                        .attempts
-                        .get(&pod.meta.uid)
-                        .map_or(0, |attempt| attempt.count)
-                        + 1;
-                    case.attempts.insert(
-                        pod.meta.uid.clone(),
-                        Attempt {
-                            at: now,
-                            count,
-                            was_deletion,
-                            answer,
-                        },
-                    );
-                });
-                Ok(())
-            }
-            Action::Aws(AwsWrite::Complete(action, _)) => unless_gone(result).map(|_| {
-                self.amend(key, |case| {
-                    case.draft.status.completed_hooks.push(action.hook.clone())
-                })
-            }),
-            Action::Aws(AwsWrite::Terminate { .. }) => result.map(|()| {
-                self.amend(key, |case| {
-                    case.draft.status.termination_requested_at = Some(now)
-                })
-            }),
-            _ => result,
+        if let Some(lesson) = answers::lesson(action, result)? {
+            self.amend(key, |case| case.memory.learn(lesson, &mut case.draft.status, self.now()));
         }
+        Ok(())
     }
 
     pub fn wake_cases(&self, namespace: &str, in_phase: impl Fn(Phase) -> bool) {

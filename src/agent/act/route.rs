@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::agent::Agent;
 use crate::model::api::retirement::{Cause, CauseKind};
 use crate::model::facts::group::Stage;
-use crate::model::facts::hook::{self, Transition};
+use crate::model::facts::hook::{Transition, self};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::notice::{Event, Notice};
@@ -14,7 +14,7 @@ use crate::model::facts::scope::PoolStage;
 use crate::model::failure::Class;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::{Time, mins, secs};
-use crate::plan::retire::causes::LAG;
+use crate::plan::retire::causes::demand::LAG;
 use crate::runtime::backoff;
 
 /// How long a message is held, well within SQS's default visibility timeout. After that it comes back by itself.

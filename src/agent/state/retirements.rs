@@ -1,7 +1,6 @@
 //! Retirements in progress. A draft runs ahead of its Retirement, so that no drain waits for a status write.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
@@ -10,9 +9,11 @@ use crate::agent::Agent;
 use crate::k8s::workload::Followed;
 use crate::model::api::retirement::{Cause, Record};
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::{Attempt, Pod};
+use crate::model::facts::workload::Pod;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::{Time, secs};
+use crate::plan::retire::answers::DrainMemory;
+use crate::plan::retire::record::Draft;
 
 pub struct OpenRetirement {
     pub draft: Record,
@@ -21,10 +22,7 @@ pub struct OpenRetirement {
     /// Messages to be deleted once the draft's causes are stored.
     pub waiting: Vec<oneshot::Sender<()>>,
     pub pods: Option<(String, Followed<Pod>)>,
-    pub attempts: HashMap<String, Attempt>,
-    pub staying_volumes: Option<Vec<String>>,
-    /// The pods that this process has told to leave.
-    pub evicted: Vec<Arc<Pod>>,
+    pub memory: DrainMemory,
 }
 
 pub type Open = BTreeMap<InstanceKey, OpenRetirement>;
@@ -44,9 +42,7 @@ impl OpenRetirement {
             replaces,
             waiting: Vec::new(),
             pods: None,
-            attempts: HashMap::new(),
-            staying_volumes: None,
-            evicted: Vec::new(),
+            memory: DrainMemory::default(),
         }
     }
 }
@@ -136,18 +132,10 @@ impl Agent {
         let key = &view.key;
         let mut open = self.cases.lock();
         let known = self.record_of(&open, key);
-        if known.as_ref().is_none_or(|record| record.is_new(&cause)) {
-            let renewed = known.as_ref().is_some_and(Record::is_finished);
-            let mut record = known.map_or_else(Record::by_agent, |known| {
-                if renewed { known.successor() } else { known }
-            });
-            (record.spec.cluster, record.spec.pool) = (
-                Some(view.scope.cluster_key.name.clone()),
-                view.scope.pool_name.clone(),
-            );
+        if let Some(Draft { record, renewed }) = Draft::with_cause(known.as_ref(), &view.scope, cause.clone()) {
             self.cases
                 .expect_cordon(&view.scope.cluster_key, &key.id, cause.noticed_at);
-            record.put(cause);
+            
             self.damper.add();
             self.wake_instance(key);
             self.draft(&mut open, key, record, renewed);

@@ -217,7 +217,8 @@ impl Record {
             .iter()
             .filter(|cause| cause.withdrawn && cause.kind == CauseKind::ScheduledChange);
         next.spec.causes = closed.cloned().collect();
-        (next.spec.cluster, next.spec.pool) = (self.spec.cluster.clone(), self.spec.pool.clone());
+        next.spec.cluster.clone_from(&self.spec.cluster);
+next.spec.pool.clone_from(&self.spec.pool);
         next
     }
 
@@ -271,13 +272,11 @@ impl Record {
 }
 
 impl Status {
-    pub fn enter(&mut self, phase: Phase, message: impl Into<String>) {
-        self.phase = phase;
-        self.message = message.into();
-    }
+
 
     pub fn finish(&mut self, phase: Phase, message: impl Into<String>, now: Time) {
-        self.enter(phase, message);
+        self.phase = phase;
+self.message = message.into();
         self.finished_at = Some(now);
         self.pods_remaining = None;
         self.blockers.clear();

@@ -1,10 +1,10 @@
 //! An object's metadata, and edits to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::api::names::{self, capi};
+use crate::model::api::names::{capi, self};
 use crate::model::api::selector::Labels;
 use crate::model::ids::Key;
 use crate::model::time::Time;
@@ -100,27 +100,36 @@ impl Edit {
         self.annotate(key, None)
     }
 
-    pub fn finalizer(mut self, name: &str, wanted: bool) -> Self {
+    /// A set of names in one annotation, which an empty set removes.
+    pub fn list(self, key: &str, names: BTreeSet<String>) -> Self {
+        if names.is_empty() { self.unset(key) } else { self.set(key, &Vec::from_iter(names).join(",")) }
+    }
+
+    pub fn add_finalizer(mut self, name: &str) -> Self {
         // The API server refuses new finalizers on a deleted object.
-        if self.of.has_finalizer(name) != wanted && !(wanted && self.of.is_deleting()) {
-            let list = self
-                .finalizers
-                .get_or_insert_with(|| self.of.finalizers.clone());
-            list.retain(|finalizer| finalizer != name);
-            list.extend(wanted.then(|| name.to_owned()));
+        if !self.of.has_finalizer(name) && !self.of.is_deleting() {
+            self.finalizers.get_or_insert_with(|| self.of.finalizers.clone()).push(name.to_owned());
+        }
+        self
+    }
+
+    pub fn remove_finalizer(mut self, name: &str) -> Self {
+        if self.of.has_finalizer(name) {
+            self.finalizers.get_or_insert_with(|| self.of.finalizers.clone()).retain(|finalizer| finalizer != name);
         }
         self
     }
 
     pub fn apply(&self, meta: &mut Meta) {
         for (key, value) in &self.annotations {
-            meta.annotations.remove(key);
-            meta.annotations
-                .extend(value.clone().map(|value| (key.clone(), value)));
+            match value {
+                Some(value) => meta.annotations.insert(key.clone(), value.clone()),
+                None => meta.annotations.remove(key),
+            };
         }
-        self.finalizers
-            .iter()
-            .for_each(|finalizers| meta.finalizers.clone_from(finalizers));
+        if let Some(finalizers) = &self.finalizers {
+            meta.finalizers.clone_from(finalizers);
+        }
     }
 
     pub fn needed(self) -> Option<Self> {

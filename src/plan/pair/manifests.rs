@@ -16,13 +16,9 @@ fn labels(pool: &Pool, mut labels: Labels) -> Labels {
     let owner = &pool.machine_pool;
     labels.insert(capi::CLUSTER_NAME.into(), owner.cluster.clone());
     labels.insert(capi::POOL_NAME.into(), pool_label(&owner.meta.key.name));
-    labels.extend(
-        owner
-            .meta
-            .labels
-            .get_key_value(capi::WATCH_FILTER)
-            .map(|(key, value)| (key.clone(), value.clone())),
-    );
+    if let Some(filter) = owner.meta.label(capi::WATCH_FILTER) {
+    labels.insert(capi::WATCH_FILTER.into(), filter.into());
+}
     labels
 }
 

@@ -94,10 +94,10 @@ pub fn plan(
             .meta
             .edit()
             .set(capi::PAUSED, names::AGENT)
-            .finalizer(names::FINALIZER, true);
+            .add_finalizer(names::FINALIZER);
         if !plan.edit(
             Target::MachinePool,
-            machine_pool.meta.edit().finalizer(names::FINALIZER, true),
+            machine_pool.meta.edit().add_finalizer(names::FINALIZER),
             "taking it over",
         ) && !plan.edit(Target::AwsMachinePool, hold, "taking it over")
         {
@@ -323,7 +323,7 @@ fn hand_back(view: &PoolView, plan: &mut Plan) {
         .meta
         .edit()
         .unset(capi::PAUSED)
-        .finalizer(names::FINALIZER, false)
+        .remove_finalizer(names::FINALIZER)
         .set(names::ROLLOUT_STATE, &rollout_state.text());
     plan.edit(infra.target(), edit, "handing it back to CAPA");
 }
@@ -337,8 +337,8 @@ fn delete(view: &PoolView, hooks: &declared::Outcome, cluster_going: bool, plan:
         let edit = infra
             .meta
             .edit()
-            .finalizer(names::FINALIZER, false)
-            .finalizer(capa::POOL_FINALIZER, false);
+            .remove_finalizer(names::FINALIZER)
+            .remove_finalizer(capa::POOL_FINALIZER);
         if !plan.edit(infra.target(), edit, "nothing of it is left in AWS") {
             let_go(&view.pool.machine_pool, false, plan);
         }
@@ -416,7 +416,7 @@ fn delete(view: &PoolView, hooks: &declared::Outcome, cluster_going: bool, plan:
 /// Removes our marks from a MachinePool. Cluster API does not see a paused pool go, so its deletion may need waking.
 fn let_go(pool: &MachinePool, infra_gone: bool, plan: &mut Plan) {
     let (meta, deleting) = (&pool.meta, pool.meta.is_deleting());
-    let edit = meta.edit().finalizer(names::FINALIZER, false);
+    let edit = meta.edit().remove_finalizer(names::FINALIZER);
     let edit = if deleting {
         edit
     } else {

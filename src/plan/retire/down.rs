@@ -1,124 +1,107 @@
 //! Clears up after an instance that is down or gone.
 
-use super::{Pass, TICK, evictions};
+use std::ops::ControlFlow::{Break, Continue, self};
+use std::sync::Arc;
+
 use crate::model::action::WorkloadWrite;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Outcome, Phase};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::known::Known;
 use crate::model::facts::scope::PoolStage;
+use crate::model::facts::workload::Pod;
 use crate::model::time::{Span, secs};
-use crate::plan::Plan;
+use super::end;
+use super::pass::{Pass, TICK};
+use super::pods::Pods;
+use super::wait::Wait;
 
 /// How long the Node of a terminated instance may stay for its pods to be cleared and its volumes detached.
 pub const CLEARING: Span = secs(30);
 
-impl Pass<'_> {
-    /// The instance is going down whatever we do, so nothing waits for its pods.
-    pub(super) fn clear(&mut self) -> bool {
-        let (view, now) = (self.view, self.plan.now);
-        // A stopped instance can start again, so anything more is done only on a fresh read.
-        let left = self
-            .context
-            .pods
-            .as_ref()
-            .is_some_and(|pods| evictions::clear(pods, true, &mut Plan::new(now)) > 0);
-        let more_to_do = left
-            || self.record.status.drained_at.is_none()
-            || view.is_waiting()
-            || view.is_node_ready();
-        if more_to_do
-            && !view
-                .instance_state()
-                .is_some_and(InstanceState::is_irreversible)
-            && view.instance_read_at() < Some(now - TICK)
-        {
-            self.plan.reads.instance = true;
-            self.watch_pods = self.context.pods.is_some();
-            return false;
-        }
-        self.status().outcome.get_or_insert(Outcome::Interrupted);
-        let since = view
-            .instance_read
-            .as_ref()
-            .map_or(now, |instance_read| instance_read.since);
-        self.plan.poll_instance(self.view, since, secs(2));
-        let cleared = self.clear_pods(
-            self.view
-                .instance_state()
-                .is_some_and(InstanceState::is_off),
-        );
-        self.status()
-            .enter(Phase::Draining, "the instance is down; deleting its pods");
-        cleared || self.plan.reached(since + TICK)
-    }
+/// Whether anything can still be running on a down instance.
+#[derive(Clone, Copy, PartialEq)]
+enum Kubelet {
+    MayRun,
+    /// Only now are pods removed without its word.
+    Off,
+}
 
-    /// Deletes the pods of a down instance. Says whether none is left to delete.
-    fn clear_pods(&mut self, powered_off: bool) -> bool {
-        let Some(node) = self.view.node.present() else {
-            return true;
-        };
-        let marked = self.cordon(node);
-        if self.view.scope.settings.causes.instance_down < Response::Drain {
-            return marked;
-        }
-        let remaining = self
-            .context
-            .pods
-            .as_ref()
-            .map(|pods| evictions::clear(pods, powered_off, &mut self.plan));
-        self.status().pods_remaining = remaining;
-        marked && remaining == Some(0)
+/// The instance is going down whatever we do, so nothing waits for its pods. Continues once it may go.
+pub fn clear(pass: &mut Pass) -> ControlFlow<()> {
+    let view = pass.view;
+    // A stopped instance can start again, so anything more is done only on a fresh read.
+    let has_pods = pass.context.pods.as_ref().is_some_and(|pods| to_delete(pods, Kubelet::Off).next().is_some());
+    let more_to_do = has_pods || pass.status.drained_at.is_none() || view.is_waiting() || view.is_node_ready();
+    let may_restart = !view.instance_state().is_some_and(InstanceState::is_irreversible);
+    if more_to_do && may_restart && view.instance_read_at() < Some(pass.now - TICK) {
+        pass.plan.reads.instance = true;
+        pass.watch_pods = pass.context.pods.is_some();
+        return Break(());
     }
+    pass.status.outcome.get_or_insert(Outcome::Interrupted);
+    let since = view.state_since().unwrap_or(pass.now);
+    pass.plan.poll_instance(view, since, secs(2));
+    let is_off = view.instance_state().is_some_and(InstanceState::is_off);
+    let cleared = delete_pods(pass, if is_off { Kubelet::Off } else { Kubelet::MayRun });
+    pass.show(Wait::PodsOfDownInstance);
+    if cleared || pass.plan.reached(since + TICK) { Continue(()) } else { Break(()) }
+}
 
-    /// The instance is terminated: remove its Node and complete any hook that still waits.
-    pub(super) fn clean_up(&mut self) {
-        let (view, now) = (self.view, self.plan.now);
-        let since = view
-            .instance_read
-            .as_ref()
-            .map_or(now, |instance_read| instance_read.since);
-        let first_cause = self
-            .record
-            .spec
-            .causes
-            .iter()
-            .find(|cause| !cause.withdrawn)
-            .map(|cause| cause.kind);
-        self.status().cause = self.record.status.cause.or(first_cause);
-        let had_node = self.status().node.is_some();
-        let outcome = *self.status().outcome.get_or_insert(if had_node {
-            Outcome::Interrupted
-        } else {
-            Outcome::Skipped
-        });
-        let hooks_done = self.complete_hooks("the instance is gone");
-        self.status()
-            .enter(Phase::Terminating, "the instance is gone");
-        match &view.node {
-            Known::Present(node) => {
-                let detaching = view.scope.settings.causes.out_of_service_taint
-                    && !node.attached_volumes.is_empty();
-                let cleared = (outcome == Outcome::Drained && !detaching) || self.clear_pods(true);
-                if (cleared && !detaching) || self.plan.reached(since + CLEARING) {
-                    self.plan.act(
-                        WorkloadWrite::DeleteNode(node.meta.clone()),
-                        "the instance is gone",
-                    );
-                }
-            }
-            Known::Unknown if matches!(view.scope.stage, PoolStage::Active) => {
-                self.status().message =
-                    "the instance is gone; its Node is removed once the cluster can be reached"
-                        .into();
-            }
-            // The group may yet notice the end and fire its hook.
-            _ if !hooks_done || view.stage().is_some_and(|stage| !stage.is_terminating()) => {
-                self.plan.poll_group(view, since, secs(2));
-            }
-            _ => self
-                .status()
-                .finish(Phase::Completed, "the instance is gone", now),
+fn to_delete(pods: &Pods, kubelet: Kubelet) -> impl Iterator<Item = &Arc<Pod>> {
+    pods.list.iter().filter(move |pod| {
+        let is_deleted = pod.meta.is_deleting() && (kubelet == Kubelet::MayRun || pod.grace == Span::ZERO);
+        !pod.bound_to_node && !pod.finished && !is_deleted
+    })
+}
+
+/// Whatever their budgets: the pods are lost either way. Says whether none is left to delete.
+fn delete_pods(pass: &mut Pass, kubelet: Kubelet) -> bool {
+    let Some(node) = pass.view.node.present() else { return true };
+    let marked = pass.cordon(node);
+    if pass.view.scope.settings.causes.instance_down < Response::Drain {
+        return marked;
+    }
+    let Some(pods) = &pass.context.pods else {
+        pass.status.pods_remaining = None;
+        return false;
+    };
+    let grace = (kubelet == Kubelet::Off).then_some(Span::ZERO);
+    let mut remaining = 0;
+    for pod in to_delete(pods, kubelet) {
+        remaining += 1;
+        let last = pods.attempts.get(&pod.meta.uid).filter(|attempt| attempt.was_deletion);
+        if last.is_none_or(|last| pass.plan.reached(last.at + secs(1))) {
+            pass.plan.act(WorkloadWrite::DeletePod { pod: pod.clone(), grace }, "the instance is down");
         }
+    }
+    pass.status.pods_remaining = Some(remaining);
+    marked && remaining == 0
+}
+
+/// The instance is terminated: remove its Node and complete any hook that still waits.
+pub fn clean_up(pass: &mut Pass) {
+    const REASON: &str = "the instance is gone";
+    let view = pass.view;
+    let since = view.state_since().unwrap_or(pass.now);
+    if pass.status.cause.is_none() {
+        pass.status.cause = pass.spec.causes.iter().find(|cause| !cause.withdrawn).map(|cause| cause.kind);
+    }
+    let undrained = if pass.status.node.is_some() { Outcome::Interrupted } else { Outcome::Skipped };
+    let outcome = *pass.status.outcome.get_or_insert(undrained);
+    let hooks_done = end::complete_hooks(pass, REASON);
+    pass.show(Wait::CleanUp);
+    match &view.node {
+        Known::Present(node) => {
+            let detaching = view.scope.settings.causes.out_of_service_taint && !node.attached_volumes.is_empty();
+            let cleared = (outcome == Outcome::Drained && !detaching) || delete_pods(pass, Kubelet::Off);
+            if (cleared && !detaching) || pass.plan.reached(since + CLEARING) {
+                pass.plan.act(WorkloadWrite::DeleteNode(node.meta.clone()), REASON);
+            }
+        }
+        Known::Unknown if view.scope.stage == PoolStage::Active => pass.show(Wait::ClusterForCleanUp),
+        // The group may yet notice the end and fire its hook.
+        _ if !hooks_done || (view.member().is_some() && !view.is_terminating()) => pass.plan.poll_group(view, since, secs(2)),
+        _ => pass.finish(Phase::Completed, REASON),
     }
 }

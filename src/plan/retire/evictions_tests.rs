@@ -1,6 +1,7 @@
+
+
 use std::sync::Arc;
 
-use super::evictions::{self, Limits, Pods};
 use crate::model::action::{Action, WorkloadWrite};
 use crate::model::api::policy::{AtDeadline, Drain};
 use crate::model::facts::meta::Meta;
@@ -8,6 +9,8 @@ use crate::model::facts::workload::{Answer, Attempt, Pod};
 use crate::model::ids::Key;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
+use super::evictions::{Deadline, Evict, Limits, self};
+use super::pods::Pods;
 
 fn pod(name: String, grace: i64) -> Pod {
     Pod {
@@ -44,9 +47,9 @@ fn a_blocked_pod_is_deleted_at_the_last_moment_that_fits_its_grace_period() {
     let limits = Limits {
         settings: &settings,
         drain_options: &drain_options,
-        deadline: Some((Time(120_000), Time(0))),
+        deadline: Some(Deadline { at: Time(120_000), since: Time(0) }),
         timed_out: false,
-        held: false,
+        evict: Evict::InOrder,
         unreachable: false,
     };
     let forced_at = |now| evictions::plan(&pods, &limits, &mut Plan::new(Time(now))).forced;
@@ -80,7 +83,7 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
             ..Drain::default()
         };
         let (deadline, timed_out) = (
-            random.bool().then_some((Time(120_000), Time(0))),
+            random.bool().then_some(Deadline { at: Time(120_000), since: Time(0) }),
             random.u8(..4) == 0,
         );
         let limits = Limits {
@@ -88,7 +91,7 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
             drain_options: &Default::default(),
             deadline,
             timed_out,
-            held: random.bool(),
+            evict: if random.bool() { Evict::OverdueOnly } else { Evict::InOrder },
             unreachable: false,
         };
         let mut plan = Plan::new(Time(random.i64(0..150_000)));

@@ -2,14 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::api::names::{self, node};
+use crate::model::action::WorkloadWrite;
+use crate::model::api::names::{node, self};
+use crate::model::api::retirement::{Cause, CauseKind, Outcome};
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::{Node, NodeEdit, Taint};
+use crate::model::time::Time;
+use crate::plan::Plan;
 
 const CORDON: &str = "cordon";
 const SCALE_DOWN: &str = "scale-down-disabled";
 const LOAD_BALANCERS: &str = "exclude-from-load-balancers";
 const TAINT: &str = "taint:";
 
+/// The marks that a Node should have from us. The default is none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marks {
     /// Also keeps cluster-autoscaler from removing the Node under us.
@@ -32,63 +39,67 @@ pub fn out_of_service() -> Taint {
 pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
     let recorded = node.meta.annotation(names::NODE_MARKS).unwrap_or_default();
     let mut ours: BTreeSet<String> = recorded.split_terminator(',').map(str::to_owned).collect();
-    let our_taints: Vec<String> = ours
-        .iter()
-        .filter_map(|mark| mark.strip_prefix(TAINT))
-        .map(str::to_owned)
-        .collect();
+    let our_taints: Vec<String> = ours.iter().filter_map(|mark| mark.strip_prefix(TAINT)).map(str::to_owned).collect();
+    // Whether to set or to undo the mark. One that somebody else has set stays theirs.
     let mut change = |mark: &str, present: bool, wanted: bool| {
         if wanted && !present {
             ours.insert(mark.to_owned());
             return Some(true);
         }
-        (!wanted && ours.remove(mark) && present).then_some(false)
+        let was_ours = !wanted && ours.remove(mark);
+        (was_ours && present).then_some(false)
     };
     let cordoned = change(CORDON, node.cordoned, wanted.cordon);
-    let excluded = node
-        .meta
-        .labels
-        .contains_key(node::EXCLUDE_FROM_LOAD_BALANCERS);
+    let excluded = node.meta.labels.contains_key(node::EXCLUDE_FROM_LOAD_BALANCERS);
     let excluded_from_load_balancers = change(LOAD_BALANCERS, excluded, wanted.exclusion.is_some());
     let mut edit = node.meta.edit();
-    if let Some(set) = change(
-        SCALE_DOWN,
-        node.meta.has(node::SCALE_DOWN_DISABLED),
-        wanted.cordon,
-    ) {
+    if let Some(set) = change(SCALE_DOWN, node.meta.has(node::SCALE_DOWN_DISABLED), wanted.cordon) {
         edit = edit.annotate(node::SCALE_DOWN_DISABLED, set.then_some("true"));
     }
     let mut taints = node.taints.clone();
-    for key in our_taints
-        .iter()
-        .chain(wanted.taints.iter().map(|taint| &taint.key))
-    {
+    for key in our_taints.iter().chain(wanted.taints.iter().map(|taint| &taint.key)) {
         let taint = wanted.taints.iter().find(|taint| taint.key == *key);
-        if change(
-            &format!("{TAINT}{key}"),
-            taints.iter().any(|present| present.key == *key),
-            taint.is_some(),
-        )
-        .is_some()
-        {
+        let present = taints.iter().any(|present| present.key == *key);
+        if change(&format!("{TAINT}{key}"), present, taint.is_some()).is_some() {
             taints.retain(|present| present.key != *key);
             taints.extend(taint.cloned());
         }
     }
-    let list = Vec::from_iter(ours).join(",");
-    let edit = edit.annotate(
-        names::NODE_MARKS,
-        Some(list.as_str()).filter(|list| !list.is_empty()),
-    );
+    let edit = edit.list(names::NODE_MARKS, ours);
     let taints = (taints != node.taints).then_some(taints);
-    let changed = !edit.annotations.is_empty()
-        || cordoned.or(excluded_from_load_balancers).is_some()
-        || taints.is_some();
-    changed.then_some(NodeEdit {
-        edit,
-        cordoned,
-        excluded_from_load_balancers,
-        exclusion_value: wanted.exclusion.clone().unwrap_or_default(),
-        taints,
-    })
+    if edit.annotations.is_empty() && cordoned.is_none() && excluded_from_load_balancers.is_none() && taints.is_none() {
+        return None;
+    }
+    Some(NodeEdit { edit, cordoned, excluded_from_load_balancers, exclusion_value: wanted.exclusion.clone().unwrap_or_default(), taints })
 }
+
+/// Plans that patch for the instance's Node, and says whether none was needed.
+pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
+    let Some(edit) = view.node.present().and_then(|node| edit(node, wanted)) else { return true };
+    plan.act(WorkloadWrite::EditNode(edit), if wanted.cordon { "it is leaving" } else { "its cause has gone" });
+    false
+}
+
+/// All the marks of a Node that is being drained.
+pub fn for_drain(view: &InstanceView, causes: &[Cause], outcome: Option<Outcome>, now: Time) -> Marks {
+    let settings = &view.scope.settings;
+    let options = &settings.drain_options;
+    let mut marks = Marks { cordon: true, ..Marks::default() };
+    if settings.drain.exclude_from_load_balancers {
+        marks.exclusion = Some(options.exclusion_value.unwrap_or(names::AGENT).to_owned());
+    }
+    for cause in causes {
+        let is_early = cause.kind == CauseKind::ScheduledChange
+            && cause.deadline.is_some_and(|start| now < start - settings.causes.scheduled_change_lead_time);
+        if !cause.withdrawn && !is_early && let Some(taint) = options.taint(cause, &view.key.id) {
+            marks.taints.push(taint);
+        }
+    }
+    let is_off = view.is_gone() || view.instance_state().is_some_and(InstanceState::is_off);
+    let is_drained = outcome == Some(Outcome::Drained);
+    if (is_off && settings.causes.out_of_service_taint) || (is_drained && options.out_of_service_when_drained) {
+        marks.taints.push(out_of_service());
+    }
+    marks
+}
+

@@ -1,249 +1,246 @@
-//! Empties the node of a live instance.
+//! The drain of a live instance, as a list of steps.
 
-use std::sync::Arc;
+use std::ops::ControlFlow::{Break, Continue, self};
 
-use super::causes::Verdict;
-use super::evictions::{self, Limits, Pods};
-use super::{Pass, TICK};
 use crate::model::api::names::capi;
 use crate::model::api::policy::{AtDeadline, Response};
-use crate::model::api::retirement::{Outcome, Phase};
-use crate::model::facts::group::Stage;
+use crate::model::api::retirement::Outcome;
 use crate::model::facts::known::Known;
-use crate::model::facts::workload::{Node, Readiness};
 use crate::model::time::{Span, Time, secs};
+use super::admission::{Turn, self};
+use super::causes::Verdict;
+use super::evictions::{Evict, Limits, Progress, self};
+use super::pass::{Pass, TICK};
+use super::pods::Pods;
+use super::wait::Wait;
 
-impl Pass<'_> {
-    /// Drains a live instance. Says whether it may now go.
-    pub(super) fn drain(&mut self, verdict: &Verdict, counted_to: Option<Time>) -> bool {
-        let (view, now) = (self.view, self.plan.now);
-        if view.stage().is_some_and(Stage::is_warm)
-            && view.scope.settings.causes.warm_pool_return == Response::Report
-        {
-            self.status().outcome = Some(Outcome::Skipped);
-            return true;
-        }
-        // The instance may die under the drain without a message.
-        self.plan.poll_instance(
-            view,
-            verdict
-                .lead
-                .since
-                .max(self.record.status.cordoned_at.unwrap_or(now))
-                + TICK,
-            TICK,
-        );
-        let node = match &view.node {
-            Known::Present(node) => node,
-            Known::Absent => return self.await_node(verdict),
-            Known::Unknown => {
-                let why = view.workload_failure.as_deref().unwrap_or("connecting");
-                self.status().enter(
-                    Phase::WaitingForNode,
-                    format!("cannot see the workload cluster: {why}"),
-                );
-                return false;
-            }
-        };
-        if !self.cordon(node) {
-            self.status().counted_to = counted_to;
-            if self.status().drain_started_at.is_none() {
-                self.status().enter(Phase::Pending, "cordoning");
-            }
-            return false;
-        }
-        if view.machine_has(capi::EXCLUDE_DRAIN) || view.scope.settings.drain_options.cordon_only {
-            self.status().outcome.get_or_insert(Outcome::Skipped);
-            return true;
-        }
-        let Some(pods) = &self.context.pods else {
-            if self.status().drain_started_at.is_none() {
-                self.status().enter(Phase::Pending, "listing the pods");
-            }
-            return false;
-        };
-        let settings = &view.scope.settings.drain;
-        if verdict.urgent || self.context.drain_turn {
-            self.status().drain_started_at.get_or_insert(now);
-        }
-        let started = self.record.status.drain_started_at;
-        let elapsed = counted_to
-            .filter(|_| !pods.are_unanswered())
-            .map_or(Span::ZERO, |last| (now - last).clamp(Span::ZERO, TICK * 3));
-        let drain_time = self.record.status.drain_time.unwrap_or_default() + elapsed;
-        let timed_out = started.is_some() && drain_time >= settings.timeout;
-        let hold = match started {
-            Some(started) => self.hold(verdict, started).filter(|_| !timed_out),
-            None => Some((
-                Phase::Queued,
-                "the cluster is at its limit of concurrent drains".to_owned(),
-            )),
-        };
-        let unreachable = node.readiness == Readiness::Unreachable;
-        let limits = Limits {
-            settings,
-            drain_options: &view.scope.settings.drain_options,
-            deadline: verdict.deadline,
-            timed_out,
-            held: hold.is_some(),
-            unreachable,
-        };
-        let progress = evictions::plan(pods, &limits, &mut self.plan);
-        if started.is_some() {
-            (self.status().drain_time, self.status().counted_to) = (Some(drain_time), Some(now));
-            self.plan.wake_at(
-                now + if timed_out {
-                    TICK
-                } else {
-                    TICK.min(settings.timeout - drain_time)
-                },
-            );
-        }
-        self.status().forced |= progress.forced;
-        self.status().pods_remaining = Some(progress.remaining);
-        if (progress.remaining > 0 || hold.is_some()) && !self.is_past_deadline(verdict) {
-            let (phase, message) = hold.unwrap_or_else(|| (Phase::Draining, describe(&progress)));
-            self.status().enter(phase, message);
-            self.status().blockers = progress.blockers;
-            (self.status().drained_at, self.status().outcome) = (None, None);
-            return false;
-        }
-        let forced = self.status().forced || progress.remaining > 0;
-        self.status().outcome = Some(if forced {
-            Outcome::Forced
-        } else {
-            Outcome::Drained
-        });
-        let drained_at = *self.status().drained_at.get_or_insert(now);
-        (unreachable || self.volumes_allow(node, pods, drained_at, verdict)) && self.cordon(node)
-    }
+/// Each pass runs these from the top until one stops it, so a step has to be safe to repeat.
+/// A step between `list_pods` and `evict` needs no bound of its own: the timeout and the deadline end its wait.
+const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
+    skip_if_kept_warm,
+    find_node,
+    cordon,
+    skip_if_excluded,
+    list_pods,
+    take_turn,
+    gather_cordons,
+    leave_load_balancers,
+    await_pre_drain_hooks,
+    evict,
+    detach_volumes,
+    set_last_marks,
+];
 
-    fn is_past_deadline(&mut self, verdict: &Verdict) -> bool {
-        let may_force = self.view.scope.settings.drain.at_deadline == AtDeadline::DeletePods;
-        may_force
-            && verdict
-                .deadline
-                .is_some_and(|(at, _)| self.plan.reached(at))
-    }
-
-    /// What must happen before the first eviction.
-    fn hold(&mut self, verdict: &Verdict, started: Time) -> Option<(Phase, String)> {
-        let (view, settings) = (self.view, &self.view.scope.settings.drain);
-        let cordoned_at = self.record.status.cordoned_at.unwrap_or(started);
-        let gathering = !verdict.urgent && !self.plan.reached(cordoned_at + settings.gather);
-        // Bounded, so that a node that cannot be cordoned holds up no other for long.
-        let patience = if verdict.urgent { secs(1) } else { TICK };
-        if gathering || (self.context.cordons_pending && !self.plan.reached(started + patience)) {
-            return Some((
-                Phase::Cordoned,
-                "waiting for other leaving nodes to be cordoned".into(),
-            ));
-        }
-        if settings.exclude_from_load_balancers
-            && !self.plan.reached(started + settings.load_balancer_delay)
-        {
-            return Some((
-                Phase::Cordoned,
-                "waiting for load balancers to deregister the node".into(),
-            ));
-        }
-        let machine = view
-            .machine
-            .as_ref()
-            .filter(|machine| verdict.ending && (view.is_free() || machine.meta.is_deleting()))?;
-        let hooks = machine.foreign_hooks(capi::PRE_DRAIN_PREFIX);
-        (!hooks.is_empty()).then(|| {
-            (
-                Phase::WaitingForHooks,
-                format!("waiting for {}", hooks.join(", ")),
-            )
-        })
-    }
-
-    fn await_node(&mut self, verdict: &Verdict) -> bool {
-        let view = self.view;
-        let joined = self.record.status.node.is_some()
-            || view
-                .machine
-                .as_ref()
-                .is_some_and(|machine| machine.node.is_some());
-        let noticed = self
-            .record
-            .spec
-            .causes
-            .iter()
-            .filter(|cause| cause.kind == verdict.lead.kind)
-            .map(|cause| cause.noticed_at)
-            .max();
-        let may_join = !joined && !view.stage().is_some_and(Stage::is_warm);
-        let until = noticed.unwrap_or_default()
-            + if may_join {
-                view.scope.settings.drain.join_wait
-            } else {
-                Span::ZERO
-            };
-        if self.plan.reached(until) && self.plan.nodes_are_fresh(view, until) {
-            self.status().outcome.get_or_insert(Outcome::Skipped);
-            return true;
-        }
-        self.status().enter(
-            Phase::WaitingForNode,
-            "the instance has no Node; waiting in case it joins",
-        );
-        false
-    }
-
-    fn volumes_allow(
-        &mut self,
-        node: &Arc<Node>,
-        pods: &Pods,
-        drained_at: Time,
-        verdict: &Verdict,
-    ) -> bool {
-        let limit = drained_at + self.view.scope.settings.drain.volume_detach_timeout;
-        if node.attached_volumes.is_empty()
-            || self.view.machine_has(capi::EXCLUDE_VOLUME_WAIT)
-            || self.plan.reached(limit)
-        {
-            return true;
-        }
-        self.look_up_volumes = self.context.staying_volumes.is_none()
-            && pods
-                .staying()
-                .any(|pod| !pod.meta.is_deleting() && !pod.claims.is_empty());
-        let stays = |volume: &&String| {
-            self.context
-                .staying_volumes
-                .iter()
-                .flatten()
-                .any(|handle| volume.ends_with(handle.as_str()))
-        };
-        let waiting = node
-            .attached_volumes
-            .iter()
-            .filter(|volume| !stays(volume))
-            .count();
-        if waiting == 0
-            || verdict
-                .deadline
-                .is_some_and(|(at, _)| self.plan.reached(at))
-        {
-            return true;
-        }
-        self.status().enter(
-            Phase::WaitingForVolumes,
-            format!("{waiting} volumes are still attached"),
-        );
-        false
-    }
+/// Why a pass gets no further.
+enum Stop {
+    For(Wait),
+    /// There is nothing to drain, or we are not to drain it.
+    Skip,
 }
 
-fn describe(progress: &evictions::Progress) -> String {
-    match progress.blockers.first() {
-        Some(first) => match &first.budget {
-            Some(budget) => format!("pod {} is blocked by budget {budget}", first.pod),
-            None => format!("pod {}: {}", first.pod, first.reason),
-        },
-        None => "waiting for the pods to leave".to_owned(),
+fn wait(reason: Wait) -> ControlFlow<Stop> {
+    Break(Stop::For(reason))
+}
+
+/// Continues once the instance may go.
+pub fn drain(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
+    for step in STEPS {
+        match step(pass, verdict) {
+            Continue(()) => {}
+            Break(Stop::Skip) => {
+                pass.status.outcome.get_or_insert(Outcome::Skipped);
+                break;
+            }
+            Break(Stop::For(reason)) if pass.unplanned_pods.is_none() => return Break(reason),
+            Break(Stop::For(_)) if is_timed_out(pass) || must_give_up(pass, verdict) => {}
+            Break(Stop::For(reason)) => {
+                // No wait outlasts a deadline, so a pod whose grace period would no longer fit leaves now.
+                let progress = plan_evictions(pass, verdict, Evict::OverdueOnly);
+                keep_draining(pass, progress);
+                return Break(reason);
+            }
+        }
     }
+    Continue(())
+}
+
+fn skip_if_kept_warm(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    if pass.view.is_warm() && pass.view.scope.settings.causes.warm_pool_return == Response::Report {
+        pass.status.outcome = Some(Outcome::Skipped);
+        return Break(Stop::Skip);
+    }
+    Continue(())
+}
+
+fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    let view = pass.view;
+    // The instance may die under the drain without a message.
+    let began = verdict.lead.since.max(pass.status.cordoned_at.unwrap_or(pass.now));
+    pass.plan.poll_instance(view, began + TICK, TICK);
+    match view.node {
+        Known::Present(_) => return Continue(()),
+        Known::Unknown => return wait(Wait::Cluster(view.workload_failure.clone())),
+        Known::Absent => {}
+    }
+    let of_lead = pass.spec.causes.iter().filter(|cause| cause.kind == verdict.lead.kind);
+    let mut until = of_lead.map(|cause| cause.noticed_at).max().unwrap_or_default();
+    let has_joined = pass.status.node.is_some() || view.machine.as_ref().is_some_and(|machine| machine.node.is_some());
+    if !has_joined && !view.is_warm() {
+        until = until + view.scope.settings.drain.join_wait;
+    }
+    if pass.plan.reached(until) && pass.plan.nodes_are_fresh(view, until) {
+        return Break(Stop::Skip);
+    }
+    wait(Wait::Join)
+}
+
+fn cordon(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    if pass.view.node.present().is_some_and(|node| !pass.cordon(node)) {
+        // Renewing a mark in mid-drain does not stop the clock.
+        pass.status.counted_to = pass.counted_to;
+        return wait(Wait::Marks);
+    }
+    Continue(())
+}
+
+fn skip_if_excluded(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    if pass.view.machine_has(capi::EXCLUDE_DRAIN) || pass.view.scope.settings.drain_options.cordon_only {
+        return Break(Stop::Skip);
+    }
+    Continue(())
+}
+
+fn list_pods(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    pass.unplanned_pods = pass.context.pods.as_ref();
+    if pass.unplanned_pods.is_none() {
+        return wait(Wait::PodList);
+    }
+    Continue(())
+}
+
+/// From its turn on, the drain's clock runs.
+fn take_turn(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    if verdict.urgent || admission::drain_turn(pass.view, &pass.context.peers) == Turn::Now {
+        pass.status.drain_started_at.get_or_insert(pass.now);
+    }
+    if pass.status.drain_started_at.is_none() {
+        return wait(Wait::DrainTurn);
+    }
+    let mut drain_time = pass.status.drain_time.unwrap_or_default();
+    if let Some(last) = pass.counted_to && !pass.unplanned_pods.is_some_and(Pods::are_unanswered) {
+        drain_time = drain_time + (pass.now - last).clamp(Span::ZERO, TICK * 3);
+    }
+    pass.status.drain_time = Some(drain_time);
+    pass.status.counted_to = Some(pass.now);
+    let left = pass.view.scope.settings.drain.timeout - drain_time;
+    pass.plan.wake_at(pass.now + if left > Span::ZERO { left.min(TICK) } else { TICK });
+    Continue(())
+}
+
+/// An evicted pod should not land on a node that is about to leave too.
+fn gather_cordons(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    let cordoned_at = pass.status.cordoned_at.unwrap_or(started_at(pass));
+    if !verdict.urgent && !pass.plan.reached(cordoned_at + pass.view.scope.settings.drain.gather) {
+        return wait(Wait::OtherCordons);
+    }
+    // Bounded, so that a node that cannot be cordoned holds up no other for long.
+    let patience = if verdict.urgent { secs(1) } else { TICK };
+    if pass.context.cordons_pending && !pass.plan.reached(started_at(pass) + patience) {
+        return wait(Wait::OtherCordons);
+    }
+    Continue(())
+}
+
+fn leave_load_balancers(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    let settings = &pass.view.scope.settings.drain;
+    if settings.exclude_from_load_balancers && !pass.plan.reached(started_at(pass) + settings.load_balancer_delay) {
+        return wait(Wait::LoadBalancers);
+    }
+    Continue(())
+}
+
+/// Other controllers' hooks run only on a deleted Machine, and we delete it only if we are free to.
+fn await_pre_drain_hooks(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    let Some(machine) = &pass.view.machine else { return Continue(()) };
+    let hooks = machine.foreign_hooks(capi::PRE_DRAIN_PREFIX);
+    if verdict.ending && (pass.view.is_free() || machine.meta.is_deleting()) && !hooks.is_empty() {
+        return wait(Wait::MachineHooks(hooks.join(", ")));
+    }
+    Continue(())
+}
+
+fn evict(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    let progress = plan_evictions(pass, verdict, Evict::InOrder);
+    if progress.remaining > 0 && !must_give_up(pass, verdict) {
+        let first = progress.blockers.first().cloned();
+        keep_draining(pass, progress);
+        return wait(Wait::Pods(first));
+    }
+    let forced = pass.status.forced || progress.remaining > 0;
+    pass.status.outcome = Some(if forced { Outcome::Forced } else { Outcome::Drained });
+    pass.status.drained_at.get_or_insert(pass.now);
+    Continue(())
+}
+
+fn detach_volumes(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    let view = pass.view;
+    let attached = view.node.present().map_or(&[][..], |node| &node.attached_volumes);
+    let limit = pass.status.drained_at.unwrap_or(pass.now) + view.scope.settings.drain.volume_detach_timeout;
+    if attached.is_empty() || view.is_node_unreachable() || view.machine_has(capi::EXCLUDE_VOLUME_WAIT) || pass.plan.reached(limit) {
+        return Continue(());
+    }
+    if let (None, Some(pods)) = (&pass.context.staying_volumes, &pass.context.pods) {
+        pass.claims_to_look_up = pods.staying_claims();
+    }
+    let staying = pass.context.staying_volumes.as_deref().unwrap_or_default();
+    let leaving = attached.iter().filter(|volume| !staying.iter().any(|handle| volume.ends_with(handle))).count();
+    if leaving > 0 && !pass.is_at_deadline(verdict) {
+        return wait(Wait::Volumes(leaving));
+    }
+    Continue(())
+}
+
+/// Some marks depend on the outcome.
+fn set_last_marks(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    if pass.view.node.present().is_some_and(|node| !pass.cordon(node)) {
+        return wait(Wait::Marks);
+    }
+    Continue(())
+}
+
+fn started_at(pass: &Pass) -> Time {
+    pass.status.drain_started_at.unwrap_or(pass.now)
+}
+
+fn is_timed_out(pass: &Pass) -> bool {
+    pass.status.drain_started_at.is_some() && pass.status.drain_time >= Some(pass.view.scope.settings.drain.timeout)
+}
+
+/// AWS takes the instance now, and the policy lets the drain end with whatever is left.
+fn must_give_up(pass: &mut Pass, verdict: &Verdict) -> bool {
+    pass.view.scope.settings.drain.at_deadline == AtDeadline::DeletePods && pass.is_at_deadline(verdict)
+}
+
+fn plan_evictions(pass: &mut Pass, verdict: &Verdict, evict: Evict) -> Progress {
+    let pods = pass.unplanned_pods.take().expect("list_pods comes before evict");
+    let settings = &pass.view.scope.settings;
+    let limits = Limits {
+        settings: &settings.drain,
+        drain_options: &settings.drain_options,
+        deadline: verdict.deadline,
+        timed_out: is_timed_out(pass),
+        evict,
+        unreachable: pass.view.is_node_unreachable(),
+    };
+    let progress = evictions::plan(pods, &limits, &mut pass.plan);
+    pass.status.forced |= progress.forced;
+    pass.status.pods_remaining = Some(progress.remaining);
+    progress
+}
+
+/// A pod may have landed on a node that was empty already.
+fn keep_draining(pass: &mut Pass, progress: Progress) {
+    pass.status.blockers = progress.blockers;
+    pass.status.drained_at = None;
+    pass.status.outcome = None;
 }

@@ -1,0 +1,92 @@
+//! What one cause asks for, and what it is judged by.
+
+use crate::model::api::policy::{Causes, Response};
+use crate::model::api::retirement::{Cause, CauseKind, Origin, Status};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::time::{Span, Time, millis, secs};
+use crate::plan::Plan;
+use crate::plan::retire::admission::Turn;
+use crate::plan::retire::wait::Wait;
+
+/// AWS's reads lag behind its events. A message is untrue only if a read this much later still denies it.
+pub const LAG: Span = secs(10);
+/// The pace of reads that a drain is waiting for.
+pub const EAGER: Span = millis(250);
+
+/// How far a cause has been checked against the world.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Certainty {
+    Confirmed,
+    /// Only a message says so. The cheap step is taken at once, the costly ones after AWS agrees.
+    Unconfirmed,
+    /// It could not be checked: nothing new is done, and nothing is undone.
+    Undecided,
+}
+
+/// What one cause asks for now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Demand {
+    pub kind: CauseKind,
+    pub response: Response,
+    pub certainty: Certainty,
+    /// Shown while the response is less than a drain.
+    pub wait: Wait,
+    pub deadline: Option<Time>,
+    pub since: Time,
+}
+
+/// One standing cause, with all that it may be judged by.
+pub struct Inquiry<'a> {
+    pub cause: &'a Cause,
+    pub view: &'a InstanceView,
+    pub settings: &'a Causes,
+    pub status: &'a Status,
+    pub origin: Origin,
+    pub remediation_turn: Turn,
+}
+
+impl Inquiry<'_> {
+    pub fn confirmed(&self, response: Response) -> Demand {
+        Demand {
+            kind: self.cause.kind,
+            response,
+            certainty: Certainty::Confirmed,
+            wait: if response == Response::Report { Wait::PolicyOnlyReports } else { Wait::PolicyOnlyCordons },
+            deadline: None,
+            since: self.cause.time,
+        }
+    }
+
+    pub fn unconfirmed(&self, at_most: Response) -> Demand {
+        Demand { certainty: Certainty::Unconfirmed, wait: Wait::Confirmation, ..self.confirmed(at_most.min(Response::Cordon)) }
+    }
+
+    pub fn undecided(&self, wait: Wait) -> Demand {
+        Demand { certainty: Certainty::Undecided, wait, ..self.confirmed(Response::Report) }
+    }
+
+    /// Undecided until AWS has been read, which the plan asks for.
+    pub fn unread(&self, plan: &mut Plan) -> Demand {
+        plan.poll_group(self.view, self.cause.noticed_at, secs(1));
+        plan.poll_instance(self.view, self.cause.noticed_at, secs(1));
+        self.undecided(Wait::Aws(self.view.scope.aws_identity.clone().err()))
+    }
+
+    /// Whether a read of this time is late enough to prove the cause untrue.
+    pub fn is_refuted_at(&self, read_at: Option<Time>) -> bool {
+        read_at > Some(self.cause.noticed_at.max(self.cause.time + LAG))
+    }
+
+    /// `None` until EC2 has been asked.
+    pub fn is_interruptible(&self, plan: &mut Plan) -> Option<bool> {
+        if self.view.aws_machine.as_ref().is_some_and(|aws| aws.status.interruptible) {
+            return Some(true);
+        }
+        let Some(instance) = self.view.instance() else {
+            plan.poll_instance(self.view, self.cause.noticed_at, EAGER);
+            return None;
+        };
+        let reserved = self.cause.kind == CauseKind::CapacityReservationInterruption;
+        Some(instance.interruptible || (reserved && instance.in_capacity_reservation))
+    }
+}

@@ -1,0 +1,180 @@
+//! Everything that differs from one cause to another. A `CauseKind` without a complete row does not compile.
+
+use crate::model::api::retirement::CauseKind;
+use crate::model::time::Time;
+use crate::plan::Plan;
+use super::{chosen, forced};
+use super::demand::{Demand, Inquiry};
+use super::signs::{Scene, self};
+
+/// All that has to be decided about a cause.
+pub struct Rules {
+    /// When it began, if it shows without a message.
+    pub sign: fn(&Scene) -> Option<Time>,
+    /// What it asks for now. `None` withdraws it.
+    pub judge: fn(&Inquiry, &mut Plan) -> Option<Demand>,
+    pub pressure: Pressure,
+    /// AWS ends the instance, whatever we do.
+    pub ends_instance: bool,
+    /// A standalone `release` calls it off, because only its Retirement keeps it alive.
+    pub ends_at_release: bool,
+    /// Nothing delays its cordon on purpose, so it counts in `time_to_cordon_seconds`.
+    pub cordon_is_timed: bool,
+    pub nth: NthWords,
+}
+
+/// What AWS is doing to the instance meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pressure {
+    None,
+    /// A lifecycle hook holds it, and needs heartbeats.
+    HeldByHook,
+    /// It goes in two minutes, so its drain waits for no other.
+    TwoMinuteNotice,
+    /// It went without notice, so no deadline can be missed.
+    AlreadyDown,
+}
+
+/// A cause in aws-node-termination-handler's words, for webhooks, Events and taints.
+#[derive(Clone, Copy)]
+pub struct NthWords {
+    pub kind: &'static str,
+    pub id_prefix: &'static str,
+    pub reason: &'static str,
+    pub taint: Option<&'static str>,
+    /// Follows "Instance i-...".
+    pub what: &'static str,
+}
+
+/// Makes the list and the match from the same rows, so that neither can lack one.
+macro_rules! table {
+    ($($kind:ident => $rules:expr,)*) => {
+        /// In the order in which causes that show at once are recorded. Of two equal ones, the first leads.
+        pub const KINDS: &[CauseKind] = &[$(CauseKind::$kind),*];
+
+        pub fn rules(kind: CauseKind) -> Rules {
+            match kind {
+                $(CauseKind::$kind => $rules,)*
+            }
+        }
+    };
+}
+
+table! {
+    Termination => Rules {
+        sign: signs::termination,
+        judge: forced::termination,
+        pressure: Pressure::HeldByHook,
+        ends_instance: true,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_LIFECYCLE,
+    },
+    WarmPoolReturn => Rules {
+        sign: signs::warm_pool_return,
+        judge: forced::warm_pool_return,
+        pressure: Pressure::HeldByHook,
+        ends_instance: false,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_LIFECYCLE,
+    },
+    SpotInterruption => Rules {
+        sign: signs::none,
+        judge: forced::interruption,
+        pressure: Pressure::TwoMinuteNotice,
+        ends_instance: true,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_SPOT,
+    },
+    CapacityReservationInterruption => Rules {
+        sign: signs::none,
+        judge: forced::interruption,
+        pressure: Pressure::TwoMinuteNotice,
+        ends_instance: true,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_SPOT,
+    },
+    Rebalance => Rules {
+        sign: signs::none,
+        judge: chosen::rebalance,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: true,
+        cordon_is_timed: true,
+        nth: NTH_REBALANCE,
+    },
+    ScheduledChange => Rules {
+        sign: signs::none,
+        judge: chosen::scheduled_change,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: true,
+        cordon_is_timed: false,
+        nth: NTH_SCHEDULED,
+    },
+    Standby => Rules {
+        sign: signs::standby,
+        judge: chosen::standby,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_RETIREMENT,
+    },
+    Detached => Rules {
+        sign: signs::detached,
+        judge: forced::detached,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_RETIREMENT,
+    },
+    InstanceDown => Rules {
+        sign: signs::instance_down,
+        judge: forced::instance_down,
+        pressure: Pressure::AlreadyDown,
+        ends_instance: false,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_STATE_CHANGE,
+    },
+    MachineDeleted => Rules {
+        sign: signs::machine_deleted,
+        judge: chosen::machine_deleted,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_RETIREMENT,
+    },
+    Remediation => Rules {
+        sign: signs::remediation,
+        judge: chosen::remediation,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: false,
+        cordon_is_timed: false,
+        nth: NTH_RETIREMENT,
+    },
+    Requested => Rules {
+        sign: signs::requested,
+        judge: chosen::requested,
+        pressure: Pressure::None,
+        ends_instance: false,
+        ends_at_release: true,
+        cordon_is_timed: true,
+        nth: NTH_RETIREMENT,
+    },
+}
+
+const NTH_LIFECYCLE: NthWords = NthWords { kind: "ASG_LIFECYCLE", id_prefix: "asg-lifecycle-term-", reason: "ASGLifecycle", taint: Some("asg-lifecycle-termination"), what: "is leaving its Auto Scaling group" };
+const NTH_SPOT: NthWords = NthWords { kind: "SPOT_ITN", id_prefix: "spot-itn-event-", reason: "SpotInterruption", taint: Some("spot-itn"), what: "is being reclaimed by EC2" };
+const NTH_REBALANCE: NthWords = NthWords { kind: "REBALANCE_RECOMMENDATION", id_prefix: "rebalance-recommendation-event-", reason: "RebalanceRecommendation", taint: Some("rebalance-recommendation"), what: "is at risk of interruption" };
+const NTH_SCHEDULED: NthWords = NthWords { kind: "SCHEDULED_EVENT", id_prefix: "aws-health-scheduled-change-event-", reason: "ScheduledEvent", taint: Some("scheduled-maintenance"), what: "has maintenance scheduled" };
+const NTH_STATE_CHANGE: NthWords = NthWords { kind: "STATE_CHANGE", id_prefix: "ec2-state-change-event-", reason: "StateChange", taint: None, what: "is no longer running" };
+/// For the causes that it has no word for.
+const NTH_RETIREMENT: NthWords = NthWords { kind: "RETIREMENT", id_prefix: "retirement-", reason: "Retirement", taint: None, what: "is being retired" };

@@ -1,0 +1,125 @@
+//! The pods on a node, and how a drain treats each.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use crate::model::api::drain_options::DrainOptions;
+use crate::model::api::names::capi;
+use crate::model::api::policy::Drain;
+use crate::model::api::selector::Labels;
+use crate::model::facts::drain_rule::{DrainRule, RuleTerm};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::workload::{Answer, Attempt, Pod};
+use crate::model::ids::Key;
+use crate::model::time::{Span, Time, secs};
+
+const SLOWEST_RETRY: Span = secs(5);
+
+/// The pods on a node and what decides about them.
+#[derive(Clone, Debug, Default)]
+pub struct Pods {
+    pub list: Vec<Arc<Pod>>,
+    /// By pod UID.
+    pub attempts: HashMap<String, Attempt>,
+    /// The rules that match the Machine, by name.
+    pub rules: Vec<Arc<DrainRule>>,
+    pub namespace_labels: BTreeMap<String, Labels>,
+    pub own_pod_uid: Option<String>,
+}
+
+/// What a drain does with one pod.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Treatment {
+    Skip,
+    /// Left to end by itself, for this reason.
+    Await(&'static str),
+    Evict { order: i64 },
+}
+
+impl Treatment {
+    /// As in Cluster API, a pod that is waited for holds up every order above zero.
+    pub fn order(self) -> i64 {
+        if let Self::Evict { order } = self { order } else { 0 }
+    }
+}
+
+/// The namespace's rules that concern this instance's Machine, or the Machine that its pool would give it.
+pub fn rules_for(view: &InstanceView, mut rules: Vec<Arc<DrainRule>>) -> Vec<Arc<DrainRule>> {
+    let none = Labels::new();
+    let labels = match (&view.machine, &view.scope.pool) {
+        (Some(machine), _) => &machine.meta.labels,
+        (None, Some(pool)) => &pool.machine_pool.template_labels,
+        (None, None) => &none,
+    };
+    let cluster_labels = view.scope.cluster.as_ref().map_or(&none, |cluster| &cluster.meta.labels);
+    rules.retain(|rule| RuleTerm::any_match(&rule.spec.machines, labels, cluster_labels));
+    rules
+}
+
+impl Pods {
+    /// By the pod's label, or else by the first rule that matches it.
+    fn by_rules(&self, pod: &Pod) -> Treatment {
+        if pod.bound_to_node || pod.finished {
+            return Treatment::Skip;
+        }
+        let no_labels = Labels::new();
+        let namespace = self.namespace_labels.get(&pod.meta.key.namespace).unwrap_or(&no_labels);
+        let rule = self.rules.iter().find(|rule| RuleTerm::any_match(&rule.spec.pods, &pod.meta.labels, namespace));
+        let rule = rule.map(|rule| &rule.spec.drain);
+        let label = pod.meta.label(capi::DRAIN).map(str::to_ascii_lowercase);
+        match (label.as_deref(), rule.map(|rule| rule.behavior.as_str())) {
+            (Some("skip"), _) => Treatment::Skip,
+            (Some("wait-completed"), _) => Treatment::Await("its drain label says wait-completed"),
+            (_, Some("Skip")) => Treatment::Skip,
+            (_, Some("WaitCompleted")) => Treatment::Await("a MachineDrainRule says WaitCompleted"),
+            _ if self.is_own(pod) => Treatment::Evict { order: i64::MAX },
+            _ => Treatment::Evict { order: rule.map_or(0, |rule| rule.order.into()) },
+        }
+    }
+
+    fn is_own(&self, pod: &Pod) -> bool {
+        self.own_pod_uid.as_ref() == Some(&pod.meta.uid)
+    }
+
+    pub fn treatment(&self, pod: &Pod, settings: &Drain, options: &DrainOptions) -> Treatment {
+        let is_daemon = !pod.finished && pod.meta.controller_kind.as_deref() == Some("DaemonSet");
+        match self.by_rules(pod) {
+            Treatment::Skip if options.daemon_sets_block && is_daemon => Treatment::Await("DaemonSet pods are set to block drains"),
+            Treatment::Evict { .. } if settings.respect_do_not_disrupt && pod.do_not_disrupt && !self.is_own(pod) => {
+                Treatment::Await("it is marked not to be disrupted")
+            }
+            Treatment::Evict { .. } if options.local_data_blocks && pod.has_local_data => {
+                Treatment::Await("it has local data, which is set to block drains")
+            }
+            other => other,
+        }
+    }
+
+    /// The claims of the pods that stay on the node, whose volumes will therefore not detach.
+    /// Empty while all of those pods are on their way out anyway.
+    pub fn staying_claims(&self) -> Vec<Key> {
+        let mut claims = Vec::new();
+        let mut any_stays = false;
+        for pod in self.list.iter().filter(|pod| !pod.finished && self.by_rules(pod) == Treatment::Skip) {
+            any_stays |= !pod.meta.is_deleting() && !pod.claims.is_empty();
+            claims.extend(pod.claims.iter().map(|claim| pod.meta.key.sibling(claim)));
+        }
+        if any_stays { claims } else { Vec::new() }
+    }
+
+    /// Evictions are getting no answer, so we cannot act.
+    pub fn are_unanswered(&self) -> bool {
+        let running = self.list.iter().filter(|pod| !pod.meta.is_deleting());
+        let mut attempts = running.filter_map(|pod| self.attempts.get(&pod.meta.uid));
+        attempts.any(|attempt| matches!(attempt.answer, Answer::Silent(_)))
+    }
+
+    /// When the pod may be tried again: never after an acceptance, and ever later after refusals.
+    pub fn next_try(&self, pod: &Pod) -> Time {
+        match self.attempts.get(&pod.meta.uid) {
+            None => Time::default(),
+            Some(Attempt { answer: Answer::Accepted, .. }) => Time::NEVER,
+            Some(attempt) => attempt.at + secs(attempt.count).min(SLOWEST_RETRY),
+        }
+    }
+}

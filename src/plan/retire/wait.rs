@@ -1,0 +1,83 @@
+//! Why a retirement has not ended, and how its status says so.
+
+use crate::model::api::retirement::{Blocker, Phase, Status};
+use crate::model::time::Time;
+
+/// What an open retirement waits for. Code branches on this, and people read its phase and message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    // Before a drain.
+    PolicyOnlyReports,
+    PolicyOnlyCordons,
+    Confirmation,
+    Membership,
+    /// With the reason why AWS cannot be asked, if there is one.
+    Aws(Option<String>),
+    Pause,
+    NotInService,
+    RemediationTurn,
+    LeadTime { start: Time, begin: Time },
+    // The steps of a drain.
+    /// With the reason why it cannot be seen, unless it is still being connected to.
+    Cluster(Option<String>),
+    Join,
+    Marks,
+    PodList,
+    DrainTurn,
+    OtherCordons,
+    LoadBalancers,
+    MachineHooks(String),
+    /// With the first pod that holds the drain up.
+    Pods(Option<Blocker>),
+    Volumes(usize),
+    // After it.
+    PodsOfDownInstance,
+    Release,
+    WarmPool,
+    InstanceEnd,
+    CleanUp,
+    ClusterForCleanUp,
+}
+
+impl Wait {
+    fn shown(&self) -> (Phase, String) {
+        use Phase::*;
+        match self {
+            Self::PolicyOnlyReports => (Reported, "the policy only reports this cause".into()),
+            Self::PolicyOnlyCordons => (Cordoned, "the policy only cordons for this cause".into()),
+            Self::Confirmation => (Pending, "confirming with AWS".into()),
+            Self::Membership => (Pending, "looking for the instance in the selected pools".into()),
+            Self::Aws(why) => (Pending, why.as_deref().unwrap_or("waiting for AWS").into()),
+            Self::Pause => (Pending, "paused".into()),
+            Self::NotInService => (Pending, "the instance is not in service, and is never terminated in that state".into()),
+            Self::RemediationTurn => (Queued, "another instance of the pool is being remediated".into()),
+            Self::LeadTime { start, begin } => (Scheduled, format!("AWS starts maintenance at {start}; the response begins at {begin}")),
+            Self::Cluster(why) => (WaitingForNode, format!("cannot see the workload cluster: {}", why.as_deref().unwrap_or("connecting"))),
+            Self::Join => (WaitingForNode, "the instance has no Node; waiting in case it joins".into()),
+            Self::Marks => (Pending, "cordoning".into()),
+            Self::PodList => (Pending, "listing the pods".into()),
+            Self::DrainTurn => (Queued, "the cluster is at its limit of concurrent drains".into()),
+            Self::OtherCordons => (Cordoned, "waiting for other leaving nodes to be cordoned".into()),
+            Self::LoadBalancers => (Cordoned, "waiting for load balancers to deregister the node".into()),
+            Self::MachineHooks(hooks) => (WaitingForHooks, format!("waiting for {hooks}")),
+            Self::Pods(None) => (Draining, "waiting for the pods to leave".into()),
+            Self::Pods(Some(Blocker { pod, budget: Some(budget), .. })) => (Draining, format!("pod {pod} is blocked by budget {budget}")),
+            Self::Pods(Some(Blocker { pod, reason, .. })) => (Draining, format!("pod {pod}: {reason}")),
+            Self::Volumes(count) => (WaitingForVolumes, format!("{count} volumes are still attached")),
+            Self::PodsOfDownInstance => (Draining, "the instance is down; deleting its pods".into()),
+            Self::Release => (Drained, "the node is empty".into()),
+            Self::WarmPool => (Drained, "returning to the warm pool".into()),
+            Self::InstanceEnd => (Terminating, "waiting for the instance to end".into()),
+            Self::CleanUp => (Terminating, "the instance is gone".into()),
+            Self::ClusterForCleanUp => (Terminating, "the instance is gone; its Node is removed once the cluster can be reached".into()),
+        }
+    }
+
+    pub fn show(&self, status: &mut Status) {
+        // These pass in a moment, and a drain that has begun should not seem to start again.
+        if matches!(self, Self::Marks | Self::PodList) && status.drain_started_at.is_some() {
+            return;
+        }
+        (status.phase, status.message) = self.shown();
+    }
+}
