@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::bail;
 
+use super::connect;
+use super::flags::ReleaseArgs;
 use crate::agent::Agent;
 use crate::k8s::management::Management;
 use crate::model::action::ObjectWrite;
@@ -15,8 +17,6 @@ use crate::model::target::Target;
 use crate::plan::retire::record;
 use crate::runtime::Priority;
 use crate::telemetry::logs;
-use super::connect;
-use super::flags::ReleaseArgs;
 
 pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     logs::init(tracing::Level::INFO, logs::Format::Text);
@@ -104,7 +104,12 @@ fn leftovers(management: &Management) -> Vec<String> {
 async fn withdraw_choices(management: &Management) -> Fallible {
     for stored in management.retirements.all() {
         if record::is_deleted_by_release(&stored.record) {
-            management.write(&ObjectWrite::Delete(Target::Retirement, stored.meta.clone()), Priority::First).await?;
+            management
+                .write(
+                    &ObjectWrite::Delete(Target::Retirement, stored.meta.clone()),
+                    Priority::First,
+                )
+                .await?;
         }
     }
     Ok(())

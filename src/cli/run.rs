@@ -63,9 +63,9 @@ impl Probes for Process {
             .with_label_values::<&str>(&[])
             .set((!agent.management.api.fence.has_lapsed()).into());
         if let Some(reports) = self.nth.get() {
-    let (instances, nodes) = agent.tagged_counts();
-    reports.count_tagged(instances, nodes);
-}
+            let (instances, nodes) = agent.tagged_counts();
+            reports.count_tagged(instances, nodes);
+        }
     }
 }
 

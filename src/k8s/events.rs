@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
+use super::api::{Api, Request, Verb};
+use super::kinds::{self, Kind};
 use crate::model::api::selector::Labels;
 use crate::model::event::EventText;
 use crate::model::facts::meta::Meta;
 use crate::model::ids::Key;
 use crate::model::text::line;
 use crate::runtime::Priority;
-use super::api::{Api, Request, Verb};
-use super::kinds::{Kind, self};
 
 /// One Event to record.
 pub struct Event<'a> {
@@ -37,7 +37,11 @@ impl Event<'_> {
             "lastTimestamp": now,
             "count": 1,
         });
-        let home = if kind.namespaced { key.clone() } else { Key::new("default", &key.name) };
+        let home = if kind.namespaced {
+            key.clone()
+        } else {
+            Key::new("default", &key.name)
+        };
         let request = Request::new(Verb::Create, kinds::EVENT, &home, body);
         let api = api.clone();
         tokio::spawn(async move {

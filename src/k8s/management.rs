@@ -5,8 +5,13 @@ use std::sync::Arc;
 use serde_json::json;
 use tokio::sync::watch;
 
+use super::api::{Api, Filter, Request, Verb};
+use super::events::Event;
+use super::kinds::{self, Kind};
+use super::raw::field;
+use super::store::{Health, Object, Store};
 use crate::model::action::ObjectWrite;
-use crate::model::api::names::{capi, self};
+use crate::model::api::names::{self, capi};
 use crate::model::api::selector::Labels;
 use crate::model::event::EventText;
 use crate::model::facts::cluster::{AwsCluster, Cluster, Identity, Namespace};
@@ -19,11 +24,6 @@ use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::model::target::Target;
 use crate::runtime::{Priority, Task};
-use super::api::{Api, Filter, Request, Verb};
-use super::events::Event;
-use super::kinds::{Kind, self};
-use super::raw::field;
-use super::store::{Health, Object, Store};
 
 /// The part of the cluster that this agent looks after.
 #[derive(Clone, Debug, Default)]
@@ -304,6 +304,13 @@ impl Management {
     }
 
     pub fn event(&self, kind: Kind, about: &Meta, text: EventText) {
-        Event { kind, about, text, source: names::AGENT, annotations: Labels::new() }.record(&self.api);
+        Event {
+            kind,
+            about,
+            text,
+            source: names::AGENT,
+            annotations: Labels::new(),
+        }
+        .record(&self.api);
     }
 }

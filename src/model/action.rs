@@ -185,7 +185,10 @@ impl Action {
 
 impl LifecycleAction {
     pub fn new(member: &Member, hook: &Hook) -> Self {
-        Self { group: member.group.clone(), hook: hook.name.clone(), instance: member.reported.id.clone() }
+        Self {
+            group: member.group.clone(),
+            hook: hook.name.clone(),
+            instance: member.reported.id.clone(),
+        }
     }
 }
-

@@ -17,10 +17,17 @@ pub struct EventText {
 
 impl EventText {
     pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Normal, reason, message: message.into() }
+        Self {
+            severity: Severity::Normal,
+            reason,
+            message: message.into(),
+        }
     }
 
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, ..Self::normal(reason, message) }
+        Self {
+            severity: Severity::Warning,
+            ..Self::normal(reason, message)
+        }
     }
 }

@@ -10,4 +10,3 @@ pub mod provision;
 pub mod target;
 pub mod text;
 pub mod time;
-

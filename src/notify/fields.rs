@@ -11,22 +11,26 @@ use crate::plan::retire::causes::table::{NthWords, rules};
 const TEXT_FIELDS: &str = "EventID Kind Monitor Description AutoScalingGroupName NodeName InstanceID ProviderID InstanceType StartTime TimeUntilEvent \
     State EndTime AccountId InstanceLifeCycle PublicHostname PublicIP LocalHostname LocalIP AvailabilityZone Region Cause Outcome Namespace Cluster Pool";
 
-
-
-
-
 /// `None` is a launch.
 pub fn nth_words(cause: Option<CauseKind>) -> NthWords {
     match cause {
         Some(kind) => rules(kind).nth,
-        None => NthWords { kind: "ASG_LAUNCH_LIFECYCLE", id_prefix: "asg-lifecycle-term-", reason: "UnknownInterruption", taint: None, what: "has been launched" },
+        None => NthWords {
+            kind: "ASG_LAUNCH_LIFECYCLE",
+            id_prefix: "asg-lifecycle-term-",
+            reason: "UnknownInterruption",
+            taint: None,
+            what: "has been launched",
+        },
     }
 }
 
 /// Every field, with no value.
 pub fn blank() -> Value {
     let mut fields = json!({"NodeLabels": {}, "Pods": [], "IsManaged": true, "InProgress": false, "NodeProcessed": false, "IsRebalanceRecommendation": false});
-    for name in TEXT_FIELDS.split_whitespace() { fields[name] = "".into(); }
+    for name in TEXT_FIELDS.split_whitespace() {
+        fields[name] = "".into();
+    }
     fields
 }
 
@@ -39,18 +43,22 @@ fn go_time(time: Time) -> String {
 
 pub fn of(announcement: &Announcement) -> Value {
     let view = announcement.view;
-let id = &view.key.id;
-let instance = view.instance();
-let status = announcement.status();
-let cause = announcement.cause();
-let kind = cause.map(|cause| cause.kind);
-let naming = nth_words(kind);
-let start = match cause {
-    Some(Cause { kind: CauseKind::ScheduledChange, deadline: Some(start), .. }) => *start,
-    Some(cause) => cause.time,
-    None => announcement.now,
-};
-let address = |kind: &str| {
+    let id = &view.key.id;
+    let instance = view.instance();
+    let status = announcement.status();
+    let cause = announcement.cause();
+    let kind = cause.map(|cause| cause.kind);
+    let naming = nth_words(kind);
+    let start = match cause {
+        Some(Cause {
+            kind: CauseKind::ScheduledChange,
+            deadline: Some(start),
+            ..
+        }) => *start,
+        Some(cause) => cause.time,
+        None => announcement.now,
+    };
+    let address = |kind: &str| {
         instance?
             .addresses
             .iter()
@@ -97,7 +105,9 @@ let address = |kind: &str| {
     });
     let mut fields = blank();
     for (name, value) in known.as_object().into_iter().flatten() {
-    if !value.is_null() { fields[name] = value.clone(); }
-}
+        if !value.is_null() {
+            fields[name] = value.clone();
+        }
+    }
     fields
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGauge, Opts};
 
+use super::{NAME, Nth};
 use crate::k8s::api::Api;
 use crate::k8s::events::Event;
-use crate::k8s::kinds::{Kind, self};
+use crate::k8s::kinds::{self, Kind};
 use crate::model::api::retirement::Outcome;
 use crate::model::api::selector::Labels;
 use crate::model::event::{EventText, Severity};
@@ -16,7 +17,6 @@ use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::ids::Key;
 use crate::notify::{Listener, fields};
 use crate::telemetry::metrics;
-use super::{NAME, Nth};
 
 const ANNOTATED: [(&str, &str); 9] = [
     ("account-id", "AccountId"),
@@ -83,41 +83,96 @@ impl Reports {
     fn event(&self, kind: Kind, about: &Meta, text: EventText, mut annotations: Labels) {
         let Some(extra) = &self.events else { return };
         annotations.extend(extra.clone());
-        Event { kind, about, text, source: NAME, annotations }.record(&self.api);
+        Event {
+            kind,
+            about,
+            text,
+            source: NAME,
+            annotations,
+        }
+        .record(&self.api);
     }
 }
 
 impl Listener for Reports {
     fn hear(&self, announcement: &Announcement, _: Option<&Api>) {
-        let Some(node) = announcement.view.node.present() else { return };
+        let Some(node) = announcement.view.node.present() else {
+            return;
+        };
         let fields = fields::of(announcement);
         let field = |name: &str| fields[name].as_str().unwrap_or_default().to_owned();
         let status = announcement.status();
-        let evicts = status.and_then(|status| status.outcome).is_some_and(|outcome| outcome != Outcome::Skipped);
+        let evicts = status
+            .and_then(|status| status.outcome)
+            .is_some_and(|outcome| outcome != Outcome::Skipped);
         let (action, text) = match announcement.milestone {
             Milestone::Noticed | Milestone::Launched => {
                 let words = fields::nth_words(announcement.cause().map(|cause| cause.kind));
                 (None, EventText::normal(words.reason, field("Description")))
             }
-            Milestone::Cordoned => (Some("pre-drain"), EventText::normal("PreDrain", "The Node is marked for its drain")),
-            Milestone::Drained if evicts => (Some("cordon-and-drain"), EventText::normal("CordonAndDrain", "The Node is cordoned and drained")),
-            Milestone::Drained => (Some("cordon"), EventText::normal("Cordon", "The Node is cordoned")),
-            Milestone::DrainFailed => (Some("cordon-and-drain"), EventText::warning("CordonAndDrainError", status.map_or("", |status| &status.message))),
-            Milestone::CordonFailed => (Some("cordon"), EventText::warning("CordonError", "The Node could not be cordoned; retrying")),
-            Milestone::HookCompleted => (Some("post-drain"), EventText::normal("PostDrain", "The lifecycle hook is completed")),
-            Milestone::CompletionFailed => (Some("post-drain"), EventText::warning("PostDrainError", "The lifecycle hook could not be completed; retrying")),
-            Milestone::Cancelled => (None, EventText::normal("CancelDrain", "No cause is left, so the Node is uncordoned")),
+            Milestone::Cordoned => (
+                Some("pre-drain"),
+                EventText::normal("PreDrain", "The Node is marked for its drain"),
+            ),
+            Milestone::Drained if evicts => (
+                Some("cordon-and-drain"),
+                EventText::normal("CordonAndDrain", "The Node is cordoned and drained"),
+            ),
+            Milestone::Drained => (
+                Some("cordon"),
+                EventText::normal("Cordon", "The Node is cordoned"),
+            ),
+            Milestone::DrainFailed => (
+                Some("cordon-and-drain"),
+                EventText::warning(
+                    "CordonAndDrainError",
+                    status.map_or("", |status| &status.message),
+                ),
+            ),
+            Milestone::CordonFailed => (
+                Some("cordon"),
+                EventText::warning("CordonError", "The Node could not be cordoned; retrying"),
+            ),
+            Milestone::HookCompleted => (
+                Some("post-drain"),
+                EventText::normal("PostDrain", "The lifecycle hook is completed"),
+            ),
+            Milestone::CompletionFailed => (
+                Some("post-drain"),
+                EventText::warning(
+                    "PostDrainError",
+                    "The lifecycle hook could not be completed; retrying",
+                ),
+            ),
+            Milestone::Cancelled => (
+                None,
+                EventText::normal("CancelDrain", "No cause is left, so the Node is uncordoned"),
+            ),
         };
         if let Some(action) = action {
-            let result = if text.severity == Severity::Warning { "error" } else { "success" };
+            let result = if text.severity == Severity::Warning {
+                "error"
+            } else {
+                "success"
+            };
             self.actions.with_label_values(&[action, result]).inc();
         }
-        self.event(kinds::NODE, &node.meta, text, ANNOTATED.map(|(key, name)| (key.to_owned(), field(name))).into());
+        self.event(
+            kinds::NODE,
+            &node.meta,
+            text,
+            ANNOTATED
+                .map(|(key, name)| (key.to_owned(), field(name)))
+                .into(),
+        );
         if announcement.milestone == Milestone::Drained {
             for pod in announcement.evicted {
                 let mut annotations = pod.meta.labels.clone();
                 annotations.insert("node".into(), field("NodeName"));
-                let text = EventText::normal("PodEviction", format!("Evicted because Node {} is drained", node.meta.key));
+                let text = EventText::normal(
+                    "PodEviction",
+                    format!("Evicted because Node {} is drained", node.meta.key),
+                );
                 self.event(kinds::POD, &pod.meta, text, annotations);
             }
         }
@@ -126,10 +181,20 @@ impl Listener for Reports {
     fn queue_trouble(&self, problem: &str) {
         self.errors.with_label_values(&["SQS_MONITOR"]).inc();
         let mut last = self.last_trouble.lock();
-        if let Some(node) = &self.own_node && last.is_none_or(|last| last.elapsed() > Duration::from_secs(60)) {
+        if let Some(node) = &self.own_node
+            && last.is_none_or(|last| last.elapsed() > Duration::from_secs(60))
+        {
             *last = Some(Instant::now());
-            let node = Meta { key: Key::global(node), ..Meta::default() };
-            self.event(kinds::NODE, &node, EventText::warning("MonitorError", problem), Labels::new());
+            let node = Meta {
+                key: Key::global(node),
+                ..Meta::default()
+            };
+            self.event(
+                kinds::NODE,
+                &node,
+                EventText::warning("MonitorError", problem),
+                Labels::new(),
+            );
         }
     }
 }

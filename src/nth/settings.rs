@@ -1,12 +1,12 @@
 //! What its variables mean in our settings. Where they decide what happens to a node, the defaults are its own.
 
+use super::{NAME, Variables};
 use crate::model::api::drain_options::{DrainOptions, TaintRule};
 use crate::model::api::policy::{AtDeadline, Causes, Drain, Hooks, Pairs, Response, Settings};
 use crate::model::api::selector::Labels;
 use crate::model::text::brief;
 use crate::model::time::{Span, hours, secs};
 use crate::plan::retire::causes::table::{KINDS, rules};
-use super::{NAME, Variables};
 
 /// The layout that receivers of its messages parse.
 pub const WEBHOOK_TEMPLATE: &str = r#"{"text":"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }} - Instance: {{ .InstanceID }} - Node: {{ .NodeName }} - Description: {{ .Description }} - Start Time: {{ .StartTime }}"}"#;
@@ -44,7 +44,7 @@ fn drain_options(given: &Variables) -> Result<DrainOptions, String> {
             .map(|seconds| seconds.map(secs)),
     };
     let heartbeat_interval = unless_off("HEARTBEAT_INTERVAL", 30, 3600)?;
-let heartbeat_until = unless_off("HEARTBEAT_UNTIL", 60, LONGEST)?;
+    let heartbeat_until = unless_off("HEARTBEAT_UNTIL", 60, LONGEST)?;
     if heartbeat_until
         .zip(heartbeat_interval)
         .is_some_and(|(until, interval)| until < interval)
@@ -56,15 +56,22 @@ let heartbeat_until = unless_off("HEARTBEAT_UNTIL", 60, LONGEST)?;
         .find(|effect| given.text("TAINT_EFFECT") == Some(effect))
         .unwrap_or("NoSchedule");
     let mut taints = Vec::new();
-if on("TAINT_NODE", false)? {
-    for &cause in KINDS {
-        let words = rules(cause).nth;
-        if let Some(taint) = words.taint {
-            taints.push(TaintRule { cause, key: format!("{NAME}/{taint}"), effect, value_prefix: words.id_prefix });
+    if on("TAINT_NODE", false)? {
+        for &cause in KINDS {
+            let words = rules(cause).nth;
+            if let Some(taint) = words.taint {
+                taints.push(TaintRule {
+                    cause,
+                    key: format!("{NAME}/{taint}"),
+                    effect,
+                    value_prefix: words.id_prefix,
+                });
+            }
         }
     }
-}
-Ok(DrainOptions { taints, exclusion_value: Some(NAME),
+    Ok(DrainOptions {
+        taints,
+        exclusion_value: Some(NAME),
         out_of_service_when_drained: on("ENABLE_OUT_OF_SERVICE_TAINT", false)?,
         cordon_only: on("CORDON_ONLY", false)?,
         pod_grace: span(if given.text("POD_TERMINATION_GRACE_PERIOD").is_some() {
@@ -152,14 +159,16 @@ impl Nth {
         given.check_switches()?;
         given.number("LOG_FORMAT_VERSION", 1..=2)?;
         let owned = |name| given.text(name).map(str::to_owned);
-let on = |name| given.switch(name) == Ok(Some(true));
+        let on = |name| given.switch(name) == Ok(Some(true));
         let mut ports = Vec::new();
         for (switch, port, default) in [
             ("ENABLE_PROBES_SERVER", "PROBES_SERVER_PORT", 8080),
             ("ENABLE_PROMETHEUS_SERVER", "PROMETHEUS_SERVER_PORT", 9092),
         ] {
             let port = given.number(port, 1..=65_535)?.unwrap_or(default) as u16;
-            if on(switch) { ports.push(port); }
+            if on(switch) {
+                ports.push(port);
+            }
         }
         let probe_path = format!(
             "/{}",

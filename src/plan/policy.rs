@@ -30,10 +30,12 @@ pub fn plan(view: &PolicyView, now: Time) -> Plan {
         return plan;
     }
     let needed = view.leaves_marks && (!view.policy.is_leaving() || !view.holding.is_empty());
-    let edit = if needed { meta.edit().add_finalizer(names::FINALIZER) } else { meta.edit().remove_finalizer(names::FINALIZER) };
-if plan.edit(Target::Policy, edit,
-        "to release its pools before it goes",
-    ) {
+    let edit = if needed {
+        meta.edit().add_finalizer(names::FINALIZER)
+    } else {
+        meta.edit().remove_finalizer(names::FINALIZER)
+    };
+    if plan.edit(Target::Policy, edit, "to release its pools before it goes") {
         return plan;
     }
     let (Some(mut pools), old) = (view.pools.clone(), &view.policy.status) else {

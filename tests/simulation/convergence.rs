@@ -35,11 +35,11 @@ impl Sim {
             }
         }
         for (id, retirement) in self.kube.all("retirements") {
-    if retirement["status"]["finishedAt"].is_null() && !self.is_tagged_in_no_group(id) {
-        return Some(format!("Retirement {id} is open: {}", retirement["status"]));
-    }
-}
-None
+            if retirement["status"]["finishedAt"].is_null() && !self.is_tagged_in_no_group(id) {
+                return Some(format!("Retirement {id} is open: {}", retirement["status"]));
+            }
+        }
+        None
     }
 
     fn problem_of(&self, member: &Instance, pool: &str) -> Option<&'static str> {
@@ -109,13 +109,16 @@ None
     fn was_seen(&self, id: &str) -> bool {
         self.kube.get("retirements", id).is_some_and(|retirement| {
             let status = &retirement["status"];
-status["phase"] == "Completed" && status["node"].is_string() && status["cause"] != "Detached"
+            status["phase"] == "Completed"
+                && status["node"].is_string()
+                && status["cause"] != "Detached"
         })
     }
 
-/// A standalone agent that has restarted takes a detached instance for a member in no group, which it never replaces.
+    /// A standalone agent that has restarted takes a detached instance for a member in no group, which it never replaces.
     fn is_tagged_in_no_group(&self, id: &str) -> bool {
-        self.fleet == Fleet::Standalone && self.is_running(id) && self.aws.instances[id].group.is_none()
+        self.fleet == Fleet::Standalone
+            && self.is_running(id)
+            && self.aws.instances[id].group.is_none()
     }
 }
-

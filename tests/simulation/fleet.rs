@@ -65,8 +65,13 @@ impl Sim {
         let mut hooks = vec![(OUR_HOOK, Hook::new(TERMINATING, timeout, "CONTINUE"))];
         if self.random.bool() {
             // If its messages are lost, a standalone agent may find a new instance only at the next resync.
-let timeout = if self.fleet == Fleet::Standalone { 150 } else { timeout };
-hooks.push(("poolwarden-launch",
+            let timeout = if self.fleet == Fleet::Standalone {
+                150
+            } else {
+                timeout
+            };
+            hooks.push((
+                "poolwarden-launch",
                 Hook::new(LAUNCHING, timeout, "CONTINUE"),
             ));
         }

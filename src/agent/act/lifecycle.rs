@@ -8,8 +8,8 @@ use crate::model::facts::known::Known;
 use crate::model::facts::milestone::Milestone;
 use crate::model::failure::{Class, unless_gone};
 use crate::model::ids::InstanceKey;
+use crate::plan::hooks::lifecycle::{self, Memory};
 use crate::plan::pair;
-use crate::plan::hooks::lifecycle::{Memory, self};
 use crate::runtime::{PassResult, Priority};
 
 impl Agent {
@@ -95,7 +95,8 @@ impl Agent {
                         self.management.event(
                             self.management.machine_pools.kind,
                             &pool.machine_pool.meta,
-                            EventText::warning("LaunchAbandoned", message));
+                            EventText::warning("LaunchAbandoned", message),
+                        );
                     }
                     // The wait has ended, or may have.
                     if active.is_none()

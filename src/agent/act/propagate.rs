@@ -6,7 +6,7 @@ use crate::model::api::names::capi;
 use crate::model::event::EventText;
 use crate::model::ids::Key;
 use crate::plan::Plan;
-use crate::plan::propagate::{annotations, self};
+use crate::plan::propagate::{self, annotations};
 use crate::runtime::PassResult;
 
 impl Agent {
@@ -28,7 +28,8 @@ impl Agent {
                     management.event(
                         management.machine_templates.kind,
                         &template.meta,
-                        EventText::warning("InvalidAnnotation", &error));
+                        EventText::warning("InvalidAnnotation", &error),
+                    );
                 }
                 self.bad_templates.lock().insert(key.clone(), error);
                 return Ok(None);

@@ -10,7 +10,7 @@ use crate::model::facts::objects::Retirement;
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceKey;
 use crate::model::target::Target;
-use crate::plan::retire::record::{SaveClock, self};
+use crate::plan::retire::record::{self, SaveClock};
 use crate::runtime::{PassResult, Priority};
 
 impl Agent {
@@ -20,9 +20,7 @@ impl Agent {
         let idle = self
             .stored(key)
             .filter(|_| !self.cases.lock().contains_key(key) && self.view(key).is_some());
-        let expired = idle.filter(|stored| {
-            record::has_expired(&stored.record, self.now())
-        });
+        let expired = idle.filter(|stored| record::has_expired(&stored.record, self.now()));
         if let Some(stored) = expired {
             self.management
                 .write(
@@ -58,9 +56,10 @@ impl Agent {
         }
         let saved = self.save_spec(key, &draft, replaces.as_ref()).await;
         // A namespace that is being deleted takes no new objects, and a finished case has nothing to lose.
-        if saved.as_ref().is_err_and(|failure| {
-            record::may_go_unsaved(&draft, failure)
-        }) {
+        if saved
+            .as_ref()
+            .is_err_and(|failure| record::may_go_unsaved(&draft, failure))
+        {
             self.close(key, &draft);
         }
         saved?;
@@ -81,12 +80,18 @@ impl Agent {
             }
         }
         let (old, new) = (&stored.record.status, &draft.status);
-        let clock = if exact_clock { SaveClock::Exactly } else { SaveClock::InSteps };
-if let Some(write) = record::status_write(&stored.meta, old, new, clock) {
-    self.management.write(&write, Priority::Tidying).await?;
-    for text in record::events(old, new) { self.management.event(kinds::RETIREMENT, &stored.meta, text); }
-}
-self.close(key, &draft);
+        let clock = if exact_clock {
+            SaveClock::Exactly
+        } else {
+            SaveClock::InSteps
+        };
+        if let Some(write) = record::status_write(&stored.meta, old, new, clock) {
+            self.management.write(&write, Priority::Tidying).await?;
+            for text in record::events(old, new) {
+                self.management.event(kinds::RETIREMENT, &stored.meta, text);
+            }
+        }
+        self.close(key, &draft);
         Ok(())
     }
 
@@ -113,13 +118,14 @@ self.close(key, &draft);
                 .await?;
         }
         let stored = stored.as_ref().map(|stored| (&stored.meta, &stored.record));
-match record::spec_write(key, stored, &draft.spec, self.management.share.watch_filter.as_deref()) {
-    Some(write) => self.management.write(&write, Priority::Tidying).await,
-    None => Ok(()),
-}
+        match record::spec_write(
+            key,
+            stored,
+            &draft.spec,
+            self.management.share.watch_filter.as_deref(),
+        ) {
+            Some(write) => self.management.write(&write, Priority::Tidying).await,
+            None => Ok(()),
+        }
     }
 }
-
-
-
-

@@ -10,13 +10,13 @@ use crate::model::facts::instance_view::InstanceView;
 use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::time::Time;
-use crate::plan::{Plan, Step};
 use crate::plan::retire;
-use crate::plan::retire::admission::{Peer, self};
-use crate::plan::retire::answers::{Lesson, self};
+use crate::plan::retire::admission::{self, Peer};
+use crate::plan::retire::answers::{self, Lesson};
 use crate::plan::retire::pass::Context;
-use crate::plan::retire::pods::{Pods, self};
+use crate::plan::retire::pods::{self, Pods};
 use crate::plan::retire::record::Draft;
+use crate::plan::{Plan, Step};
 use crate::runtime::{PassResult, Priority};
 
 impl Agent {
@@ -41,7 +41,9 @@ impl Agent {
         );
         let results = self.execute(&plan, &view.scope, key, priority).await;
         for (step, result) in plan.steps.iter().zip(&results) {
-            if let Some(milestone) = answers::milestone(&step.action, result) { self.tell(milestone, &view, &[]); }
+            if let Some(milestone) = answers::milestone(&step.action, result) {
+                self.tell(milestone, &view, &[]);
+            }
         }
         let mut results: Vec<Fallible> = plan
             .steps
@@ -50,12 +52,15 @@ impl Agent {
             .map(|(step, result)| self.remember(key, &step.action, result))
             .collect();
         if let Some(workload) = self.workload(&view.scope).filter(|_| !claims.is_empty()) {
-            results.push(
-                workload
-                    .volume_handles(&claims)
-                    .await
-                    .map(|handles| self.amend(key, |case| case.memory.learn(Lesson::StayingVolumes(handles), &mut case.draft.status, self.now()))),
-            );
+            results.push(workload.volume_handles(&claims).await.map(|handles| {
+                self.amend(key, |case| {
+                    case.memory.learn(
+                        Lesson::StayingVolumes(handles),
+                        &mut case.draft.status,
+                        self.now(),
+                    )
+                })
+            }));
         }
         self.conclude(&plan, results)
     }
@@ -70,14 +75,10 @@ impl Agent {
         let context = self.context(&open, &view);
         let decision = retire::plan(&view, &context, self.now());
         let claims = decision.claims_to_look_up;
-let Some(Draft { record, renewed }) = decision.draft else {
+        let Some(Draft { record, renewed }) = decision.draft else {
             return Some((view, decision.plan, claims));
         };
-        let before = view
-            .record
-            .take()
-            .filter(|_| !renewed)
-            .unwrap_or_default();
+        let before = view.record.take().filter(|_| !renewed).unwrap_or_default();
         let case = self.draft(&mut open, key, record.clone(), renewed);
         if case.pods.as_ref().map(|(node, _)| node) != decision.watch_pods_on.as_ref() {
             let woken = key.clone();
@@ -107,19 +108,34 @@ let Some(Draft { record, renewed }) = decision.draft else {
         let mut peers = Vec::new();
         if admission::needs_peers(view) {
             for stored in self.management.retirements.within(&key.namespace) {
-                if let Some(other) = InstanceKey::of_retirement(&stored.meta.key) && !open.contains_key(&other) && !stored.record.is_finished() {
-                    peers.push(Peer { id: other.id, record: stored.record.clone() });
+                if let Some(other) = InstanceKey::of_retirement(&stored.meta.key)
+                    && !open.contains_key(&other)
+                    && !stored.record.is_finished()
+                {
+                    peers.push(Peer {
+                        id: other.id,
+                        record: stored.record.clone(),
+                    });
                 }
             }
-            for (other, case) in open.iter().filter(|(other, _)| other.namespace == key.namespace) {
-                peers.push(Peer { id: other.id.clone(), record: case.draft.clone() });
+            for (other, case) in open
+                .iter()
+                .filter(|(other, _)| other.namespace == key.namespace)
+            {
+                peers.push(Peer {
+                    id: other.id.clone(),
+                    record: case.draft.clone(),
+                });
             }
         }
         Context {
             pods: case.and_then(|case| self.pods(case, view)),
             watching_pods: case.is_some_and(|case| case.pods.is_some()),
             staying_volumes: case.and_then(|case| case.memory.staying_volumes.clone()),
-            cordons_pending: view.open_record().is_some() && self.cases.cordons_pending(&view.scope.cluster_key, &key.id, self.now()),
+            cordons_pending: view.open_record().is_some()
+                && self
+                    .cases
+                    .cordons_pending(&view.scope.cluster_key, &key.id, self.now()),
             peers,
         }
     }
@@ -130,8 +146,13 @@ let Some(Draft { record, renewed }) = decision.draft else {
             watched == node && followed.store.health.borrow().is_current()
         })?;
         let mut list = followed.store.all();
-        list.retain(|pod| !(self.config.dry_run && case.memory.attempts.contains_key(&pod.meta.uid)));
-        let rules = pods::rules_for(view, self.management.drain_rules.within(&view.key.namespace));
+        list.retain(|pod| {
+            !(self.config.dry_run && case.memory.attempts.contains_key(&pod.meta.uid))
+        });
+        let rules = pods::rules_for(
+            view,
+            self.management.drain_rules.within(&view.key.namespace),
+        );
         let mut namespace_labels = Default::default();
         if rules
             .iter()
@@ -177,7 +198,10 @@ let Some(Draft { record, renewed }) = decision.draft else {
     /// Keeps what a step's result says. A refused eviction and an action that has already ended are answers, not errors.
     fn remember(&self, key: &InstanceKey, action: &Action, result: Fallible) -> Fallible {
         if let Some(lesson) = answers::lesson(action, result)? {
-            self.amend(key, |case| case.memory.learn(lesson, &mut case.draft.status, self.now()));
+            self.amend(key, |case| {
+                case.memory
+                    .learn(lesson, &mut case.draft.status, self.now())
+            });
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::agent::Agent;
 use crate::model::api::retirement::{Cause, CauseKind};
 use crate::model::facts::group::Stage;
-use crate::model::facts::hook::{Transition, self};
+use crate::model::facts::hook::{self, Transition};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::notice::{Event, Notice};

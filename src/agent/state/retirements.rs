@@ -132,10 +132,12 @@ impl Agent {
         let key = &view.key;
         let mut open = self.cases.lock();
         let known = self.record_of(&open, key);
-        if let Some(Draft { record, renewed }) = Draft::with_cause(known.as_ref(), &view.scope, cause.clone()) {
+        if let Some(Draft { record, renewed }) =
+            Draft::with_cause(known.as_ref(), &view.scope, cause.clone())
+        {
             self.cases
                 .expect_cordon(&view.scope.cluster_key, &key.id, cause.noticed_at);
-            
+
             self.damper.add();
             self.wake_instance(key);
             self.draft(&mut open, key, record, renewed);

@@ -218,7 +218,7 @@ impl Record {
             .filter(|cause| cause.withdrawn && cause.kind == CauseKind::ScheduledChange);
         next.spec.causes = closed.cloned().collect();
         next.spec.cluster.clone_from(&self.spec.cluster);
-next.spec.pool.clone_from(&self.spec.pool);
+        next.spec.pool.clone_from(&self.spec.pool);
         next
     }
 
@@ -272,11 +272,9 @@ next.spec.pool.clone_from(&self.spec.pool);
 }
 
 impl Status {
-
-
     pub fn finish(&mut self, phase: Phase, message: impl Into<String>, now: Time) {
         self.phase = phase;
-self.message = message.into();
+        self.message = message.into();
         self.finished_at = Some(now);
         self.pods_remaining = None;
         self.blockers.clear();

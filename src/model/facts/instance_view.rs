@@ -2,10 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::model::api::names::{capi, self};
-use crate::model::api::retirement::Record;
-use crate::model::ids::InstanceKey;
-use crate::model::time::{Span, Time, secs};
 use super::group::{Member, Stage};
 use super::hook::{Hook, Transition};
 use super::instance::{Instance, InstanceRead, InstanceState};
@@ -14,6 +10,10 @@ use super::machine::{AwsMachine, Machine};
 use super::meta::Meta;
 use super::scope::{PoolStage, Scope};
 use super::workload::{Node, Readiness};
+use crate::model::api::names::{self, capi};
+use crate::model::api::retirement::Record;
+use crate::model::ids::InstanceKey;
+use crate::model::time::{Span, Time, secs};
 
 /// Listings lag. An instance counts as detached only when reads this far apart agree.
 pub const DETACH_CONFIRMATION: Span = secs(3);
@@ -71,18 +71,18 @@ impl InstanceView {
     }
 
     pub fn is_terminating(&self) -> bool {
-    self.stage().is_some_and(Stage::is_terminating)
-}
+        self.stage().is_some_and(Stage::is_terminating)
+    }
 
-pub fn is_warm(&self) -> bool {
-    self.stage().is_some_and(Stage::is_warm)
-}
+    pub fn is_warm(&self) -> bool {
+        self.stage().is_some_and(Stage::is_warm)
+    }
 
-pub fn open_record(&self) -> Option<&Record> {
-    self.record.as_ref().filter(|record| !record.is_finished())
-}
+    pub fn open_record(&self) -> Option<&Record> {
+        self.record.as_ref().filter(|record| !record.is_finished())
+    }
 
-pub fn is_waiting(&self) -> bool {
+    pub fn is_waiting(&self) -> bool {
         self.member()
             .is_some_and(|member| member.reported.lifecycle.waiting)
     }
@@ -111,26 +111,32 @@ pub fn is_waiting(&self) -> bool {
     }
 
     /// The first read that gave the instance's state.
-pub fn state_since(&self) -> Option<Time> {
-    self.instance_read.as_ref().map(|read| read.since)
-}
+    pub fn state_since(&self) -> Option<Time> {
+        self.instance_read.as_ref().map(|read| read.since)
+    }
 
-/// EC2 has been asked in the last seconds, and did not say that it is shutting down.
-pub fn is_known_alive(&self, now: Time) -> bool {
-    self.instance_read_at().is_some_and(|at| now - at < secs(5)) && self.instance_state() != Some(InstanceState::ShuttingDown)
-}
+    /// EC2 has been asked in the last seconds, and did not say that it is shutting down.
+    pub fn is_known_alive(&self, now: Time) -> bool {
+        self.instance_read_at().is_some_and(|at| now - at < secs(5))
+            && self.instance_state() != Some(InstanceState::ShuttingDown)
+    }
 
-pub fn is_node_unreachable(&self) -> bool {
-    self.node.present().is_some_and(|node| node.readiness == Readiness::Unreachable)
-}
+    pub fn is_node_unreachable(&self) -> bool {
+        self.node
+            .present()
+            .is_some_and(|node| node.readiness == Readiness::Unreachable)
+    }
 
-/// A MachineHealthCheck has marked a pool's Machine, and nobody else will act on that.
-pub fn needs_remediation(&self) -> bool {
-    let marked = self.machine.as_ref().is_some_and(|machine| machine.needs_remediation);
-    marked && self.scope.pool.is_some() && !self.machine_has(capi::SKIP_REMEDIATION)
-}
+    /// A MachineHealthCheck has marked a pool's Machine, and nobody else will act on that.
+    pub fn needs_remediation(&self) -> bool {
+        let marked = self
+            .machine
+            .as_ref()
+            .is_some_and(|machine| machine.needs_remediation);
+        marked && self.scope.pool.is_some() && !self.machine_has(capi::SKIP_REMEDIATION)
+    }
 
-pub fn is_down(&self) -> bool {
+    pub fn is_down(&self) -> bool {
         self.instance_state().is_some_and(|state| !state.is_up()) || self.is_gone()
     }
 

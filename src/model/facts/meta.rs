@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::api::names::{capi, self};
+use crate::model::api::names::{self, capi};
 use crate::model::api::selector::Labels;
 use crate::model::ids::Key;
 use crate::model::time::Time;
@@ -102,20 +102,28 @@ impl Edit {
 
     /// A set of names in one annotation, which an empty set removes.
     pub fn list(self, key: &str, names: BTreeSet<String>) -> Self {
-        if names.is_empty() { self.unset(key) } else { self.set(key, &Vec::from_iter(names).join(",")) }
+        if names.is_empty() {
+            self.unset(key)
+        } else {
+            self.set(key, &Vec::from_iter(names).join(","))
+        }
     }
 
     pub fn add_finalizer(mut self, name: &str) -> Self {
         // The API server refuses new finalizers on a deleted object.
         if !self.of.has_finalizer(name) && !self.of.is_deleting() {
-            self.finalizers.get_or_insert_with(|| self.of.finalizers.clone()).push(name.to_owned());
+            self.finalizers
+                .get_or_insert_with(|| self.of.finalizers.clone())
+                .push(name.to_owned());
         }
         self
     }
 
     pub fn remove_finalizer(mut self, name: &str) -> Self {
         if self.of.has_finalizer(name) {
-            self.finalizers.get_or_insert_with(|| self.of.finalizers.clone()).retain(|finalizer| finalizer != name);
+            self.finalizers
+                .get_or_insert_with(|| self.of.finalizers.clone())
+                .retain(|finalizer| finalizer != name);
         }
         self
     }

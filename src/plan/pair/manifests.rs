@@ -17,8 +17,8 @@ fn labels(pool: &Pool, mut labels: Labels) -> Labels {
     labels.insert(capi::CLUSTER_NAME.into(), owner.cluster.clone());
     labels.insert(capi::POOL_NAME.into(), pool_label(&owner.meta.key.name));
     if let Some(filter) = owner.meta.label(capi::WATCH_FILTER) {
-    labels.insert(capi::WATCH_FILTER.into(), filter.into());
-}
+        labels.insert(capi::WATCH_FILTER.into(), filter.into());
+    }
     labels
 }
 

@@ -7,12 +7,12 @@ pub mod removal;
 mod tests;
 pub mod upkeep;
 
+use super::Plan;
 use crate::model::api::names;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::scope::PoolStage;
 use crate::model::target::Target;
 use crate::model::time::Time;
-use super::Plan;
 
 pub fn plan(view: &InstanceView, capi_version: &str, now: Time) -> Plan {
     let mut plan = Plan::new(now);
@@ -27,7 +27,9 @@ pub fn plan(view: &InstanceView, capi_version: &str, now: Time) -> Plan {
         removal::end(view, &mut plan);
     } else if removal::outlives_its_pair(view, &mut plan) {
         removal::unpair(view, &mut plan);
-    } else if let Some(pool) = &view.scope.pool && view.scope.stage == PoolStage::Active {
+    } else if let Some(pool) = &view.scope.pool
+        && view.scope.stage == PoolStage::Active
+    {
         upkeep::plan(view, pool, capi_version, &mut plan);
     }
     plan
@@ -38,11 +40,16 @@ fn lone_machine(view: &InstanceView, plan: &mut Plan) {
     let Some(machine) = &view.machine else { return };
     let draining = machine.meta.is_deleting() && machine.has_our_hooks();
     let (edit, reason) = match view.scope.stage {
-        PoolStage::Active | PoolStage::Releasing if draining && view.is_gone() => (machine_hooks::let_go(machine), "the instance is gone"),
+        PoolStage::Active | PoolStage::Releasing if draining && view.is_gone() => {
+            (machine_hooks::let_go(machine), "the instance is gone")
+        }
         PoolStage::Active if machine.meta.is_deleting() => return,
         PoolStage::Releasing if draining && view.open_record().is_some() => return,
         PoolStage::Active => (machine_hooks::add(machine), "so that its drain is ours"),
-        _ => (machine_hooks::remove(machine), "it is no longer ours to drain"),
+        _ => (
+            machine_hooks::remove(machine),
+            "it is no longer ours to drain",
+        ),
     };
     plan.edit(Target::Machine, edit, reason);
 }

@@ -1,7 +1,8 @@
 //! Ends a pair: with its instance, or leaving the instance and its Node as they are.
 
+use super::machine_hooks;
 use crate::model::action::ObjectWrite;
-use crate::model::api::names::{capi, self};
+use crate::model::api::names::{self, capi};
 use crate::model::api::retirement::{CauseKind, Record};
 use crate::model::facts::group::Stage;
 use crate::model::facts::instance_view::InstanceView;
@@ -13,30 +14,41 @@ use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::Plan;
 use crate::plan::retire::down::CLEARING;
-use super::machine_hooks;
 
 /// Whether the pair has to end although its instance does not.
 pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
     let is_marked = view.aws_machine.as_ref().is_some_and(|aws| aws.is_ours())
-        || view.machine.as_ref().is_some_and(|machine| is_ours(view, machine) || machine.has_our_hooks());
+        || view
+            .machine
+            .as_ref()
+            .is_some_and(|machine| is_ours(view, machine) || machine.has_our_hooks());
     if !is_marked {
         return false;
     }
     match view.scope.stage {
         PoolStage::Releasing => true,
         PoolStage::WindingDown => view.scope.aws_identity.is_err(),
-        PoolStage::Orphaned if view.scope.aws_identity.is_err() || view.instance_reads_failing => true,
+        PoolStage::Orphaned if view.scope.aws_identity.is_err() || view.instance_reads_failing => {
+            true
+        }
         PoolStage::Orphaned => {
             // If the instance is gone after all, its Node should go with the Machine.
             let is_alive = view.is_known_alive(plan.now);
-            plan.reads.instance = !is_alive && plan.reached(view.instance_read_at().unwrap_or_default() + secs(2));
+            plan.reads.instance =
+                !is_alive && plan.reached(view.instance_read_at().unwrap_or_default() + secs(2));
             is_alive
         }
         PoolStage::Active => {
-            let is_drained = |record: &Record| record.is_finished() && record.standing(CauseKind::Detached).is_some();
+            let is_drained = |record: &Record| {
+                record.is_finished() && record.standing(CauseKind::Detached).is_some()
+            };
             let detached = view.is_detached() && view.record.as_ref().is_some_and(is_drained);
-            let warm = matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
-            let unwanted = view.scope.pool.as_ref().is_some_and(|pool| matches!(pool.pairing, Pairing::Off | Pairing::Unsupported));
+            let warm =
+                matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
+            let unwanted =
+                view.scope.pool.as_ref().is_some_and(|pool| {
+                    matches!(pool.pairing, Pairing::Off | Pairing::Unsupported)
+                });
             detached || warm || unwanted
         }
     }
@@ -47,21 +59,34 @@ fn is_ours(view: &InstanceView, machine: &Machine) -> bool {
     if let Some(aws) = &view.aws_machine {
         return aws.is_ours();
     }
-    let has_our_name = view.scope.pool_name.as_ref().is_some_and(|pool| machine.meta.key.name == pair_name(pool, &view.key.id));
+    let has_our_name = view
+        .scope
+        .pool_name
+        .as_ref()
+        .is_some_and(|pool| machine.meta.key.name == pair_name(pool, &view.key.id));
     machine.meta.has(names::POOL) || (has_our_name && machine.instance.is_none())
 }
 
 /// Says whether it planned a step, which it does until the AWSMachine is gone, or is not ours.
 fn remove_aws_machine(view: &InstanceView, reason: &'static str, plan: &mut Plan) -> bool {
-    let Some(aws) = view.aws_machine.as_ref().filter(|aws| aws.is_ours()) else { return false };
+    let Some(aws) = view.aws_machine.as_ref().filter(|aws| aws.is_ours()) else {
+        return false;
+    };
     // Finalizer first: an AWSMachine left deleting by a crash would read as a person's order.
-    if plan.edit(Target::AwsMachine, aws.meta.edit().remove_finalizer(names::FINALIZER), reason) {
+    if plan.edit(
+        Target::AwsMachine,
+        aws.meta.edit().remove_finalizer(names::FINALIZER),
+        reason,
+    ) {
         return true;
     }
     if aws.meta.is_deleting() {
         return false;
     }
-    plan.act(ObjectWrite::Delete(Target::AwsMachine, aws.meta.clone()), reason);
+    plan.act(
+        ObjectWrite::Delete(Target::AwsMachine, aws.meta.clone()),
+        reason,
+    );
     true
 }
 
@@ -73,17 +98,35 @@ pub fn unpair(view: &InstanceView, plan: &mut Plan) {
         return;
     };
     if !is_ours(view, machine) && !machine.meta.has(names::UNPAIR) {
-        plan.edit(Target::Machine, machine_hooks::remove(machine).unset(names::WAKE), "it is no longer ours to drain");
+        plan.edit(
+            Target::Machine,
+            machine_hooks::remove(machine).unset(names::WAKE),
+            "it is no longer ours to drain",
+        );
         return;
     }
-    let intent = machine.meta.edit().set(names::UNPAIR, "true").set(capi::PAUSED, names::AGENT);
+    let intent = machine
+        .meta
+        .edit()
+        .set(names::UNPAIR, "true")
+        .set(capi::PAUSED, names::AGENT);
     if plan.edit(Target::Machine, intent, REASON) || remove_aws_machine(view, REASON, plan) {
         return;
     }
     if machine.meta.is_deleting() {
-        plan.edit(Target::Machine, machine.meta.edit().remove_finalizer(capi::MACHINE_FINALIZER), REASON);
+        plan.edit(
+            Target::Machine,
+            machine
+                .meta
+                .edit()
+                .remove_finalizer(capi::MACHINE_FINALIZER),
+            REASON,
+        );
     } else {
-        plan.act(ObjectWrite::Delete(Target::Machine, machine.meta.clone()), REASON);
+        plan.act(
+            ObjectWrite::Delete(Target::Machine, machine.meta.clone()),
+            REASON,
+        );
     }
 }
 
@@ -111,11 +154,18 @@ pub fn end(view: &InstanceView, plan: &mut Plan) {
         return unpair(view, plan);
     }
     if !machine.meta.is_deleting() {
-        return plan.act(ObjectWrite::Delete(Target::Machine, machine.meta.clone()), REASON);
+        return plan.act(
+            ObjectWrite::Delete(Target::Machine, machine.meta.clone()),
+            REASON,
+        );
     }
     let edited = plan.edit(Target::Machine, machine_hooks::let_go(machine), REASON);
     if let Some(aws) = &view.aws_machine {
-        plan.edit(Target::AwsMachine, aws.meta.edit().remove_finalizer(names::FINALIZER), REASON);
+        plan.edit(
+            Target::AwsMachine,
+            aws.meta.edit().remove_finalizer(names::FINALIZER),
+            REASON,
+        );
     } else if !edited {
         machine_hooks::wake(machine, "gone", true, plan);
     }

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::{machine_hooks, manifests};
 use crate::model::action::ObjectWrite;
-use crate::model::api::names::{capi, self};
+use crate::model::api::names::{self, capi};
 use crate::model::facts::group::{Member, Stage};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
@@ -14,12 +15,13 @@ use crate::model::target::Target;
 use crate::model::text::digest;
 use crate::model::time::secs;
 use crate::plan::{Plan, wake};
-use super::{machine_hooks, manifests};
 
 pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Plan) {
     let Some(member) = view.member() else { return };
     let stage = member.reported.lifecycle.stage;
-    let may_create = pool.pairing == Pairing::Create && (stage.is_serving() || stage == Stage::Standby) && !view.is_pair_deleted();
+    let may_create = pool.pairing == Pairing::Create
+        && (stage.is_serving() || stage == Stage::Standby)
+        && !view.is_pair_deleted();
     let awaits_ec2 = match (&view.aws_machine, view.instance_state()) {
         (Some(aws), _) if !aws.is_ours() => false,
         (_, Some(InstanceState::Pending)) => true,
@@ -29,7 +31,10 @@ pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Pla
         (None, None) => may_create,
     };
     if awaits_ec2 && !stage.is_terminating() {
-        let changed = member.not_before.unwrap_or_default().max(member.since - secs(1));
+        let changed = member
+            .not_before
+            .unwrap_or_default()
+            .max(member.since - secs(1));
         plan.poll_instance(view, changed, secs(1));
     }
     let Some(aws) = &view.aws_machine else {
@@ -44,13 +49,34 @@ pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Pla
     let state = digest(json!(aws.status).to_string());
     match &view.machine {
         None if aws.is_ours() && may_create => {
-            let body = manifests::machine(&aws.meta.key, pool, capi_version, &wake::value(&state, 0, plan.now));
-            plan.act(ObjectWrite::Apply { target: Target::Machine, key: aws.meta.key.clone(), body }, "a new member");
+            let body = manifests::machine(
+                &aws.meta.key,
+                pool,
+                capi_version,
+                &wake::value(&state, 0, plan.now),
+            );
+            plan.act(
+                ObjectWrite::Apply {
+                    target: Target::Machine,
+                    key: aws.meta.key.clone(),
+                    body,
+                },
+                "a new member",
+            );
         }
-        Some(machine) if !machine.meta.is_deleting() && matches!(pool.pairing, Pairing::Create | Pairing::Adopt) => {
-            let marks = machine_hooks::add(machine).annotate(names::POOL, aws.meta.annotation(names::POOL));
+        Some(machine)
+            if !machine.meta.is_deleting()
+                && matches!(pool.pairing, Pairing::Create | Pairing::Adopt) =>
+        {
+            let marks =
+                machine_hooks::add(machine).annotate(names::POOL, aws.meta.annotation(names::POOL));
             if !plan.edit(Target::Machine, marks, "so that its drain is ours") && aws.is_ours() {
-                machine_hooks::wake(machine, &state, aws.status.ready && !machine.provisioned, plan);
+                machine_hooks::wake(
+                    machine,
+                    &state,
+                    aws.status.ready && !machine.provisioned,
+                    plan,
+                );
             }
         }
         _ => {}
@@ -58,29 +84,55 @@ pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Pla
 }
 
 fn create_aws_machine(view: &InstanceView, pool: &Pool, member: &Member, plan: &mut Plan) {
-    let Some(instance) = view.instance().filter(|instance| instance.state.is_up()) else { return };
+    let Some(instance) = view.instance().filter(|instance| instance.state.is_up()) else {
+        return;
+    };
     let name = match &view.machine {
         Some(machine) => machine.infrastructure.name.clone(),
         None => pair_name(&pool.machine_pool.meta.key.name, &view.key.id),
     };
     let key = Key::new(&view.key.namespace, name);
     let body = manifests::aws_machine(&key, pool, member, instance);
-    plan.act(ObjectWrite::Create { target: Target::AwsMachine, key, body }, "a new member");
+    plan.act(
+        ObjectWrite::Create {
+            target: Target::AwsMachine,
+            key,
+            body,
+        },
+        "a new member",
+    );
 }
 
 /// Says whether it planned a write.
 fn mend_aws_machine(view: &InstanceView, aws: &AwsMachine, plan: &mut Plan) -> bool {
-    let marks = aws.meta.edit().set(capi::PAUSED, names::AGENT).add_finalizer(names::FINALIZER);
-    if plan.edit(Target::AwsMachine, marks, "to keep CAPA off the live instance") {
+    let marks = aws
+        .meta
+        .edit()
+        .set(capi::PAUSED, names::AGENT)
+        .add_finalizer(names::FINALIZER);
+    if plan.edit(
+        Target::AwsMachine,
+        marks,
+        "to keep CAPA off the live instance",
+    ) {
         return true;
     }
     // An ending instance keeps its last status, so that a normal scale-in never shows as a failure.
-    let Some(instance) = view.instance().filter(|instance| !instance.state.is_irreversible()) else { return false };
+    let Some(instance) = view
+        .instance()
+        .filter(|instance| !instance.state.is_irreversible())
+    else {
+        return false;
+    };
     let status = manifests::aws_machine_status(instance);
     if status == aws.status {
         return false;
     }
-    let write = ObjectWrite::PatchStatus { target: Target::AwsMachine, of: aws.meta.clone(), status: json!(status) };
+    let write = ObjectWrite::PatchStatus {
+        target: Target::AwsMachine,
+        of: aws.meta.clone(),
+        status: json!(status),
+    };
     plan.act(write, "the instance changed");
     true
 }

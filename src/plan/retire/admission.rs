@@ -21,7 +21,9 @@ pub struct Peer {
 
 /// Whether the answers below depend on the peers, which are costly to gather in a burst.
 pub fn needs_peers(view: &InstanceView) -> bool {
-    let awaits_turn = view.open_record().is_some_and(|own| own.status.drain_started_at.is_none());
+    let awaits_turn = view
+        .open_record()
+        .is_some_and(|own| own.status.drain_started_at.is_none());
     (awaits_turn && view.scope.settings.drain.max_concurrent.is_some()) || view.needs_remediation()
 }
 
@@ -41,7 +43,9 @@ fn is_queued_to_drain(status: &Status) -> bool {
 /// At most `drain.maxConcurrent` drains run. The nearest deadline goes next, and then the oldest cordon.
 pub fn drain_turn(view: &InstanceView, peers: &[Peer]) -> Turn {
     let settings = &view.scope.settings.drain;
-    let (Some(own), Some(limit)) = (view.open_record(), settings.max_concurrent) else { return Turn::Now };
+    let (Some(own), Some(limit)) = (view.open_record(), settings.max_concurrent) else {
+        return Turn::Now;
+    };
     let rank = |status: &Status| (status.deadline.unwrap_or(Time::NEVER), status.cordoned_at);
     let is_ahead = |peer: &&Peer| {
         let status = &peer.record.status;
@@ -51,7 +55,9 @@ pub fn drain_turn(view: &InstanceView, peers: &[Peer]) -> Turn {
         }
         is_queued_to_drain(status) && (rank(status), &peer.id) < (rank(&own.status), &view.key.id)
     };
-    if own.status.drain_started_at.is_some() || in_cluster(view, peers).filter(is_ahead).count() < limit.max(1) as usize {
+    if own.status.drain_started_at.is_some()
+        || in_cluster(view, peers).filter(is_ahead).count() < limit.max(1) as usize
+    {
         Turn::Now
     } else {
         Turn::Later
@@ -65,10 +71,16 @@ pub fn remediation_turn(view: &InstanceView, peers: &[Peer]) -> Turn {
             && (record.status.phase != Phase::Queued || is_queued_to_drain(&record.status))
     };
     let is_drained = |record: &Record| {
-        record.status.drained_at.is_some() && record.spec.causes.iter().any(|cause| cause.kind == CauseKind::Remediation)
+        record.status.drained_at.is_some()
+            && record
+                .spec
+                .causes
+                .iter()
+                .any(|cause| cause.kind == CauseKind::Remediation)
     };
     let holds_turn = |peer: &Peer| {
-        peer.record.spec.pool == view.scope.pool_name && (has_begun(&peer.record) || is_drained(&peer.record))
+        peer.record.spec.pool == view.scope.pool_name
+            && (has_begun(&peer.record) || is_drained(&peer.record))
     };
     if view.open_record().is_some_and(has_begun) || !in_cluster(view, peers).any(holds_turn) {
         Turn::Now

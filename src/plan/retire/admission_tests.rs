@@ -1,5 +1,3 @@
-
-
 use serde_json::json;
 
 use crate::model::api::retirement::{CauseKind, Phase, Status};
@@ -10,9 +8,22 @@ use crate::plan::fixture::world::{Fixture, START};
 fn status(phase: Phase) -> Status {
     let cordoned_at = Some(START);
     match phase {
-        Phase::Queued => Status { phase, cordoned_at, ..Status::default() },
-        Phase::Draining => Status { phase, cordoned_at, drain_started_at: Some(START), ..Status::default() },
-        _ => Status { phase, drained_at: Some(START), ..status(Phase::Draining) },
+        Phase::Queued => Status {
+            phase,
+            cordoned_at,
+            ..Status::default()
+        },
+        Phase::Draining => Status {
+            phase,
+            cordoned_at,
+            drain_started_at: Some(START),
+            ..Status::default()
+        },
+        _ => Status {
+            phase,
+            drained_at: Some(START),
+            ..status(Phase::Draining)
+        },
     }
 }
 
@@ -22,34 +33,111 @@ fn phase(world: Fixture) -> String {
 
 #[test]
 fn drains_take_turns_by_deadline_and_then_by_age() {
-    let limited = |limit: i32| Fixture::serving().policy(json!({"drain": {"maxConcurrent": limit}}));
+    let limited =
+        |limit: i32| Fixture::serving().policy(json!({"drain": {"maxConcurrent": limit}}));
     let behind = |world: Fixture, peer| world.peer(CauseKind::Requested, peer);
     let draining = || status(Phase::Draining);
     let elsewhere = |world: &mut Fixture| world.peers[0].spec.cluster = Some("other".into());
-    check(phase, [
-        ("no limit", behind(Fixture::serving().ordered(), draining()), "Draining"),
-        ("below the limit", behind(limited(2).ordered(), draining()), "Draining"),
-        ("at the limit", behind(limited(1).ordered(), draining()), "Queued"),
-        ("in another cluster", behind(limited(1).ordered(), draining()).with(elsewhere), "Draining"),
-        ("the other is drained", behind(limited(1).ordered(), status(Phase::Drained)), "Draining"),
-        ("the other is past its timeout", behind(limited(1).ordered(), Status { drain_time: Some(hours(1)), ..draining() }), "Draining"),
-        ("the other queued first", behind(limited(1).ordered(), status(Phase::Queued)), "Queued"),
-        ("a deadline goes ahead of it", behind(limited(1).terminating(), status(Phase::Queued)), "Draining"),
-    ]);
+    check(
+        phase,
+        [
+            (
+                "no limit",
+                behind(Fixture::serving().ordered(), draining()),
+                "Draining",
+            ),
+            (
+                "below the limit",
+                behind(limited(2).ordered(), draining()),
+                "Draining",
+            ),
+            (
+                "at the limit",
+                behind(limited(1).ordered(), draining()),
+                "Queued",
+            ),
+            (
+                "in another cluster",
+                behind(limited(1).ordered(), draining()).with(elsewhere),
+                "Draining",
+            ),
+            (
+                "the other is drained",
+                behind(limited(1).ordered(), status(Phase::Drained)),
+                "Draining",
+            ),
+            (
+                "the other is past its timeout",
+                behind(
+                    limited(1).ordered(),
+                    Status {
+                        drain_time: Some(hours(1)),
+                        ..draining()
+                    },
+                ),
+                "Draining",
+            ),
+            (
+                "the other queued first",
+                behind(limited(1).ordered(), status(Phase::Queued)),
+                "Queued",
+            ),
+            (
+                "a deadline goes ahead of it",
+                behind(limited(1).terminating(), status(Phase::Queued)),
+                "Draining",
+            ),
+        ],
+    );
 }
 
 #[test]
 fn one_instance_of_a_pool_is_remediated_at_a_time() {
     let behind = |kind, peer| Fixture::serving().unhealthy().peer(kind, peer);
     let remediation = |phase| behind(CauseKind::Remediation, status(phase));
-    let waiting = Status { phase: Phase::Queued, ..Status::default() };
-    check(phase, [
-        ("another is draining", remediation(Phase::Draining), "Queued"),
-        ("another is drained and still there", remediation(Phase::Terminating).with(|world| world.peers[0].spec.causes[0].withdrawn = true), "Queued"),
-        ("another has ended", remediation(Phase::Completed), "Draining"),
-        ("another only waits too", behind(CauseKind::Remediation, waiting), "Draining"),
-        ("in another pool", remediation(Phase::Draining).with(|world| world.peers[0].spec.pool = None), "Draining"),
-        ("another leaves for another cause", behind(CauseKind::Termination, status(Phase::Draining)), "Draining"),
-    ]);
-    assert_eq!(retires(remediation(Phase::Draining)), "=> Queued", "it is not even cordoned");
+    let waiting = Status {
+        phase: Phase::Queued,
+        ..Status::default()
+    };
+    check(
+        phase,
+        [
+            (
+                "another is draining",
+                remediation(Phase::Draining),
+                "Queued",
+            ),
+            (
+                "another is drained and still there",
+                remediation(Phase::Terminating)
+                    .with(|world| world.peers[0].spec.causes[0].withdrawn = true),
+                "Queued",
+            ),
+            (
+                "another has ended",
+                remediation(Phase::Completed),
+                "Draining",
+            ),
+            (
+                "another only waits too",
+                behind(CauseKind::Remediation, waiting),
+                "Draining",
+            ),
+            (
+                "in another pool",
+                remediation(Phase::Draining).with(|world| world.peers[0].spec.pool = None),
+                "Draining",
+            ),
+            (
+                "another leaves for another cause",
+                behind(CauseKind::Termination, status(Phase::Draining)),
+                "Draining",
+            ),
+        ],
+    );
+    assert_eq!(
+        retires(remediation(Phase::Draining)),
+        "=> Queued",
+        "it is not even cordoned"
+    );
 }

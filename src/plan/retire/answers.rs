@@ -31,10 +31,18 @@ pub enum Lesson {
 }
 
 fn answer(result: Fallible) -> Answer {
-    let Err(failure) = result else { return Answer::Accepted };
+    let Err(failure) = result else {
+        return Answer::Accepted;
+    };
     match (&failure.detail, failure.class) {
-        (Detail::Budget { name, explanation }, _) => Answer::Refused { budget: Some(name.clone()), reason: format!("the budget {explanation}") },
-        (Detail::UnnamedBudget, _) | (_, Class::Invalid | Class::Denied) => Answer::Refused { budget: None, reason: failure.to_string() },
+        (Detail::Budget { name, explanation }, _) => Answer::Refused {
+            budget: Some(name.clone()),
+            reason: format!("the budget {explanation}"),
+        },
+        (Detail::UnnamedBudget, _) | (_, Class::Invalid | Class::Denied) => Answer::Refused {
+            budget: None,
+            reason: failure.to_string(),
+        },
         _ => Answer::Silent(failure.to_string()),
     }
 }
@@ -42,8 +50,12 @@ fn answer(result: Fallible) -> Answer {
 /// `None` if what the write did shows in a cache. An error is retried.
 pub fn lesson(action: &Action, result: Fallible) -> Fallible<Option<Lesson>> {
     Ok(Some(match action {
-        Action::Workload(WorkloadWrite::Evict { pod, .. }) => Lesson::Eviction(pod.clone(), answer(result)),
-        Action::Workload(WorkloadWrite::DeletePod { pod, .. }) => Lesson::Deletion(pod.clone(), answer(result)),
+        Action::Workload(WorkloadWrite::Evict { pod, .. }) => {
+            Lesson::Eviction(pod.clone(), answer(result))
+        }
+        Action::Workload(WorkloadWrite::DeletePod { pod, .. }) => {
+            Lesson::Deletion(pod.clone(), answer(result))
+        }
         Action::Aws(AwsWrite::Complete(action, _)) => {
             unless_gone(result)?;
             Lesson::HookCompleted(action.hook.clone())
@@ -58,7 +70,9 @@ pub fn lesson(action: &Action, result: Fallible) -> Fallible<Option<Lesson>> {
 
 /// What listeners hear of a write that no status will tell them.
 pub fn milestone(action: &Action, result: &Fallible) -> Option<Milestone> {
-    let failed = result.as_ref().is_err_and(|failure| !matches!(failure.class, Class::Gone | Class::Conflict));
+    let failed = result
+        .as_ref()
+        .is_err_and(|failure| !matches!(failure.class, Class::Gone | Class::Conflict));
     match action {
         Action::Aws(AwsWrite::Complete(..)) if failed => Some(Milestone::CompletionFailed),
         Action::Aws(AwsWrite::Complete(..)) => Some(Milestone::HookCompleted),
@@ -72,11 +86,23 @@ impl DrainMemory {
         let was_deletion = matches!(lesson, Lesson::Deletion(..));
         match lesson {
             Lesson::Eviction(pod, answer) | Lesson::Deletion(pod, answer) => {
-                let count = self.attempts.get(&pod.meta.uid).map_or(0, |attempt| attempt.count) + 1;
+                let count = self
+                    .attempts
+                    .get(&pod.meta.uid)
+                    .map_or(0, |attempt| attempt.count)
+                    + 1;
                 if answer == Answer::Accepted {
                     self.evicted.push(pod.clone());
                 }
-                self.attempts.insert(pod.meta.uid.clone(), Attempt { at: now, count, was_deletion, answer });
+                self.attempts.insert(
+                    pod.meta.uid.clone(),
+                    Attempt {
+                        at: now,
+                        count,
+                        was_deletion,
+                        answer,
+                    },
+                );
             }
             Lesson::HookCompleted(hook) => status.completed_hooks.push(hook),
             Lesson::TerminationRequested => status.termination_requested_at = Some(now),

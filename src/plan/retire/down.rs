@@ -1,8 +1,12 @@
 //! Clears up after an instance that is down or gone.
 
-use std::ops::ControlFlow::{Break, Continue, self};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
+use super::end;
+use super::pass::{Pass, TICK};
+use super::pods::Pods;
+use super::wait::Wait;
 use crate::model::action::WorkloadWrite;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Outcome, Phase};
@@ -11,10 +15,6 @@ use crate::model::facts::known::Known;
 use crate::model::facts::scope::PoolStage;
 use crate::model::facts::workload::Pod;
 use crate::model::time::{Span, secs};
-use super::end;
-use super::pass::{Pass, TICK};
-use super::pods::Pods;
-use super::wait::Wait;
 
 /// How long the Node of a terminated instance may stay for its pods to be cleared and its volumes detached.
 pub const CLEARING: Span = secs(30);
@@ -31,9 +31,16 @@ enum Kubelet {
 pub fn clear(pass: &mut Pass) -> ControlFlow<()> {
     let view = pass.view;
     // A stopped instance can start again, so anything more is done only on a fresh read.
-    let has_pods = pass.context.pods.as_ref().is_some_and(|pods| to_delete(pods, Kubelet::Off).next().is_some());
-    let more_to_do = has_pods || pass.status.drained_at.is_none() || view.is_waiting() || view.is_node_ready();
-    let may_restart = !view.instance_state().is_some_and(InstanceState::is_irreversible);
+    let has_pods = pass
+        .context
+        .pods
+        .as_ref()
+        .is_some_and(|pods| to_delete(pods, Kubelet::Off).next().is_some());
+    let more_to_do =
+        has_pods || pass.status.drained_at.is_none() || view.is_waiting() || view.is_node_ready();
+    let may_restart = !view
+        .instance_state()
+        .is_some_and(InstanceState::is_irreversible);
     if more_to_do && may_restart && view.instance_read_at() < Some(pass.now - TICK) {
         pass.plan.reads.instance = true;
         pass.watch_pods = pass.context.pods.is_some();
@@ -43,21 +50,35 @@ pub fn clear(pass: &mut Pass) -> ControlFlow<()> {
     let since = view.state_since().unwrap_or(pass.now);
     pass.plan.poll_instance(view, since, secs(2));
     let is_off = view.instance_state().is_some_and(InstanceState::is_off);
-    let cleared = delete_pods(pass, if is_off { Kubelet::Off } else { Kubelet::MayRun });
+    let cleared = delete_pods(
+        pass,
+        if is_off {
+            Kubelet::Off
+        } else {
+            Kubelet::MayRun
+        },
+    );
     pass.show(Wait::PodsOfDownInstance);
-    if cleared || pass.plan.reached(since + TICK) { Continue(()) } else { Break(()) }
+    if cleared || pass.plan.reached(since + TICK) {
+        Continue(())
+    } else {
+        Break(())
+    }
 }
 
 fn to_delete(pods: &Pods, kubelet: Kubelet) -> impl Iterator<Item = &Arc<Pod>> {
     pods.list.iter().filter(move |pod| {
-        let is_deleted = pod.meta.is_deleting() && (kubelet == Kubelet::MayRun || pod.grace == Span::ZERO);
+        let is_deleted =
+            pod.meta.is_deleting() && (kubelet == Kubelet::MayRun || pod.grace == Span::ZERO);
         !pod.bound_to_node && !pod.finished && !is_deleted
     })
 }
 
 /// Whatever their budgets: the pods are lost either way. Says whether none is left to delete.
 fn delete_pods(pass: &mut Pass, kubelet: Kubelet) -> bool {
-    let Some(node) = pass.view.node.present() else { return true };
+    let Some(node) = pass.view.node.present() else {
+        return true;
+    };
     let marked = pass.cordon(node);
     if pass.view.scope.settings.causes.instance_down < Response::Drain {
         return marked;
@@ -70,9 +91,18 @@ fn delete_pods(pass: &mut Pass, kubelet: Kubelet) -> bool {
     let mut remaining = 0;
     for pod in to_delete(pods, kubelet) {
         remaining += 1;
-        let last = pods.attempts.get(&pod.meta.uid).filter(|attempt| attempt.was_deletion);
+        let last = pods
+            .attempts
+            .get(&pod.meta.uid)
+            .filter(|attempt| attempt.was_deletion);
         if last.is_none_or(|last| pass.plan.reached(last.at + secs(1))) {
-            pass.plan.act(WorkloadWrite::DeletePod { pod: pod.clone(), grace }, "the instance is down");
+            pass.plan.act(
+                WorkloadWrite::DeletePod {
+                    pod: pod.clone(),
+                    grace,
+                },
+                "the instance is down",
+            );
         }
     }
     pass.status.pods_remaining = Some(remaining);
@@ -85,23 +115,39 @@ pub fn clean_up(pass: &mut Pass) {
     let view = pass.view;
     let since = view.state_since().unwrap_or(pass.now);
     if pass.status.cause.is_none() {
-        pass.status.cause = pass.spec.causes.iter().find(|cause| !cause.withdrawn).map(|cause| cause.kind);
+        pass.status.cause = pass
+            .spec
+            .causes
+            .iter()
+            .find(|cause| !cause.withdrawn)
+            .map(|cause| cause.kind);
     }
-    let undrained = if pass.status.node.is_some() { Outcome::Interrupted } else { Outcome::Skipped };
+    let undrained = if pass.status.node.is_some() {
+        Outcome::Interrupted
+    } else {
+        Outcome::Skipped
+    };
     let outcome = *pass.status.outcome.get_or_insert(undrained);
     let hooks_done = end::complete_hooks(pass, REASON);
     pass.show(Wait::CleanUp);
     match &view.node {
         Known::Present(node) => {
-            let detaching = view.scope.settings.causes.out_of_service_taint && !node.attached_volumes.is_empty();
-            let cleared = (outcome == Outcome::Drained && !detaching) || delete_pods(pass, Kubelet::Off);
+            let detaching = view.scope.settings.causes.out_of_service_taint
+                && !node.attached_volumes.is_empty();
+            let cleared =
+                (outcome == Outcome::Drained && !detaching) || delete_pods(pass, Kubelet::Off);
             if (cleared && !detaching) || pass.plan.reached(since + CLEARING) {
-                pass.plan.act(WorkloadWrite::DeleteNode(node.meta.clone()), REASON);
+                pass.plan
+                    .act(WorkloadWrite::DeleteNode(node.meta.clone()), REASON);
             }
         }
-        Known::Unknown if view.scope.stage == PoolStage::Active => pass.show(Wait::ClusterForCleanUp),
+        Known::Unknown if view.scope.stage == PoolStage::Active => {
+            pass.show(Wait::ClusterForCleanUp)
+        }
         // The group may yet notice the end and fire its hook.
-        _ if !hooks_done || (view.member().is_some() && !view.is_terminating()) => pass.plan.poll_group(view, since, secs(2)),
+        _ if !hooks_done || (view.member().is_some() && !view.is_terminating()) => {
+            pass.plan.poll_group(view, since, secs(2))
+        }
         _ => pass.finish(Phase::Completed, REASON),
     }
 }

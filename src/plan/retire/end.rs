@@ -1,9 +1,12 @@
 //! Lets the instance go: Machine hooks, lifecycle hooks and termination.
 
-use std::ops::ControlFlow::{Break, Continue, self};
+use std::ops::ControlFlow::{self, Break, Continue};
 
+use super::causes::Verdict;
+use super::pass::{Pass, TICK};
+use super::wait::Wait;
 use crate::model::action::{AwsWrite, LifecycleAction, ObjectWrite};
-use crate::model::api::names::{capi, self};
+use crate::model::api::names::{self, capi};
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{CauseKind, Phase};
 use crate::model::facts::group::Stage;
@@ -13,9 +16,6 @@ use crate::model::facts::instance_view::Membership;
 use crate::model::target::Target;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::pair::machine_hooks;
-use super::causes::Verdict;
-use super::pass::{Pass, TICK};
-use super::wait::Wait;
 
 /// How long a termination that AWS accepted may take to show before it is asked for again.
 const TERMINATION_LAG: Span = secs(30);
@@ -24,8 +24,17 @@ const DRAINED: &str = "the node is drained";
 /// What starts before the drain: the replacement, and other controllers' Machine hooks.
 pub fn begin_early(pass: &mut Pass, verdict: &Verdict) {
     let view = pass.view;
-    if verdict.replace_early && view.served(Transition::Terminating).next().is_some() && !view.is_down() {
-        let noticed = pass.spec.causes.iter().map(|cause| cause.noticed_at).max().unwrap_or_default();
+    if verdict.replace_early
+        && view.served(Transition::Terminating).next().is_some()
+        && !view.is_down()
+    {
+        let noticed = pass
+            .spec
+            .causes
+            .iter()
+            .map(|cause| cause.noticed_at)
+            .max()
+            .unwrap_or_default();
         terminate(pass, noticed, "to start its replacement early");
     }
     let Some(machine) = &view.machine else { return };
@@ -33,9 +42,11 @@ pub fn begin_early(pass: &mut Pass, verdict: &Verdict) {
     if machine.meta.is_deleting() || !machine.has_our_hooks() {
         return;
     }
-    let has_foreign_hooks =
-        [capi::PRE_DRAIN_PREFIX, capi::PRE_TERMINATE_PREFIX].iter().any(|prefix| !machine.foreign_hooks(prefix).is_empty());
-    let replaced = verdict.lead.response == Response::Replace || (verdict.replace_early && machine.meta.controller_kind.is_some());
+    let has_foreign_hooks = [capi::PRE_DRAIN_PREFIX, capi::PRE_TERMINATE_PREFIX]
+        .iter()
+        .any(|prefix| !machine.foreign_hooks(prefix).is_empty());
+    let replaced = verdict.lead.response == Response::Replace
+        || (verdict.replace_early && machine.meta.controller_kind.is_some());
     let delete = ObjectWrite::Delete(Target::Machine, machine.meta.clone());
     if view.membership == Membership::Ungrouped && replaced {
         pass.plan.act(delete, "for its owner to replace");
@@ -45,19 +56,32 @@ pub fn begin_early(pass: &mut Pass, verdict: &Verdict) {
 }
 
 /// Lets Cluster API move on to the pre-terminate stage, and waits there for other controllers.
-fn await_pre_terminate_hooks(pass: &mut Pass, verdict: &Verdict, drained_at: Time) -> ControlFlow<Wait> {
+fn await_pre_terminate_hooks(
+    pass: &mut Pass,
+    verdict: &Verdict,
+    drained_at: Time,
+) -> ControlFlow<Wait> {
     let view = pass.view;
-    let Some(machine) = &view.machine else { return Continue(()) };
+    let Some(machine) = &view.machine else {
+        return Continue(());
+    };
     let hooks = machine.foreign_hooks(capi::PRE_TERMINATE_PREFIX);
     let is_ours_to_end = verdict.ending
         && view.is_free()
         && view.membership != Membership::Ungrouped
-        && !view.instance_state().is_some_and(InstanceState::is_irreversible);
+        && !view
+            .instance_state()
+            .is_some_and(InstanceState::is_irreversible);
     if hooks.is_empty() || !is_ours_to_end {
         return Continue(());
     }
     if machine.meta.is_deleting() {
-        let edit = machine.meta.edit().unset(names::PRE_DRAIN_HOOK).set(capi::EXCLUDE_DRAIN, names::AGENT).set(capi::EXCLUDE_VOLUME_WAIT, names::AGENT);
+        let edit = machine
+            .meta
+            .edit()
+            .unset(names::PRE_DRAIN_HOOK)
+            .set(capi::EXCLUDE_DRAIN, names::AGENT)
+            .set(capi::EXCLUDE_VOLUME_WAIT, names::AGENT);
         pass.plan.edit(Target::Machine, edit, DRAINED);
     }
     // They get what is left of the timeout, so its clock stands.
@@ -77,15 +101,21 @@ pub fn release(pass: &mut Pass, verdict: &Verdict) {
         return pass.show(wait);
     }
     pass.show(Wait::Release);
-    if pass.plan.reached(drained_at + view.scope.settings.drain_options.completion_delay) {
+    if pass
+        .plan
+        .reached(drained_at + view.scope.settings.drain_options.completion_delay)
+    {
         complete_hooks(pass, DRAINED);
     }
     if is_released(pass) {
         return await_end(pass, verdict);
     }
-    if let (Membership::Ungrouped, Some(machine)) = (&view.membership, &view.machine) && machine.meta.is_deleting() {
+    if let (Membership::Ungrouped, Some(machine)) = (&view.membership, &view.machine)
+        && machine.meta.is_deleting()
+    {
         if !view.is_paused() {
-            pass.plan.edit(Target::Machine, machine_hooks::let_go(machine), DRAINED);
+            pass.plan
+                .edit(Target::Machine, machine_hooks::let_go(machine), DRAINED);
         }
     } else if verdict.lead.response == Response::Replace && view.is_free() {
         terminate(pass, drained_at, DRAINED);
@@ -105,29 +135,45 @@ fn terminate(pass: &mut Pass, decided_at: Time, reason: &'static str) {
         }
     }
     if pass.plan.group_is_fresh(view.group_read_at(), decided_at) {
-        pass.plan.act(AwsWrite::Terminate { instance: view.key.id.clone(), lower_capacity: false }, reason);
+        pass.plan.act(
+            AwsWrite::Terminate {
+                instance: view.key.id.clone(),
+                lower_capacity: false,
+            },
+            reason,
+        );
     }
 }
 
 /// The served hooks that still hold the instance on its way out. Unknown while the group's hooks are unread.
 fn pending_hooks(pass: &Pass) -> Option<Vec<LifecycleAction>> {
     let view = pass.view;
-    let is_held = view.is_waiting() && (view.is_terminating() || view.stage() == Some(Stage::Warming));
+    let is_held =
+        view.is_waiting() && (view.is_terminating() || view.stage() == Some(Stage::Warming));
     if !is_held {
         return Some(Vec::new());
     }
     view.hooks.as_ref()?;
-    let pending = view.served(Transition::Terminating).filter(|hook| !pass.status.completed_hooks.contains(&hook.name));
+    let pending = view
+        .served(Transition::Terminating)
+        .filter(|hook| !pass.status.completed_hooks.contains(&hook.name));
     let member = view.member()?;
-    Some(pending.map(|hook| LifecycleAction::new(member, hook)).collect())
+    Some(
+        pending
+            .map(|hook| LifecycleAction::new(member, hook))
+            .collect(),
+    )
 }
 
 /// Says whether no hook of ours was left.
 pub fn complete_hooks(pass: &mut Pass, reason: &'static str) -> bool {
-    let Some(pending) = pending_hooks(pass) else { return false };
+    let Some(pending) = pending_hooks(pass) else {
+        return false;
+    };
     let done = pending.is_empty();
     for action in pending {
-        pass.plan.act(AwsWrite::Complete(action, HookResult::Continue), reason);
+        pass.plan
+            .act(AwsWrite::Complete(action, HookResult::Continue), reason);
     }
     done
 }
@@ -137,10 +183,14 @@ pub fn is_released(pass: &Pass) -> bool {
     let view = pass.view;
     let let_go = match &view.membership {
         Membership::Listed { .. } => {
-            (view.is_terminating() || view.is_warm()) && pending_hooks(pass).is_some_and(|hooks| hooks.is_empty())
+            (view.is_terminating() || view.is_warm())
+                && pending_hooks(pass).is_some_and(|hooks| hooks.is_empty())
         }
         Membership::Unlisted { .. } => true,
-        Membership::Ungrouped => view.machine.as_ref().is_none_or(|machine| machine.meta.is_deleting() && !machine.has_our_hooks()),
+        Membership::Ungrouped => view
+            .machine
+            .as_ref()
+            .is_none_or(|machine| machine.meta.is_deleting() && !machine.has_our_hooks()),
         Membership::Unknown => false,
     };
     let_go && pass.status.drained_at.is_some()
@@ -154,7 +204,10 @@ pub fn await_end(pass: &mut Pass, verdict: &Verdict) {
     if view.stage() == Some(Stage::Warm) {
         pass.finish(Phase::Completed, "in the warm pool");
     } else if verdict.lead.kind == CauseKind::Detached {
-        pass.finish(Phase::Completed, "detached and drained; the instance lives on");
+        pass.finish(
+            Phase::Completed,
+            "detached and drained; the instance lives on",
+        );
     } else if view.stage() == Some(Stage::Warming) {
         pass.plan.poll_group(view, since + secs(2), secs(2));
         pass.show(Wait::WarmPool);

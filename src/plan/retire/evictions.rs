@@ -1,5 +1,6 @@
 //! Which pods leave a node now, and how.
 
+use super::pods::{Pods, Treatment};
 use crate::model::action::WorkloadWrite;
 use crate::model::api::drain_options::DrainOptions;
 use crate::model::api::policy::{AtDeadline, Drain};
@@ -8,7 +9,6 @@ use crate::model::facts::workload::{Answer, Pod};
 use crate::model::text::line;
 use crate::model::time::{Span, Time, mins, secs};
 use crate::plan::Plan;
-use super::pods::{Pods, Treatment};
 
 /// Room for the delete call, and for the kubelet to report a pod's end.
 const MARGIN: Span = secs(3);
@@ -57,7 +57,10 @@ impl Limits<'_> {
 
     /// The drain has timed out, or the pod's grace period would no longer fit before the deadline.
     fn is_overdue(&self, pod: &Pod, plan: &mut Plan) -> bool {
-        self.timed_out || self.deadline.is_some_and(|deadline| plan.reached(last_moment(pod, deadline)))
+        self.timed_out
+            || self
+                .deadline
+                .is_some_and(|deadline| plan.reached(last_moment(pod, deadline)))
     }
 
     /// Whether to stop waiting for a pod whose grace period ends at `end`.
@@ -72,7 +75,11 @@ impl Limits<'_> {
 impl Progress {
     fn block(&mut self, pod: &Pod, budget: Option<String>, reason: &str) {
         if self.blockers.len() < MOST_BLOCKERS {
-            self.blockers.push(Blocker { pod: pod.meta.key.to_string(), budget, reason: line(reason, 200) });
+            self.blockers.push(Blocker {
+                pod: pod.meta.key.to_string(),
+                budget,
+                reason: line(reason, 200),
+            });
         }
     }
 }
@@ -94,13 +101,19 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
         let treatment = pods.treatment(pod, limits.settings, limits.drain_options);
         match pod.meta.deletion {
             _ if treatment == Treatment::Skip => {}
-            Some(end) if limits.gives_up_on(pod, end, plan) => progress.forced |= !limits.unreachable,
+            Some(end) if limits.gives_up_on(pod, end, plan) => {
+                progress.forced |= !limits.unreachable
+            }
             _ => leaving.push((pod, treatment)),
         }
     }
     leaving.sort_by_key(|(pod, treatment)| (treatment.order(), &pod.meta.key));
     let current_order = leaving.first().map(|(_, treatment)| treatment.order());
-    let grace = if limits.unreachable { Some(UNREACHABLE_GRACE) } else { limits.drain_options.pod_grace };
+    let grace = if limits.unreachable {
+        Some(UNREACHABLE_GRACE)
+    } else {
+        limits.drain_options.pod_grace
+    };
 
     for (pod, treatment) in leaving {
         progress.remaining += 1;
@@ -112,7 +125,10 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
         }
         let is_overdue = limits.is_overdue(pod, plan);
         let is_forced = is_overdue && limits.may_force();
-        if let Treatment::Await(why) = treatment && !is_forced && !limits.unreachable {
+        if let Treatment::Await(why) = treatment
+            && !is_forced
+            && !limits.unreachable
+        {
             progress.block(pod, None, why);
             continue;
         }
@@ -122,18 +138,34 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             Some(Answer::Silent(reason)) => progress.block(pod, None, reason),
             Some(Answer::Accepted) | None => {}
         }
-        let has_its_turn = limits.evict == Evict::InOrder && Some(treatment.order()) == current_order;
+        let has_its_turn =
+            limits.evict == Evict::InOrder && Some(treatment.order()) == current_order;
         match attempt {
             // An eviction is always tried first.
-            Some(last) if is_forced && (last.was_deletion || matches!(last.answer, Answer::Refused { .. })) => {
+            Some(last)
+                if is_forced
+                    && (last.was_deletion || matches!(last.answer, Answer::Refused { .. })) =>
+            {
                 if !last.was_deletion || plan.reached(pods.next_try(pod)) {
                     progress.forced = true;
-                    plan.act(WorkloadWrite::DeletePod { pod: pod.clone(), grace }, "out of time");
+                    plan.act(
+                        WorkloadWrite::DeletePod {
+                            pod: pod.clone(),
+                            grace,
+                        },
+                        "out of time",
+                    );
                 }
             }
             _ if (is_overdue || has_its_turn) && plan.reached(pods.next_try(pod)) => {
                 progress.forced |= matches!(treatment, Treatment::Await(_)) && !limits.unreachable;
-                plan.act(WorkloadWrite::Evict { pod: pod.clone(), grace }, "draining");
+                plan.act(
+                    WorkloadWrite::Evict {
+                        pod: pod.clone(),
+                        grace,
+                    },
+                    "draining",
+                );
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
-
-
 use std::sync::Arc;
 
+use super::evictions::{self, Deadline, Evict, Limits};
+use super::pods::Pods;
 use crate::model::action::{Action, WorkloadWrite};
 use crate::model::api::policy::{AtDeadline, Drain};
 use crate::model::facts::meta::Meta;
@@ -9,8 +9,6 @@ use crate::model::facts::workload::{Answer, Attempt, Pod};
 use crate::model::ids::Key;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
-use super::evictions::{Deadline, Evict, Limits, self};
-use super::pods::Pods;
 
 fn pod(name: String, grace: i64) -> Pod {
     Pod {
@@ -47,7 +45,10 @@ fn a_blocked_pod_is_deleted_at_the_last_moment_that_fits_its_grace_period() {
     let limits = Limits {
         settings: &settings,
         drain_options: &drain_options,
-        deadline: Some(Deadline { at: Time(120_000), since: Time(0) }),
+        deadline: Some(Deadline {
+            at: Time(120_000),
+            since: Time(0),
+        }),
         timed_out: false,
         evict: Evict::InOrder,
         unreachable: false,
@@ -83,7 +84,10 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
             ..Drain::default()
         };
         let (deadline, timed_out) = (
-            random.bool().then_some(Deadline { at: Time(120_000), since: Time(0) }),
+            random.bool().then_some(Deadline {
+                at: Time(120_000),
+                since: Time(0),
+            }),
             random.u8(..4) == 0,
         );
         let limits = Limits {
@@ -91,7 +95,11 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
             drain_options: &Default::default(),
             deadline,
             timed_out,
-            evict: if random.bool() { Evict::OverdueOnly } else { Evict::InOrder },
+            evict: if random.bool() {
+                Evict::OverdueOnly
+            } else {
+                Evict::InOrder
+            },
             unreachable: false,
         };
         let mut plan = Plan::new(Time(random.i64(0..150_000)));

@@ -1,5 +1,6 @@
 //! An instance that has no open retirement.
 
+use super::marks::{self, Marks};
 use crate::model::api::retirement::{CauseKind, Phase, Record};
 use crate::model::facts::group::Stage;
 use crate::model::facts::hook::Transition;
@@ -7,7 +8,6 @@ use crate::model::facts::instance_view::{DETACH_CONFIRMATION, InstanceView, Memb
 use crate::model::facts::scope::PoolStage;
 use crate::model::time::{mins, secs};
 use crate::plan::Plan;
-use super::marks::{Marks, self};
 
 /// Asks AWS about an instance that shows signs of having left, in case every message about it was lost.
 pub fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
@@ -17,7 +17,10 @@ pub fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
     if let Membership::Unlisted { since, .. } = view.membership {
         if !view.is_detached() {
             plan.poll_instance(view, since, secs(1));
-            if view.instance_state().is_some_and(|state| !state.is_irreversible()) {
+            if view
+                .instance_state()
+                .is_some_and(|state| !state.is_irreversible())
+            {
                 plan.poll_group(view, since + DETACH_CONFIRMATION, secs(1));
             }
         }
@@ -25,10 +28,14 @@ pub fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
     }
     let unhealthy = view.member().is_some_and(|member| !member.reported.healthy);
     if (unhealthy || view.is_node_unreachable()) && !view.is_warm() {
-        plan.reads.instance |= view.instance_read_at().is_none_or(|last| plan.reached(last + secs(30)));
+        plan.reads.instance |= view
+            .instance_read_at()
+            .is_none_or(|last| plan.reached(last + secs(30)));
     }
     // After this long, its wait is a sign of a return to the warm pool.
-    if let Some(member) = view.member() && view.stage() == Some(Stage::Warming) {
+    if let Some(member) = view.member()
+        && view.stage() == Some(Stage::Warming)
+    {
         plan.reached(member.since + mins(1));
     }
 }
@@ -42,16 +49,23 @@ pub fn is_dealt_with(kind: CauseKind, view: &InstanceView, finished: &Record) ->
     kind == CauseKind::Termination
         && view.is_gone()
         && view.node.present().is_none()
-        && view.served(Transition::Terminating).all(|hook| finished.status.completed_hooks.contains(&hook.name))
+        && view
+            .served(Transition::Terminating)
+            .all(|hook| finished.status.completed_hooks.contains(&hook.name))
 }
 
 /// Undoes the marks of an instance that is back at work, or whose Retirement was deleted.
 pub fn unmark_if_back(view: &InstanceView, plan: &mut Plan) {
-    let completed = view.record.as_ref().is_some_and(|record| record.status.phase == Phase::Completed);
+    let completed = view
+        .record
+        .as_ref()
+        .is_some_and(|record| record.status.phase == Phase::Completed);
     let is_back = match view.membership {
         _ if view.scope.stage == PoolStage::Orphaned => !completed,
         Membership::Ungrouped => view.has_pair() && !view.is_pair_deleted(),
-        _ => view.stage().is_some_and(|stage| stage.is_serving() || (stage == Stage::Other && !completed)),
+        _ => view
+            .stage()
+            .is_some_and(|stage| stage.is_serving() || (stage == Stage::Other && !completed)),
     };
     if is_back && !view.is_down() {
         marks::set(view, &Marks::default(), plan);

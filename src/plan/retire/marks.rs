@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::action::WorkloadWrite;
-use crate::model::api::names::{node, self};
+use crate::model::api::names::{self, node};
 use crate::model::api::retirement::{Cause, CauseKind, Outcome};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
@@ -39,7 +39,11 @@ pub fn out_of_service() -> Taint {
 pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
     let recorded = node.meta.annotation(names::NODE_MARKS).unwrap_or_default();
     let mut ours: BTreeSet<String> = recorded.split_terminator(',').map(str::to_owned).collect();
-    let our_taints: Vec<String> = ours.iter().filter_map(|mark| mark.strip_prefix(TAINT)).map(str::to_owned).collect();
+    let our_taints: Vec<String> = ours
+        .iter()
+        .filter_map(|mark| mark.strip_prefix(TAINT))
+        .map(str::to_owned)
+        .collect();
     // Whether to set or to undo the mark. One that somebody else has set stays theirs.
     let mut change = |mark: &str, present: bool, wanted: bool| {
         if wanted && !present {
@@ -50,14 +54,24 @@ pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
         (was_ours && present).then_some(false)
     };
     let cordoned = change(CORDON, node.cordoned, wanted.cordon);
-    let excluded = node.meta.labels.contains_key(node::EXCLUDE_FROM_LOAD_BALANCERS);
+    let excluded = node
+        .meta
+        .labels
+        .contains_key(node::EXCLUDE_FROM_LOAD_BALANCERS);
     let excluded_from_load_balancers = change(LOAD_BALANCERS, excluded, wanted.exclusion.is_some());
     let mut edit = node.meta.edit();
-    if let Some(set) = change(SCALE_DOWN, node.meta.has(node::SCALE_DOWN_DISABLED), wanted.cordon) {
+    if let Some(set) = change(
+        SCALE_DOWN,
+        node.meta.has(node::SCALE_DOWN_DISABLED),
+        wanted.cordon,
+    ) {
         edit = edit.annotate(node::SCALE_DOWN_DISABLED, set.then_some("true"));
     }
     let mut taints = node.taints.clone();
-    for key in our_taints.iter().chain(wanted.taints.iter().map(|taint| &taint.key)) {
+    for key in our_taints
+        .iter()
+        .chain(wanted.taints.iter().map(|taint| &taint.key))
+    {
         let taint = wanted.taints.iter().find(|taint| taint.key == *key);
         let present = taints.iter().any(|present| present.key == *key);
         if change(&format!("{TAINT}{key}"), present, taint.is_some()).is_some() {
@@ -67,39 +81,72 @@ pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
     }
     let edit = edit.list(names::NODE_MARKS, ours);
     let taints = (taints != node.taints).then_some(taints);
-    if edit.annotations.is_empty() && cordoned.is_none() && excluded_from_load_balancers.is_none() && taints.is_none() {
+    if edit.annotations.is_empty()
+        && cordoned.is_none()
+        && excluded_from_load_balancers.is_none()
+        && taints.is_none()
+    {
         return None;
     }
-    Some(NodeEdit { edit, cordoned, excluded_from_load_balancers, exclusion_value: wanted.exclusion.clone().unwrap_or_default(), taints })
+    Some(NodeEdit {
+        edit,
+        cordoned,
+        excluded_from_load_balancers,
+        exclusion_value: wanted.exclusion.clone().unwrap_or_default(),
+        taints,
+    })
 }
 
 /// Plans that patch for the instance's Node, and says whether none was needed.
 pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
-    let Some(edit) = view.node.present().and_then(|node| edit(node, wanted)) else { return true };
-    plan.act(WorkloadWrite::EditNode(edit), if wanted.cordon { "it is leaving" } else { "its cause has gone" });
+    let Some(edit) = view.node.present().and_then(|node| edit(node, wanted)) else {
+        return true;
+    };
+    plan.act(
+        WorkloadWrite::EditNode(edit),
+        if wanted.cordon {
+            "it is leaving"
+        } else {
+            "its cause has gone"
+        },
+    );
     false
 }
 
 /// All the marks of a Node that is being drained.
-pub fn for_drain(view: &InstanceView, causes: &[Cause], outcome: Option<Outcome>, now: Time) -> Marks {
+pub fn for_drain(
+    view: &InstanceView,
+    causes: &[Cause],
+    outcome: Option<Outcome>,
+    now: Time,
+) -> Marks {
     let settings = &view.scope.settings;
     let options = &settings.drain_options;
-    let mut marks = Marks { cordon: true, ..Marks::default() };
+    let mut marks = Marks {
+        cordon: true,
+        ..Marks::default()
+    };
     if settings.drain.exclude_from_load_balancers {
         marks.exclusion = Some(options.exclusion_value.unwrap_or(names::AGENT).to_owned());
     }
     for cause in causes {
         let is_early = cause.kind == CauseKind::ScheduledChange
-            && cause.deadline.is_some_and(|start| now < start - settings.causes.scheduled_change_lead_time);
-        if !cause.withdrawn && !is_early && let Some(taint) = options.taint(cause, &view.key.id) {
+            && cause
+                .deadline
+                .is_some_and(|start| now < start - settings.causes.scheduled_change_lead_time);
+        if !cause.withdrawn
+            && !is_early
+            && let Some(taint) = options.taint(cause, &view.key.id)
+        {
             marks.taints.push(taint);
         }
     }
     let is_off = view.is_gone() || view.instance_state().is_some_and(InstanceState::is_off);
     let is_drained = outcome == Some(Outcome::Drained);
-    if (is_off && settings.causes.out_of_service_taint) || (is_drained && options.out_of_service_when_drained) {
+    if (is_off && settings.causes.out_of_service_taint)
+        || (is_drained && options.out_of_service_when_drained)
+    {
         marks.taints.push(out_of_service());
     }
     marks
 }
-

@@ -31,15 +31,15 @@ pub mod wait;
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use self::pass::{Context, Pass};
+use self::record::Draft;
+use super::Plan;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Cause, CauseKind, Origin, Record};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::scope::PoolStage;
 use crate::model::ids::Key;
 use crate::model::time::Time;
-use self::pass::{Context, Pass};
-use self::record::Draft;
-use super::Plan;
 
 /// All that one pass has decided.
 #[derive(Debug)]
@@ -59,11 +59,20 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
         causes::observe(view, &mut draft.record, now);
     }
     let is_over = |cause: &Cause| {
-        cause.withdrawn || view.record.as_ref().is_some_and(|finished| idle::is_dealt_with(cause.kind, view, finished))
+        cause.withdrawn
+            || view
+                .record
+                .as_ref()
+                .is_some_and(|finished| idle::is_dealt_with(cause.kind, view, finished))
     };
     if view.open_record().is_none() && draft.record.spec.causes.iter().all(is_over) {
         idle::unmark_if_back(view, &mut plan);
-        return Decision { plan, draft: None, watch_pods_on: None, claims_to_look_up: Vec::new() };
+        return Decision {
+            plan,
+            draft: None,
+            watch_pods_on: None,
+            claims_to_look_up: Vec::new(),
+        };
     }
     if view.is_ours() {
         draft.place_in(&view.scope);
@@ -75,9 +84,19 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     advance(&mut pass);
     Decision {
         plan: pass.plan,
-        watch_pods_on: if pass.watch_pods { pass.status.node.clone() } else { None },
+        watch_pods_on: if pass.watch_pods {
+            pass.status.node.clone()
+        } else {
+            None
+        },
         claims_to_look_up: pass.claims_to_look_up,
-        draft: Some(Draft { record: Record { spec: pass.spec, status: pass.status }, renewed: draft.renewed }),
+        draft: Some(Draft {
+            record: Record {
+                spec: pass.spec,
+                status: pass.status,
+            },
+            renewed: draft.renewed,
+        }),
     }
 }
 
@@ -90,20 +109,29 @@ fn advance(pass: &mut Pass) {
     if view.scope.stage == PoolStage::Orphaned {
         return undrained::abandon(pass);
     }
-    if was_ours && !view.is_ours() && view.instance_read.is_none() && view.scope.aws_identity.is_ok() {
+    if was_ours
+        && !view.is_ours()
+        && view.instance_read.is_none()
+        && view.scope.aws_identity.is_ok()
+    {
         // Its pair ended while no agent was looking; EC2 tells whether a Node is left to remove.
         pass.plan.reads.instance = true;
         return;
     }
     let turn = admission::remediation_turn(view, &pass.context.peers);
-    let Some(verdict) = causes::settle(view, &mut pass.spec, &pass.status, turn, &mut pass.plan) else {
+    let Some(verdict) = causes::settle(view, &mut pass.spec, &pass.status, turn, &mut pass.plan)
+    else {
         return undrained::cancel(pass);
     };
     // The termination that we asked for is not a new reason.
-    if pass.status.termination_requested_at.is_none() || verdict.lead.kind != CauseKind::Termination {
+    if pass.status.termination_requested_at.is_none() || verdict.lead.kind != CauseKind::Termination
+    {
         pass.status.cause = Some(verdict.lead.kind);
     }
-    pass.status.deadline = verdict.deadline.map(|deadline| deadline.at).or(verdict.lead.deadline);
+    pass.status.deadline = verdict
+        .deadline
+        .map(|deadline| deadline.at)
+        .or(verdict.lead.deadline);
     if verdict.lead.response < Response::Drain {
         return undrained::hold(pass, &verdict);
     }

@@ -1,16 +1,16 @@
 //! One pass over a retirement: what it sees, and what it has decided so far.
 
+use super::admission::Peer;
+use super::causes::Verdict;
+use super::marks::{self, Marks};
+use super::pods::Pods;
+use super::wait::Wait;
 use crate::model::api::retirement::{Phase, Record, Spec, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Node;
 use crate::model::ids::Key;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::Plan;
-use super::admission::Peer;
-use super::causes::Verdict;
-use super::marks::{Marks, self};
-use super::pods::Pods;
-use super::wait::Wait;
 
 /// A drain looks again at least this often, so a longer gap between passes is time in which we could not act.
 pub const TICK: Span = secs(5);
@@ -81,14 +81,17 @@ impl<'a> Pass<'a> {
         if node.cordoned {
             let cordoned_at = *self.status.cordoned_at.get_or_insert(self.now);
             // Listing pods would slow the cordons that every eviction is waiting for.
-            self.watch_pods =
-                self.context.watching_pods || !self.context.cordons_pending || self.plan.reached(cordoned_at + secs(1));
+            self.watch_pods = self.context.watching_pods
+                || !self.context.cordons_pending
+                || self.plan.reached(cordoned_at + secs(1));
         }
         marks::set(self.view, &self.marks(), &mut self.plan)
     }
 
     /// Whether the verdict's deadline has come. If not, the plan wakes then.
     pub fn is_at_deadline(&mut self, verdict: &Verdict) -> bool {
-        verdict.deadline.is_some_and(|deadline| self.plan.reached(deadline.at))
+        verdict
+            .deadline
+            .is_some_and(|deadline| self.plan.reached(deadline.at))
     }
 }

@@ -33,13 +33,19 @@ pub enum Treatment {
     Skip,
     /// Left to end by itself, for this reason.
     Await(&'static str),
-    Evict { order: i64 },
+    Evict {
+        order: i64,
+    },
 }
 
 impl Treatment {
     /// As in Cluster API, a pod that is waited for holds up every order above zero.
     pub fn order(self) -> i64 {
-        if let Self::Evict { order } = self { order } else { 0 }
+        if let Self::Evict { order } = self {
+            order
+        } else {
+            0
+        }
     }
 }
 
@@ -51,7 +57,11 @@ pub fn rules_for(view: &InstanceView, mut rules: Vec<Arc<DrainRule>>) -> Vec<Arc
         (None, Some(pool)) => &pool.machine_pool.template_labels,
         (None, None) => &none,
     };
-    let cluster_labels = view.scope.cluster.as_ref().map_or(&none, |cluster| &cluster.meta.labels);
+    let cluster_labels = view
+        .scope
+        .cluster
+        .as_ref()
+        .map_or(&none, |cluster| &cluster.meta.labels);
     rules.retain(|rule| RuleTerm::any_match(&rule.spec.machines, labels, cluster_labels));
     rules
 }
@@ -63,8 +73,14 @@ impl Pods {
             return Treatment::Skip;
         }
         let no_labels = Labels::new();
-        let namespace = self.namespace_labels.get(&pod.meta.key.namespace).unwrap_or(&no_labels);
-        let rule = self.rules.iter().find(|rule| RuleTerm::any_match(&rule.spec.pods, &pod.meta.labels, namespace));
+        let namespace = self
+            .namespace_labels
+            .get(&pod.meta.key.namespace)
+            .unwrap_or(&no_labels);
+        let rule = self
+            .rules
+            .iter()
+            .find(|rule| RuleTerm::any_match(&rule.spec.pods, &pod.meta.labels, namespace));
         let rule = rule.map(|rule| &rule.spec.drain);
         let label = pod.meta.label(capi::DRAIN).map(str::to_ascii_lowercase);
         match (label.as_deref(), rule.map(|rule| rule.behavior.as_str())) {
@@ -73,7 +89,9 @@ impl Pods {
             (_, Some("Skip")) => Treatment::Skip,
             (_, Some("WaitCompleted")) => Treatment::Await("a MachineDrainRule says WaitCompleted"),
             _ if self.is_own(pod) => Treatment::Evict { order: i64::MAX },
-            _ => Treatment::Evict { order: rule.map_or(0, |rule| rule.order.into()) },
+            _ => Treatment::Evict {
+                order: rule.map_or(0, |rule| rule.order.into()),
+            },
         }
     }
 
@@ -84,8 +102,12 @@ impl Pods {
     pub fn treatment(&self, pod: &Pod, settings: &Drain, options: &DrainOptions) -> Treatment {
         let is_daemon = !pod.finished && pod.meta.controller_kind.as_deref() == Some("DaemonSet");
         match self.by_rules(pod) {
-            Treatment::Skip if options.daemon_sets_block && is_daemon => Treatment::Await("DaemonSet pods are set to block drains"),
-            Treatment::Evict { .. } if settings.respect_do_not_disrupt && pod.do_not_disrupt && !self.is_own(pod) => {
+            Treatment::Skip if options.daemon_sets_block && is_daemon => {
+                Treatment::Await("DaemonSet pods are set to block drains")
+            }
+            Treatment::Evict { .. }
+                if settings.respect_do_not_disrupt && pod.do_not_disrupt && !self.is_own(pod) =>
+            {
                 Treatment::Await("it is marked not to be disrupted")
             }
             Treatment::Evict { .. } if options.local_data_blocks && pod.has_local_data => {
@@ -100,7 +122,11 @@ impl Pods {
     pub fn staying_claims(&self) -> Vec<Key> {
         let mut claims = Vec::new();
         let mut any_stays = false;
-        for pod in self.list.iter().filter(|pod| !pod.finished && self.by_rules(pod) == Treatment::Skip) {
+        for pod in self
+            .list
+            .iter()
+            .filter(|pod| !pod.finished && self.by_rules(pod) == Treatment::Skip)
+        {
             any_stays |= !pod.meta.is_deleting() && !pod.claims.is_empty();
             claims.extend(pod.claims.iter().map(|claim| pod.meta.key.sibling(claim)));
         }
@@ -118,7 +144,10 @@ impl Pods {
     pub fn next_try(&self, pod: &Pod) -> Time {
         match self.attempts.get(&pod.meta.uid) {
             None => Time::default(),
-            Some(Attempt { answer: Answer::Accepted, .. }) => Time::NEVER,
+            Some(Attempt {
+                answer: Answer::Accepted,
+                ..
+            }) => Time::NEVER,
             Some(attempt) => attempt.at + secs(attempt.count).min(SLOWEST_RETRY),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::causes::table::rules;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::{Cause, Origin, Phase, Record, Spec, Status};
@@ -14,7 +15,6 @@ use crate::model::failure::{Class, Failure};
 use crate::model::ids::InstanceKey;
 use crate::model::target::Target;
 use crate::model::time::{Span, Time, hours, secs};
-use super::causes::table::rules;
 
 const KEPT_FOR: Span = hours(1);
 /// A running clock alone is saved this often. A crash loses that much, which only makes a timeout later.
@@ -40,8 +40,14 @@ impl Draft {
     /// The open record, or a new one.
     pub fn continuing(known: Option<&Record>) -> Self {
         match known {
-            Some(finished) if finished.is_finished() => Self { record: finished.successor(), renewed: true },
-            _ => Self { record: known.cloned().unwrap_or_else(Record::by_agent), renewed: false },
+            Some(finished) if finished.is_finished() => Self {
+                record: finished.successor(),
+                renewed: true,
+            },
+            _ => Self {
+                record: known.cloned().unwrap_or_else(Record::by_agent),
+                renewed: false,
+            },
         }
     }
 
@@ -63,24 +69,48 @@ impl Draft {
 }
 
 /// Creates the Retirement, or brings its causes up to date. Its origin is the user's to change.
-pub fn spec_write(key: &InstanceKey, stored: Option<(&Meta, &Record)>, new: &Spec, watch_filter: Option<&str>) -> Option<ObjectWrite> {
+pub fn spec_write(
+    key: &InstanceKey,
+    stored: Option<(&Meta, &Record)>,
+    new: &Spec,
+    watch_filter: Option<&str>,
+) -> Option<ObjectWrite> {
     let target = Target::Retirement;
     let labels = BTreeMap::from_iter(watch_filter.map(|value| (capi::WATCH_FILTER, value)));
     let Some((meta, Record { spec: old, .. })) = stored else {
         // Only a person gives orders. If theirs was just deleted, this must not bring it back.
-        let spec = Spec { origin: Origin::Agent, ..new.clone() };
+        let spec = Spec {
+            origin: Origin::Agent,
+            ..new.clone()
+        };
         let body = json!({"metadata": {"name": key.id.as_str(), "labels": labels}, "spec": spec});
-        return Some(ObjectWrite::Create { target, key: key.retirement(), body });
+        return Some(ObjectWrite::Create {
+            target,
+            key: key.retirement(),
+            body,
+        });
     };
     if old.causes == new.causes && old.cluster == new.cluster && old.pool == new.pool {
         return None;
     }
     let spec = json!({"causes": new.causes, "cluster": new.cluster, "pool": new.pool});
-    Some(ObjectWrite::Patch { target, of: meta.clone(), body: json!({"metadata": {"labels": labels}, "spec": spec}) })
+    Some(ObjectWrite::Patch {
+        target,
+        of: meta.clone(),
+        body: json!({"metadata": {"labels": labels}, "spec": spec}),
+    })
 }
 
-pub fn status_write(meta: &Meta, old: &Status, new: &Status, clock: SaveClock) -> Option<ObjectWrite> {
-    let mut worth_saving = Status { counted_to: None, ..new.clone() };
+pub fn status_write(
+    meta: &Meta,
+    old: &Status,
+    new: &Status,
+    clock: SaveClock,
+) -> Option<ObjectWrite> {
+    let mut worth_saving = Status {
+        counted_to: None,
+        ..new.clone()
+    };
     let unsaved_time = new.drain_time.unwrap_or_default() - old.drain_time.unwrap_or_default();
     if clock == SaveClock::InSteps && unsaved_time < CLOCK_STEP {
         worth_saving.drain_time = old.drain_time;
@@ -93,30 +123,54 @@ pub fn status_write(meta: &Meta, old: &Status, new: &Status, clock: SaveClock) -
     for name in json!(old).as_object()?.keys() {
         status.as_object_mut()?.entry(name).or_insert(Value::Null);
     }
-    Some(ObjectWrite::PatchStatus { target: Target::Retirement, of: meta.clone(), status })
+    Some(ObjectWrite::PatchStatus {
+        target: Target::Retirement,
+        of: meta.clone(),
+        status,
+    })
 }
 
 /// The Events for one write of the status.
 pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
     let node = new.node.as_deref().unwrap_or("none");
-    let cause = new.cause.map(|kind| format!("{kind:?}")).unwrap_or_default();
+    let cause = new
+        .cause
+        .map(|kind| format!("{kind:?}"))
+        .unwrap_or_default();
     let entered = (new.phase != old.phase).then_some(new.phase);
-    let is_blocked = |status: &Status| status.blockers.iter().any(|blocker| blocker.budget.is_some());
+    let is_blocked = |status: &Status| {
+        status
+            .blockers
+            .iter()
+            .any(|blocker| blocker.budget.is_some())
+    };
     let mut events = Vec::new();
     if matches!(entered, Some(Phase::Reported | Phase::Scheduled)) {
-        events.push(EventText::normal("Noticed", format!("{cause}: {}", new.message)));
+        events.push(EventText::normal(
+            "Noticed",
+            format!("{cause}: {}", new.message),
+        ));
     }
     if new.cordoned_at.is_some() && old.cordoned_at.is_none() {
-        events.push(EventText::normal("Cordoned", format!("Cordoned Node {node} because of {cause}")));
+        events.push(EventText::normal(
+            "Cordoned",
+            format!("Cordoned Node {node} because of {cause}"),
+        ));
     }
     if is_blocked(new) && !is_blocked(old) {
         events.push(EventText::warning("DrainBlocked", &new.message));
     }
     if new.forced && !old.forced {
-        events.push(EventText::warning("PodsForced", format!("Out of time; deleting the remaining pods of Node {node}")));
+        events.push(EventText::warning(
+            "PodsForced",
+            format!("Out of time; deleting the remaining pods of Node {node}"),
+        ));
     }
     if new.completed_hooks.len() > old.completed_hooks.len() {
-        events.push(EventText::normal("HookCompleted", format!("Completed {}", new.completed_hooks.join(", "))));
+        events.push(EventText::normal(
+            "HookCompleted",
+            format!("Completed {}", new.completed_hooks.join(", ")),
+        ));
     }
     match entered {
         Some(Phase::Completed) => events.push(EventText::normal("Completed", &new.message)),
@@ -138,5 +192,10 @@ pub fn has_expired(record: &Record, now: Time) -> bool {
 
 /// In standalone mode the only marks are those of open Retirements. Without its record, a cordon of our own choosing is undone.
 pub fn is_deleted_by_release(record: &Record) -> bool {
-    !record.is_finished() && record.spec.causes.iter().all(|cause| cause.withdrawn || rules(cause.kind).ends_at_release)
+    !record.is_finished()
+        && record
+            .spec
+            .causes
+            .iter()
+            .all(|cause| cause.withdrawn || rules(cause.kind).ends_at_release)
 }

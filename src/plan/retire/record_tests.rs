@@ -1,7 +1,6 @@
-
-
 use serde_json::{Value, json};
 
+use super::record::{self, Draft, SaveClock};
 use crate::model::action::Action;
 use crate::model::api::retirement::{Cause, CauseKind, Phase, Status};
 use crate::model::facts::objects::Retirement;
@@ -10,7 +9,6 @@ use crate::model::target::Target;
 use crate::model::time::{hours, mins, secs};
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world::{Fixture, START, id, read};
-use super::record::{Draft, SaveClock, self};
 
 fn blocked() -> Fixture {
     Fixture::serving().pod("guarded").ordered().retire().world
@@ -24,11 +22,21 @@ fn save(world: &mut Fixture, clock: SaveClock) -> Vec<String> {
     loop {
         let stored = world.get(Target::Retirement).map(read::<Retirement>);
         let stored = stored.as_ref().map(|stored| (&stored.meta, &stored.record));
-        let status = || stored.and_then(|(meta, old)| record::status_write(meta, &old.status, &draft.status, clock));
-        let Some(write) = record::spec_write(&key, stored, &draft.spec, None).or_else(status) else { return written };
+        let status = || {
+            stored.and_then(|(meta, old)| {
+                record::status_write(meta, &old.status, &draft.status, clock)
+            })
+        };
+        let Some(write) = record::spec_write(&key, stored, &draft.spec, None).or_else(status)
+        else {
+            return written;
+        };
         let action = Action::from(write);
         written.push(action.to_string().replace(" Retirement fleet/i-1", ""));
-        assert!(written.len() <= 2, "planning again keeps writing: {written:?}");
+        assert!(
+            written.len() <= 2,
+            "planning again keeps writing: {written:?}"
+        );
         *world = world.clone().apply(&action);
     }
 }
@@ -36,18 +44,37 @@ fn save(world: &mut Fixture, clock: SaveClock) -> Vec<String> {
 #[test]
 fn a_retirement_is_written_only_when_it_has_changed() {
     let mut world = blocked();
-    assert_eq!(save(&mut world, SaveClock::InSteps), ["create", "update the status of"]);
-    assert_eq!(world.get(Target::Retirement).unwrap()["spec"]["origin"], "Agent", "a deleted order must not come back");
+    assert_eq!(
+        save(&mut world, SaveClock::InSteps),
+        ["create", "update the status of"]
+    );
+    assert_eq!(
+        world.get(Target::Retirement).unwrap()["spec"]["origin"],
+        "Agent",
+        "a deleted order must not come back"
+    );
 
     world = world.retire_for(secs(10)).world;
     assert!(save(&mut world, SaveClock::InSteps).is_empty());
-    assert_eq!(save(&mut world, SaveClock::Exactly), ["update the status of"]);
+    assert_eq!(
+        save(&mut world, SaveClock::Exactly),
+        ["update the status of"]
+    );
     world = world.retire_for(secs(31)).world;
-    assert_eq!(save(&mut world, SaveClock::InSteps), ["update the status of"]);
+    assert_eq!(
+        save(&mut world, SaveClock::InSteps),
+        ["update the status of"]
+    );
 
     world = world.releasing().retire().world;
-    assert_eq!(save(&mut world, SaveClock::InSteps), ["patch", "update the status of"]);
-    assert_eq!(world.get(Target::Retirement).unwrap()["status"]["blockers"], Value::Null);
+    assert_eq!(
+        save(&mut world, SaveClock::InSteps),
+        ["patch", "update the status of"]
+    );
+    assert_eq!(
+        world.get(Target::Retirement).unwrap()["status"]["blockers"],
+        Value::Null
+    );
 }
 
 #[test]
@@ -55,7 +82,9 @@ fn a_message_counts_once_and_reopens_only_what_came_after_the_end() {
     let warning = |at| Cause::new(CauseKind::SpotInterruption, at, at);
     let open = Fixture::serving().cause(CauseKind::SpotInterruption);
     let mut finished = open.record.clone().unwrap();
-    finished.status.finish(Phase::Completed, "", START + secs(60));
+    finished
+        .status
+        .finish(Phase::Completed, "", START + secs(60));
     for (known, at, renewed) in [
         (None, START, Some(false)),
         (open.record.as_ref(), START + secs(90), None),
@@ -65,7 +94,10 @@ fn a_message_counts_once_and_reopens_only_what_came_after_the_end() {
         let draft = Draft::with_cause(known, &open.scope(), warning(at));
         assert_eq!(draft.as_ref().map(|draft| draft.renewed), renewed);
         let now_known = draft.as_ref().map(|draft| &draft.record).or(known);
-        assert_eq!(Draft::with_cause(now_known, &open.scope(), warning(at)), None);
+        assert_eq!(
+            Draft::with_cause(now_known, &open.scope(), warning(at)),
+            None
+        );
     }
 }
 
@@ -75,23 +107,55 @@ fn each_turning_point_gives_one_event() {
         let status = world.retire().world.status().clone();
         assert_eq!(record::events(&status, &status), []);
         let events = record::events(&Status::default(), &status);
-        Vec::from_iter(events.iter().map(|event| format!("{:?} {}", event.severity, event.reason))).join(", ")
+        Vec::from_iter(
+            events
+                .iter()
+                .map(|event| format!("{:?} {}", event.severity, event.reason)),
+        )
+        .join(", ")
     };
-    check(events, [
-        ("advice", Fixture::serving().cause(CauseKind::Rebalance), "Normal Noticed"),
-        ("blocked", blocked(), "Normal Cordoned, Warning DrainBlocked"),
-        ("forced", blocked().policy(json!({"drain": {"timeout": "0s"}})), "Normal Cordoned, Warning PodsForced, Normal HookCompleted"),
-        ("called off", blocked().releasing(), "Normal Cordoned, Normal Cancelled"),
-        ("ended", Fixture::serving().terminated(), "Normal Completed"),
-    ]);
+    check(
+        events,
+        [
+            (
+                "advice",
+                Fixture::serving().cause(CauseKind::Rebalance),
+                "Normal Noticed",
+            ),
+            (
+                "blocked",
+                blocked(),
+                "Normal Cordoned, Warning DrainBlocked",
+            ),
+            (
+                "forced",
+                blocked().policy(json!({"drain": {"timeout": "0s"}})),
+                "Normal Cordoned, Warning PodsForced, Normal HookCompleted",
+            ),
+            (
+                "called off",
+                blocked().releasing(),
+                "Normal Cordoned, Normal Cancelled",
+            ),
+            ("ended", Fixture::serving().terminated(), "Normal Completed"),
+        ],
+    );
 }
 
 #[test]
 fn a_finished_retirement_is_kept_for_an_hour_and_a_release_deletes_only_what_we_chose() {
     let finished = blocked().releasing().retire().world.record.unwrap();
-    assert!(!record::has_expired(&finished, START + mins(59)) && record::has_expired(&finished, START + mins(61)));
-    assert!(!record::has_expired(&blocked().record.unwrap(), START + hours(9)));
+    assert!(
+        !record::has_expired(&finished, START + mins(59))
+            && record::has_expired(&finished, START + mins(61))
+    );
+    assert!(!record::has_expired(
+        &blocked().record.unwrap(),
+        START + hours(9)
+    ));
     assert!(record::is_deleted_by_release(&blocked().record.unwrap()));
-    assert!(!record::is_deleted_by_release(&blocked().cause(CauseKind::SpotInterruption).record.unwrap()));
+    assert!(!record::is_deleted_by_release(
+        &blocked().cause(CauseKind::SpotInterruption).record.unwrap()
+    ));
     assert!(!record::is_deleted_by_release(&finished));
 }

@@ -1,18 +1,18 @@
 //! The drain of a live instance, as a list of steps.
 
-use std::ops::ControlFlow::{Break, Continue, self};
+use std::ops::ControlFlow::{self, Break, Continue};
 
+use super::admission::{self, Turn};
+use super::causes::Verdict;
+use super::evictions::{self, Evict, Limits, Progress};
+use super::pass::{Pass, TICK};
+use super::pods::Pods;
+use super::wait::Wait;
 use crate::model::api::names::capi;
 use crate::model::api::policy::{AtDeadline, Response};
 use crate::model::api::retirement::Outcome;
 use crate::model::facts::known::Known;
 use crate::model::time::{Span, Time, secs};
-use super::admission::{Turn, self};
-use super::causes::Verdict;
-use super::evictions::{Evict, Limits, Progress, self};
-use super::pass::{Pass, TICK};
-use super::pods::Pods;
-use super::wait::Wait;
 
 /// Each pass runs these from the top until one stops it, so a step has to be safe to repeat.
 /// A step between `list_pods` and `evict` needs no bound of its own: the timeout and the deadline end its wait.
@@ -75,16 +75,30 @@ fn skip_if_kept_warm(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
 fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     let view = pass.view;
     // The instance may die under the drain without a message.
-    let began = verdict.lead.since.max(pass.status.cordoned_at.unwrap_or(pass.now));
+    let began = verdict
+        .lead
+        .since
+        .max(pass.status.cordoned_at.unwrap_or(pass.now));
     pass.plan.poll_instance(view, began + TICK, TICK);
     match view.node {
         Known::Present(_) => return Continue(()),
         Known::Unknown => return wait(Wait::Cluster(view.workload_failure.clone())),
         Known::Absent => {}
     }
-    let of_lead = pass.spec.causes.iter().filter(|cause| cause.kind == verdict.lead.kind);
-    let mut until = of_lead.map(|cause| cause.noticed_at).max().unwrap_or_default();
-    let has_joined = pass.status.node.is_some() || view.machine.as_ref().is_some_and(|machine| machine.node.is_some());
+    let of_lead = pass
+        .spec
+        .causes
+        .iter()
+        .filter(|cause| cause.kind == verdict.lead.kind);
+    let mut until = of_lead
+        .map(|cause| cause.noticed_at)
+        .max()
+        .unwrap_or_default();
+    let has_joined = pass.status.node.is_some()
+        || view
+            .machine
+            .as_ref()
+            .is_some_and(|machine| machine.node.is_some());
     if !has_joined && !view.is_warm() {
         until = until + view.scope.settings.drain.join_wait;
     }
@@ -95,7 +109,12 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
 }
 
 fn cordon(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
-    if pass.view.node.present().is_some_and(|node| !pass.cordon(node)) {
+    if pass
+        .view
+        .node
+        .present()
+        .is_some_and(|node| !pass.cordon(node))
+    {
         // Renewing a mark in mid-drain does not stop the clock.
         pass.status.counted_to = pass.counted_to;
         return wait(Wait::Marks);
@@ -104,7 +123,9 @@ fn cordon(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
 }
 
 fn skip_if_excluded(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
-    if pass.view.machine_has(capi::EXCLUDE_DRAIN) || pass.view.scope.settings.drain_options.cordon_only {
+    if pass.view.machine_has(capi::EXCLUDE_DRAIN)
+        || pass.view.scope.settings.drain_options.cordon_only
+    {
         return Break(Stop::Skip);
     }
     Continue(())
@@ -127,20 +148,33 @@ fn take_turn(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         return wait(Wait::DrainTurn);
     }
     let mut drain_time = pass.status.drain_time.unwrap_or_default();
-    if let Some(last) = pass.counted_to && !pass.unplanned_pods.is_some_and(Pods::are_unanswered) {
+    if let Some(last) = pass.counted_to
+        && !pass.unplanned_pods.is_some_and(Pods::are_unanswered)
+    {
         drain_time = drain_time + (pass.now - last).clamp(Span::ZERO, TICK * 3);
     }
     pass.status.drain_time = Some(drain_time);
     pass.status.counted_to = Some(pass.now);
     let left = pass.view.scope.settings.drain.timeout - drain_time;
-    pass.plan.wake_at(pass.now + if left > Span::ZERO { left.min(TICK) } else { TICK });
+    pass.plan.wake_at(
+        pass.now
+            + if left > Span::ZERO {
+                left.min(TICK)
+            } else {
+                TICK
+            },
+    );
     Continue(())
 }
 
 /// An evicted pod should not land on a node that is about to leave too.
 fn gather_cordons(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     let cordoned_at = pass.status.cordoned_at.unwrap_or(started_at(pass));
-    if !verdict.urgent && !pass.plan.reached(cordoned_at + pass.view.scope.settings.drain.gather) {
+    if !verdict.urgent
+        && !pass
+            .plan
+            .reached(cordoned_at + pass.view.scope.settings.drain.gather)
+    {
         return wait(Wait::OtherCordons);
     }
     // Bounded, so that a node that cannot be cordoned holds up no other for long.
@@ -153,7 +187,11 @@ fn gather_cordons(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
 
 fn leave_load_balancers(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
     let settings = &pass.view.scope.settings.drain;
-    if settings.exclude_from_load_balancers && !pass.plan.reached(started_at(pass) + settings.load_balancer_delay) {
+    if settings.exclude_from_load_balancers
+        && !pass
+            .plan
+            .reached(started_at(pass) + settings.load_balancer_delay)
+    {
         return wait(Wait::LoadBalancers);
     }
     Continue(())
@@ -161,7 +199,9 @@ fn leave_load_balancers(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
 
 /// Other controllers' hooks run only on a deleted Machine, and we delete it only if we are free to.
 fn await_pre_drain_hooks(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
-    let Some(machine) = &pass.view.machine else { return Continue(()) };
+    let Some(machine) = &pass.view.machine else {
+        return Continue(());
+    };
     let hooks = machine.foreign_hooks(capi::PRE_DRAIN_PREFIX);
     if verdict.ending && (pass.view.is_free() || machine.meta.is_deleting()) && !hooks.is_empty() {
         return wait(Wait::MachineHooks(hooks.join(", ")));
@@ -177,23 +217,38 @@ fn evict(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         return wait(Wait::Pods(first));
     }
     let forced = pass.status.forced || progress.remaining > 0;
-    pass.status.outcome = Some(if forced { Outcome::Forced } else { Outcome::Drained });
+    pass.status.outcome = Some(if forced {
+        Outcome::Forced
+    } else {
+        Outcome::Drained
+    });
     pass.status.drained_at.get_or_insert(pass.now);
     Continue(())
 }
 
 fn detach_volumes(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     let view = pass.view;
-    let attached = view.node.present().map_or(&[][..], |node| &node.attached_volumes);
-    let limit = pass.status.drained_at.unwrap_or(pass.now) + view.scope.settings.drain.volume_detach_timeout;
-    if attached.is_empty() || view.is_node_unreachable() || view.machine_has(capi::EXCLUDE_VOLUME_WAIT) || pass.plan.reached(limit) {
+    let attached = view
+        .node
+        .present()
+        .map_or(&[][..], |node| &node.attached_volumes);
+    let limit = pass.status.drained_at.unwrap_or(pass.now)
+        + view.scope.settings.drain.volume_detach_timeout;
+    if attached.is_empty()
+        || view.is_node_unreachable()
+        || view.machine_has(capi::EXCLUDE_VOLUME_WAIT)
+        || pass.plan.reached(limit)
+    {
         return Continue(());
     }
     if let (None, Some(pods)) = (&pass.context.staying_volumes, &pass.context.pods) {
         pass.claims_to_look_up = pods.staying_claims();
     }
     let staying = pass.context.staying_volumes.as_deref().unwrap_or_default();
-    let leaving = attached.iter().filter(|volume| !staying.iter().any(|handle| volume.ends_with(handle))).count();
+    let leaving = attached
+        .iter()
+        .filter(|volume| !staying.iter().any(|handle| volume.ends_with(handle)))
+        .count();
     if leaving > 0 && !pass.is_at_deadline(verdict) {
         return wait(Wait::Volumes(leaving));
     }
@@ -202,7 +257,12 @@ fn detach_volumes(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
 
 /// Some marks depend on the outcome.
 fn set_last_marks(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
-    if pass.view.node.present().is_some_and(|node| !pass.cordon(node)) {
+    if pass
+        .view
+        .node
+        .present()
+        .is_some_and(|node| !pass.cordon(node))
+    {
         return wait(Wait::Marks);
     }
     Continue(())
@@ -213,16 +273,21 @@ fn started_at(pass: &Pass) -> Time {
 }
 
 fn is_timed_out(pass: &Pass) -> bool {
-    pass.status.drain_started_at.is_some() && pass.status.drain_time >= Some(pass.view.scope.settings.drain.timeout)
+    pass.status.drain_started_at.is_some()
+        && pass.status.drain_time >= Some(pass.view.scope.settings.drain.timeout)
 }
 
 /// AWS takes the instance now, and the policy lets the drain end with whatever is left.
 fn must_give_up(pass: &mut Pass, verdict: &Verdict) -> bool {
-    pass.view.scope.settings.drain.at_deadline == AtDeadline::DeletePods && pass.is_at_deadline(verdict)
+    pass.view.scope.settings.drain.at_deadline == AtDeadline::DeletePods
+        && pass.is_at_deadline(verdict)
 }
 
 fn plan_evictions(pass: &mut Pass, verdict: &Verdict, evict: Evict) -> Progress {
-    let pods = pass.unplanned_pods.take().expect("list_pods comes before evict");
+    let pods = pass
+        .unplanned_pods
+        .take()
+        .expect("list_pods comes before evict");
     let settings = &pass.view.scope.settings;
     let limits = Limits {
         settings: &settings.drain,

@@ -16,7 +16,10 @@ pub enum Wait {
     Pause,
     NotInService,
     RemediationTurn,
-    LeadTime { start: Time, begin: Time },
+    LeadTime {
+        start: Time,
+        begin: Time,
+    },
     // The steps of a drain.
     /// With the reason why it cannot be seen, unless it is still being connected to.
     Cluster(Option<String>),
@@ -46,30 +49,74 @@ impl Wait {
             Self::PolicyOnlyReports => (Reported, "the policy only reports this cause".into()),
             Self::PolicyOnlyCordons => (Cordoned, "the policy only cordons for this cause".into()),
             Self::Confirmation => (Pending, "confirming with AWS".into()),
-            Self::Membership => (Pending, "looking for the instance in the selected pools".into()),
+            Self::Membership => (
+                Pending,
+                "looking for the instance in the selected pools".into(),
+            ),
             Self::Aws(why) => (Pending, why.as_deref().unwrap_or("waiting for AWS").into()),
             Self::Pause => (Pending, "paused".into()),
-            Self::NotInService => (Pending, "the instance is not in service, and is never terminated in that state".into()),
-            Self::RemediationTurn => (Queued, "another instance of the pool is being remediated".into()),
-            Self::LeadTime { start, begin } => (Scheduled, format!("AWS starts maintenance at {start}; the response begins at {begin}")),
-            Self::Cluster(why) => (WaitingForNode, format!("cannot see the workload cluster: {}", why.as_deref().unwrap_or("connecting"))),
-            Self::Join => (WaitingForNode, "the instance has no Node; waiting in case it joins".into()),
+            Self::NotInService => (
+                Pending,
+                "the instance is not in service, and is never terminated in that state".into(),
+            ),
+            Self::RemediationTurn => (
+                Queued,
+                "another instance of the pool is being remediated".into(),
+            ),
+            Self::LeadTime { start, begin } => (
+                Scheduled,
+                format!("AWS starts maintenance at {start}; the response begins at {begin}"),
+            ),
+            Self::Cluster(why) => (
+                WaitingForNode,
+                format!(
+                    "cannot see the workload cluster: {}",
+                    why.as_deref().unwrap_or("connecting")
+                ),
+            ),
+            Self::Join => (
+                WaitingForNode,
+                "the instance has no Node; waiting in case it joins".into(),
+            ),
             Self::Marks => (Pending, "cordoning".into()),
             Self::PodList => (Pending, "listing the pods".into()),
-            Self::DrainTurn => (Queued, "the cluster is at its limit of concurrent drains".into()),
-            Self::OtherCordons => (Cordoned, "waiting for other leaving nodes to be cordoned".into()),
-            Self::LoadBalancers => (Cordoned, "waiting for load balancers to deregister the node".into()),
+            Self::DrainTurn => (
+                Queued,
+                "the cluster is at its limit of concurrent drains".into(),
+            ),
+            Self::OtherCordons => (
+                Cordoned,
+                "waiting for other leaving nodes to be cordoned".into(),
+            ),
+            Self::LoadBalancers => (
+                Cordoned,
+                "waiting for load balancers to deregister the node".into(),
+            ),
             Self::MachineHooks(hooks) => (WaitingForHooks, format!("waiting for {hooks}")),
             Self::Pods(None) => (Draining, "waiting for the pods to leave".into()),
-            Self::Pods(Some(Blocker { pod, budget: Some(budget), .. })) => (Draining, format!("pod {pod} is blocked by budget {budget}")),
-            Self::Pods(Some(Blocker { pod, reason, .. })) => (Draining, format!("pod {pod}: {reason}")),
-            Self::Volumes(count) => (WaitingForVolumes, format!("{count} volumes are still attached")),
-            Self::PodsOfDownInstance => (Draining, "the instance is down; deleting its pods".into()),
+            Self::Pods(Some(Blocker {
+                pod,
+                budget: Some(budget),
+                ..
+            })) => (Draining, format!("pod {pod} is blocked by budget {budget}")),
+            Self::Pods(Some(Blocker { pod, reason, .. })) => {
+                (Draining, format!("pod {pod}: {reason}"))
+            }
+            Self::Volumes(count) => (
+                WaitingForVolumes,
+                format!("{count} volumes are still attached"),
+            ),
+            Self::PodsOfDownInstance => {
+                (Draining, "the instance is down; deleting its pods".into())
+            }
             Self::Release => (Drained, "the node is empty".into()),
             Self::WarmPool => (Drained, "returning to the warm pool".into()),
             Self::InstanceEnd => (Terminating, "waiting for the instance to end".into()),
             Self::CleanUp => (Terminating, "the instance is gone".into()),
-            Self::ClusterForCleanUp => (Terminating, "the instance is gone; its Node is removed once the cluster can be reached".into()),
+            Self::ClusterForCleanUp => (
+                Terminating,
+                "the instance is gone; its Node is removed once the cluster can be reached".into(),
+            ),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Judges the causes whose response is of our own choosing. `None` withdraws the cause.
 
+use super::demand::{Demand, Inquiry};
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::Origin;
 use crate::model::facts::group::Stage;
@@ -9,7 +10,6 @@ use crate::model::time::{Span, hours, secs};
 use crate::plan::Plan;
 use crate::plan::retire::admission::Turn;
 use crate::plan::retire::wait::Wait;
-use super::demand::{Demand, Inquiry};
 
 /// Covers a lost "closed" message.
 const MAINTENANCE_WINDOW: Span = hours(24);
@@ -30,7 +30,10 @@ fn choose_for_instance(inquiry: &Inquiry, response: Response, plan: &mut Plan) -
     if response == Response::Report || view.is_terminating() {
         return Some(inquiry.confirmed(Response::Report));
     }
-    let is_out_of_service = matches!(view.stage(), Some(Stage::Standby | Stage::Detaching | Stage::Other));
+    let is_out_of_service = matches!(
+        view.stage(),
+        Some(Stage::Standby | Stage::Detaching | Stage::Other)
+    );
     match view.membership {
         _ if view.is_warm() => None,
         Membership::Unlisted { since, .. } => {
@@ -39,7 +42,9 @@ fn choose_for_instance(inquiry: &Inquiry, response: Response, plan: &mut Plan) -
         }
         Membership::Unknown => Some(inquiry.unread(plan)),
         _ if view.is_paused() => Some(inquiry.undecided(Wait::Pause)),
-        _ if is_out_of_service && response == Response::Replace => Some(inquiry.undecided(Wait::NotInService)),
+        _ if is_out_of_service && response == Response::Replace => {
+            Some(inquiry.undecided(Wait::NotInService))
+        }
         _ => Some(inquiry.confirmed(response)),
     }
 }
@@ -51,7 +56,9 @@ fn is_under_way(inquiry: &Inquiry, response: Response) -> bool {
 
 pub fn rebalance(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     let response = inquiry.settings.rebalance;
-    if !is_under_way(inquiry, response) && plan.reached(inquiry.cause.time + inquiry.settings.rebalance_expiry) {
+    if !is_under_way(inquiry, response)
+        && plan.reached(inquiry.cause.time + inquiry.settings.rebalance_expiry)
+    {
         return None;
     }
     if response == Response::Report {
@@ -73,7 +80,11 @@ pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     let begin = start - inquiry.settings.scheduled_change_lead_time;
     if response != Response::Report && !plan.reached(begin) {
         let demand = choose(inquiry, Response::Report, plan)?;
-        return Some(Demand { deadline: Some(start), wait: Wait::LeadTime { start, begin }, ..demand });
+        return Some(Demand {
+            deadline: Some(start),
+            wait: Wait::LeadTime { start, begin },
+            ..demand
+        });
     }
     let mut demand = choose(inquiry, response, plan)?;
     demand.since = begin.max(inquiry.cause.noticed_at);
@@ -94,7 +105,11 @@ pub fn requested(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
 pub fn machine_deleted(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     let view = inquiry.view;
     if view.membership != Membership::Ungrouped {
-        return if view.is_pair_deleted() { choose(inquiry, inquiry.settings.request, plan) } else { None };
+        return if view.is_pair_deleted() {
+            choose(inquiry, inquiry.settings.request, plan)
+        } else {
+            None
+        };
     }
     // A deleted Machine outside pools is past recall, and its drain is ours until we let go of it.
     let is_deleted = view.is_pair_deleted() || !view.has_pair();
@@ -110,14 +125,19 @@ pub fn remediation(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     }
     match inquiry.remediation_turn {
         Turn::Now => choose(inquiry, inquiry.settings.remediation, plan),
-        Turn::Later => Some(Demand { wait: Wait::RemediationTurn, ..inquiry.confirmed(Response::Report) }),
+        Turn::Later => Some(Demand {
+            wait: Wait::RemediationTurn,
+            ..inquiry.confirmed(Response::Report)
+        }),
     }
 }
 
 pub fn standby(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     match inquiry.view.membership {
         Membership::Unknown => Some(inquiry.unread(plan)),
-        _ if inquiry.view.stage() == Some(Stage::Standby) => choose(inquiry, inquiry.settings.standby, plan),
+        _ if inquiry.view.stage() == Some(Stage::Standby) => {
+            choose(inquiry, inquiry.settings.standby, plan)
+        }
         _ => None,
     }
 }

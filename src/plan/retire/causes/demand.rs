@@ -51,18 +51,30 @@ impl Inquiry<'_> {
             kind: self.cause.kind,
             response,
             certainty: Certainty::Confirmed,
-            wait: if response == Response::Report { Wait::PolicyOnlyReports } else { Wait::PolicyOnlyCordons },
+            wait: if response == Response::Report {
+                Wait::PolicyOnlyReports
+            } else {
+                Wait::PolicyOnlyCordons
+            },
             deadline: None,
             since: self.cause.time,
         }
     }
 
     pub fn unconfirmed(&self, at_most: Response) -> Demand {
-        Demand { certainty: Certainty::Unconfirmed, wait: Wait::Confirmation, ..self.confirmed(at_most.min(Response::Cordon)) }
+        Demand {
+            certainty: Certainty::Unconfirmed,
+            wait: Wait::Confirmation,
+            ..self.confirmed(at_most.min(Response::Cordon))
+        }
     }
 
     pub fn undecided(&self, wait: Wait) -> Demand {
-        Demand { certainty: Certainty::Undecided, wait, ..self.confirmed(Response::Report) }
+        Demand {
+            certainty: Certainty::Undecided,
+            wait,
+            ..self.confirmed(Response::Report)
+        }
     }
 
     /// Undecided until AWS has been read, which the plan asks for.
@@ -79,7 +91,12 @@ impl Inquiry<'_> {
 
     /// `None` until EC2 has been asked.
     pub fn is_interruptible(&self, plan: &mut Plan) -> Option<bool> {
-        if self.view.aws_machine.as_ref().is_some_and(|aws| aws.status.interruptible) {
+        if self
+            .view
+            .aws_machine
+            .as_ref()
+            .is_some_and(|aws| aws.status.interruptible)
+        {
             return Some(true);
         }
         let Some(instance) = self.view.instance() else {

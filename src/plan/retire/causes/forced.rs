@@ -1,12 +1,12 @@
 //! Judges the causes that AWS has begun or will not wait for. `None` withdraws the cause.
 
+use super::demand::{Demand, EAGER, Inquiry};
 use crate::model::api::policy::Response;
 use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::Membership;
 use crate::model::time::{Span, mins, secs};
 use crate::plan::Plan;
-use super::demand::{Demand, EAGER, Inquiry};
 
 /// An interruption that has not happened this long after its deadline is not going to.
 const LONG_PAST: Span = mins(5);
@@ -25,7 +25,11 @@ fn await_group(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
 fn held(inquiry: &Inquiry) -> Demand {
     let mut demand = inquiry.confirmed(Response::Drain);
     if inquiry.view.is_waiting() {
-        let cap = inquiry.view.served(Transition::Terminating).map(Hook::longest_wait).min();
+        let cap = inquiry
+            .view
+            .served(Transition::Terminating)
+            .map(Hook::longest_wait)
+            .min();
         demand.deadline = cap.map(|cap| inquiry.cause.time + cap);
     }
     demand
@@ -38,7 +42,9 @@ pub fn termination(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         Membership::Listed { .. } if view.is_warm() => None,
         Membership::Listed { .. } | Membership::Unknown => await_group(inquiry, plan),
         Membership::Unlisted { .. } if view.is_detached() => None,
-        Membership::Unlisted { .. } if view.is_down() || inquiry.status.drained_at.is_some() => Some(held(inquiry)),
+        Membership::Unlisted { .. } if view.is_down() || inquiry.status.drained_at.is_some() => {
+            Some(held(inquiry))
+        }
         Membership::Unlisted { .. } => Some(inquiry.unread(plan)),
         Membership::Ungrouped => None,
     }
@@ -62,7 +68,10 @@ pub fn interruption(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         return None;
     }
     match inquiry.is_interruptible(plan) {
-        Some(true) => Some(Demand { deadline: Some(deadline), ..inquiry.confirmed(response) }),
+        Some(true) => Some(Demand {
+            deadline: Some(deadline),
+            ..inquiry.confirmed(response)
+        }),
         Some(false) => None,
         None => Some(inquiry.unconfirmed(response)),
     }
@@ -79,7 +88,8 @@ pub fn instance_down(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         return Some(inquiry.confirmed(response));
     }
     plan.poll_instance(view, inquiry.cause.noticed_at, EAGER);
-    let restarted = inquiry.status.outcome.is_some() && view.instance_state() == Some(InstanceState::Running);
+    let restarted =
+        inquiry.status.outcome.is_some() && view.instance_state() == Some(InstanceState::Running);
     if restarted || inquiry.is_refuted_at(view.instance_read_at()) {
         return None;
     }

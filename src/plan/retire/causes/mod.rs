@@ -10,17 +10,17 @@ mod tests;
 
 use std::cmp::Reverse;
 
-use crate::model::api::policy::Response;
-use crate::model::api::retirement::{Cause, Record, Spec, Status};
-use crate::model::facts::instance_view::{InstanceView, Membership};
-use crate::model::time::Time;
-use crate::plan::Plan;
 use self::demand::{Certainty, Demand, Inquiry};
 use self::signs::Scene;
 use self::table::{KINDS, Pressure, rules};
 use super::admission::Turn;
 use super::evictions::Deadline;
 use super::wait::Wait;
+use crate::model::api::policy::Response;
+use crate::model::api::retirement::{Cause, Record, Spec, Status};
+use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::time::Time;
+use crate::plan::Plan;
 
 /// What all the causes ask for together.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,10 +42,17 @@ pub struct Verdict {
 pub fn observe(view: &InstanceView, record: &mut Record, now: Time) {
     let ends = |cause: &Cause| !cause.withdrawn && rules(cause.kind).ends_instance;
     let is_ending = record.status.cordoned_at.is_some() && record.spec.causes.iter().any(ends);
-    let scene = Scene { view, record, now, is_ending };
+    let scene = Scene {
+        view,
+        record,
+        now,
+        is_ending,
+    };
     let mut found = Vec::new();
     for &kind in KINDS {
-        if record.standing(kind).is_none() && let Some(began) = (rules(kind).sign)(&scene) {
+        if record.standing(kind).is_none()
+            && let Some(began) = (rules(kind).sign)(&scene)
+        {
             found.push(Cause::new(kind, began, now));
         }
     }
@@ -56,7 +63,9 @@ pub fn observe(view: &InstanceView, record: &mut Record, now: Time) {
 
 /// The standing cause for which a lifecycle hook holds the instance.
 pub fn held_by_hook(record: &Record) -> Option<&Cause> {
-    let held = KINDS.iter().filter(|kind| rules(**kind).pressure == Pressure::HeldByHook);
+    let held = KINDS
+        .iter()
+        .filter(|kind| rules(**kind).pressure == Pressure::HeldByHook);
     held.copied().find_map(|kind| record.standing(kind))
 }
 
@@ -66,7 +75,9 @@ fn judge(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         return (rules(inquiry.cause.kind).judge)(inquiry, plan);
     }
     // Only a read made after the cause was noticed shows that it is not ours: the instance may be brand new.
-    if view.group_read_at() > Some(inquiry.cause.noticed_at) || view.membership == Membership::Ungrouped {
+    if view.group_read_at() > Some(inquiry.cause.noticed_at)
+        || view.membership == Membership::Ungrouped
+    {
         return None;
     }
     plan.reads.group = true;
@@ -74,14 +85,21 @@ fn judge(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
 }
 
 /// Withdraws the causes that no longer hold. `None` when none is left.
-pub fn settle(view: &InstanceView, spec: &mut Spec, status: &Status, remediation_turn: Turn, plan: &mut Plan) -> Option<Verdict> {
+pub fn settle(
+    view: &InstanceView,
+    spec: &mut Spec,
+    status: &Status,
+    remediation_turn: Turn,
+    plan: &mut Plan,
+) -> Option<Verdict> {
     let mut demands = Vec::new();
     for cause in spec.causes.iter_mut().filter(|cause| !cause.withdrawn) {
         let inquiry = Inquiry {
             cause,
             view,
             settings: &view.scope.settings.causes,
-            status, origin: spec.origin,
+            status,
+            origin: spec.origin,
             remediation_turn,
         };
         match judge(&inquiry, plan) {
@@ -96,17 +114,29 @@ fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
     let mut verdict = Verdict {
         lead: demands.first()?.clone(),
         deadline: None,
-        undecided: demands.iter().any(|demand| demand.certainty == Certainty::Undecided),
+        undecided: demands
+            .iter()
+            .any(|demand| demand.certainty == Certainty::Undecided),
         urgent: false,
         replace_early: false,
         ending: false,
     };
-    for demand in demands.iter_mut().filter(|demand| demand.response >= Response::Drain) {
+    for demand in demands
+        .iter_mut()
+        .filter(|demand| demand.response >= Response::Drain)
+    {
         let rules = rules(demand.kind);
         verdict.ending |= rules.ends_instance || demand.response == Response::Replace;
         if let Some(at) = demand.deadline {
-            let deadline = Deadline { at, since: demand.since };
-            verdict.deadline = Some(verdict.deadline.map_or(deadline, |nearest| nearest.min(deadline)));
+            let deadline = Deadline {
+                at,
+                since: demand.since,
+            };
+            verdict.deadline = Some(
+                verdict
+                    .deadline
+                    .map_or(deadline, |nearest| nearest.min(deadline)),
+            );
         }
         if rules.pressure == Pressure::TwoMinuteNotice {
             verdict.urgent = true;
@@ -115,7 +145,12 @@ fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
             demand.response = Response::Drain;
         }
     }
-    let strongest_then_nearest = |demand: &Demand| (Reverse(demand.response), demand.deadline.unwrap_or(Time::NEVER));
+    let strongest_then_nearest = |demand: &Demand| {
+        (
+            Reverse(demand.response),
+            demand.deadline.unwrap_or(Time::NEVER),
+        )
+    };
     verdict.lead = demands.into_iter().min_by_key(strongest_then_nearest)?;
     Some(verdict)
 }

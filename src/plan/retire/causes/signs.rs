@@ -23,7 +23,12 @@ impl Scene<'_> {
 
     /// The earliest time at which the member can have entered its lifecycle state.
     fn entered_if(&self, shows: bool) -> Option<Time> {
-        shows.then(|| self.view.member().and_then(|member| member.not_before).unwrap_or(self.now))
+        shows.then(|| {
+            self.view
+                .member()
+                .and_then(|member| member.not_before)
+                .unwrap_or(self.now)
+        })
     }
 
     fn is_being_replaced(&self) -> bool {
@@ -53,7 +58,10 @@ pub fn warm_pool_return(scene: &Scene) -> Option<Time> {
 
 pub fn standby(scene: &Scene) -> Option<Time> {
     let view = scene.view;
-    scene.now_if(view.stage() == Some(Stage::Standby) && view.scope.settings.causes.standby != Response::Report)
+    scene.now_if(
+        view.stage() == Some(Stage::Standby)
+            && view.scope.settings.causes.standby != Response::Report,
+    )
 }
 
 pub fn detached(scene: &Scene) -> Option<Time> {
@@ -73,7 +81,10 @@ pub fn instance_down(scene: &Scene) -> Option<Time> {
 pub fn machine_deleted(scene: &Scene) -> Option<Time> {
     let view = scene.view;
     let ours_to_drain = match view.membership {
-        Membership::Ungrouped => view.machine.as_ref().is_some_and(|machine| machine.has_our_hooks()),
+        Membership::Ungrouped => view
+            .machine
+            .as_ref()
+            .is_some_and(|machine| machine.has_our_hooks()),
         Membership::Listed { .. } => true,
         Membership::Unknown | Membership::Unlisted { .. } => false,
     };
@@ -82,11 +93,19 @@ pub fn machine_deleted(scene: &Scene) -> Option<Time> {
 }
 
 pub fn remediation(scene: &Scene) -> Option<Time> {
-    scene.now_if(scene.view.needs_remediation() && scene.view.is_free() && !scene.is_being_replaced())
+    scene.now_if(
+        scene.view.needs_remediation() && scene.view.is_free() && !scene.is_being_replaced(),
+    )
 }
 
 /// An order counts once, so one that was withdrawn stays withdrawn.
 pub fn requested(scene: &Scene) -> Option<Time> {
     let spec = &scene.record.spec;
-    scene.now_if(spec.origin == Origin::User && spec.causes.iter().all(|cause| cause.kind != CauseKind::Requested))
+    scene.now_if(
+        spec.origin == Origin::User
+            && spec
+                .causes
+                .iter()
+                .all(|cause| cause.kind != CauseKind::Requested),
+    )
 }

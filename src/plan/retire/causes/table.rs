@@ -1,11 +1,11 @@
 //! Everything that differs from one cause to another. A `CauseKind` without a complete row does not compile.
 
+use super::demand::{Demand, Inquiry};
+use super::signs::{self, Scene};
+use super::{chosen, forced};
 use crate::model::api::retirement::CauseKind;
 use crate::model::time::Time;
 use crate::plan::Plan;
-use super::{chosen, forced};
-use super::demand::{Demand, Inquiry};
-use super::signs::{Scene, self};
 
 /// All that has to be decided about a cause.
 pub struct Rules {
@@ -171,10 +171,46 @@ table! {
     },
 }
 
-const NTH_LIFECYCLE: NthWords = NthWords { kind: "ASG_LIFECYCLE", id_prefix: "asg-lifecycle-term-", reason: "ASGLifecycle", taint: Some("asg-lifecycle-termination"), what: "is leaving its Auto Scaling group" };
-const NTH_SPOT: NthWords = NthWords { kind: "SPOT_ITN", id_prefix: "spot-itn-event-", reason: "SpotInterruption", taint: Some("spot-itn"), what: "is being reclaimed by EC2" };
-const NTH_REBALANCE: NthWords = NthWords { kind: "REBALANCE_RECOMMENDATION", id_prefix: "rebalance-recommendation-event-", reason: "RebalanceRecommendation", taint: Some("rebalance-recommendation"), what: "is at risk of interruption" };
-const NTH_SCHEDULED: NthWords = NthWords { kind: "SCHEDULED_EVENT", id_prefix: "aws-health-scheduled-change-event-", reason: "ScheduledEvent", taint: Some("scheduled-maintenance"), what: "has maintenance scheduled" };
-const NTH_STATE_CHANGE: NthWords = NthWords { kind: "STATE_CHANGE", id_prefix: "ec2-state-change-event-", reason: "StateChange", taint: None, what: "is no longer running" };
+const NTH_LIFECYCLE: NthWords = NthWords {
+    kind: "ASG_LIFECYCLE",
+    id_prefix: "asg-lifecycle-term-",
+    reason: "ASGLifecycle",
+    taint: Some("asg-lifecycle-termination"),
+    what: "is leaving its Auto Scaling group",
+};
+const NTH_SPOT: NthWords = NthWords {
+    kind: "SPOT_ITN",
+    id_prefix: "spot-itn-event-",
+    reason: "SpotInterruption",
+    taint: Some("spot-itn"),
+    what: "is being reclaimed by EC2",
+};
+const NTH_REBALANCE: NthWords = NthWords {
+    kind: "REBALANCE_RECOMMENDATION",
+    id_prefix: "rebalance-recommendation-event-",
+    reason: "RebalanceRecommendation",
+    taint: Some("rebalance-recommendation"),
+    what: "is at risk of interruption",
+};
+const NTH_SCHEDULED: NthWords = NthWords {
+    kind: "SCHEDULED_EVENT",
+    id_prefix: "aws-health-scheduled-change-event-",
+    reason: "ScheduledEvent",
+    taint: Some("scheduled-maintenance"),
+    what: "has maintenance scheduled",
+};
+const NTH_STATE_CHANGE: NthWords = NthWords {
+    kind: "STATE_CHANGE",
+    id_prefix: "ec2-state-change-event-",
+    reason: "StateChange",
+    taint: None,
+    what: "is no longer running",
+};
 /// For the causes that it has no word for.
-const NTH_RETIREMENT: NthWords = NthWords { kind: "RETIREMENT", id_prefix: "retirement-", reason: "Retirement", taint: None, what: "is being retired" };
+const NTH_RETIREMENT: NthWords = NthWords {
+    kind: "RETIREMENT",
+    id_prefix: "retirement-",
+    reason: "Retirement",
+    taint: None,
+    what: "is being retired",
+};
