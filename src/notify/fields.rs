@@ -101,7 +101,7 @@ pub fn of(announcement: &Announcement) -> Value {
         "Outcome": outcome,
         "Namespace": view.key.namespace,
         "Cluster": view.scope.cluster_key.name,
-        "Pool": view.scope.pool_name,
+        "Pool": view.scope.pool_name(),
     });
     let mut fields = blank();
     for (name, value) in known.as_object().into_iter().flatten() {

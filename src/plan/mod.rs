@@ -25,6 +25,7 @@ pub const FRESH: Span = secs(15);
 const POLL_GRID: Span = secs(2);
 const SLOWEST_POLL: Span = secs(30);
 
+/// One write, and the reason that the log gives for it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub action: Action,
@@ -74,7 +75,7 @@ impl Plan {
         };
         self.steps.extend(other.steps);
         self.instances_to_read.extend(other.instances_to_read);
-        other.wake.into_iter().for_each(|wake| self.wake_at(wake));
+        if let Some(wake) = other.wake { self.wake_at(wake); }
     }
 
     pub fn act(&mut self, action: impl Into<Action>, reason: &'static str) {
@@ -86,9 +87,9 @@ impl Plan {
 
     /// Plans the edit if it changes anything, and says whether it did.
     pub fn edit(&mut self, target: Target, edit: Edit, reason: &'static str) -> bool {
-        edit.needed()
-            .map(|edit| self.act(ObjectWrite::Edit(target, edit), reason))
-            .is_some()
+        let Some(edit) = edit.needed() else { return false };
+self.act(ObjectWrite::Edit(target, edit), reason);
+true
     }
 
     pub fn wake_at(&mut self, time: Time) {
@@ -113,9 +114,10 @@ impl Plan {
     }
 
     fn poll_due(&mut self, last: Option<Time>, since: Time, fastest: Span) -> bool {
-        let due = last.filter(|last| *last > since).map_or(since, |last| {
-            last + ((last - since) / 2).clamp(fastest, SLOWEST_POLL)
-        });
+        let due = match last {
+    Some(last) if last > since => last + ((last - since) / 2).clamp(fastest, SLOWEST_POLL),
+    _ => since,
+};
         // Unhurried polls meet on a grid, so that a burst's share their calls.
         let grid = if fastest > POLL_GRID { POLL_GRID.0 } else { 1 };
         self.reached(Time(due.0.saturating_add(grid - 1) / grid * grid))

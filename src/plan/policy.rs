@@ -2,121 +2,119 @@
 
 use serde_json::json;
 
-use super::Plan;
-use crate::model::action::ObjectWrite;
-use crate::model::api::names::{self, capi};
-use crate::model::api::policy_status::{CONFLICT, Condition, PolicyStatus, PoolReport, READY};
-use crate::model::facts::objects::Policy;
-use crate::model::target::Target;
-use crate::model::text::line;
-use crate::model::time::Time;
+/// Nothing announces that the last mark of a released pool has gone.
+const HOLDING_POLL: Span = millis(500);
 
+/// One policy, and everything in its namespace that it might be responsible for.
 pub struct PolicyView<'a> {
     pub policy: &'a Policy,
-    /// `None` while a pool has yet to be looked at, so that a restart does not blank the status.
-    pub pools: Option<Vec<PoolReport>>,
-    /// Matching pools that an older policy has, with that policy's name.
-    pub shadowed: Vec<(String, String)>,
-    /// Pools and Machines that have yet to be released or to finish deleting.
-    pub holding: Vec<String>,
-    /// False in standalone mode, where a policy only tunes, and so has nothing to release.
-    pub leaves_marks: bool,
+    pub mode: &'a Mode,
+    /// Every pool of the namespace, with its report once it has one.
+    pub pools: &'a [(Scope, Option<PoolReport>)],
+    /// The scope of each AWSMachine and Machine with a mark of ours. Only a policy that is leaving needs them.
+    pub marked: Vec<Scope>,
 }
 
 pub fn plan(view: &PolicyView, now: Time) -> Plan {
     let mut plan = Plan::new(now);
     let meta = &view.policy.meta;
-    if meta.has(capi::DELETE_FOR_MOVE) {
-        return plan;
-    }
-    let needed = view.leaves_marks && (!view.policy.is_leaving() || !view.holding.is_empty());
-    let edit = if needed {
-        meta.edit().add_finalizer(names::FINALIZER)
-    } else {
-        meta.edit().remove_finalizer(names::FINALIZER)
+    let holding = holding(view);
+    if !holding.is_empty() { plan.wake_at(now + HOLDING_POLL); }
+    if meta.has(capi::DELETE_FOR_MOVE) { return plan; }
+
+    let needs_finalizer = match view.mode {
+        Mode::ClusterApi => !view.policy.is_leaving() || !holding.is_empty(),
+        // There a policy only tunes, and so has nothing to release.
+        Mode::Standalone(_) => false,
     };
-    if plan.edit(Target::Policy, edit, "to release its pools before it goes") {
-        return plan;
-    }
-    let (Some(mut pools), old) = (view.pools.clone(), &view.policy.status) else {
-        return plan;
-    };
-    let stamp = |conditions: &mut Vec<Condition>, before: &[Condition]| {
-        for condition in conditions {
-            let unchanged = before
-                .iter()
-                .find(|old| old.r#type == condition.r#type && old.status == condition.status);
-            condition.last_transition_time = unchanged.map_or(now, |old| old.last_transition_time);
-            condition.observed_generation = meta.generation;
-        }
-    };
-    for pool in &mut pools {
-        stamp(
-            &mut pool.conditions,
-            old.pools
-                .iter()
-                .find(|old| old.name == pool.name)
-                .map_or(&[], |old| &old.conditions),
-        );
-    }
-    let mut conditions = vec![ready(view, &pools), conflict(view)];
-    stamp(&mut conditions, &old.conditions);
-    let status = PolicyStatus {
-        observed_generation: meta.generation,
-        conditions,
-        pools,
-    };
-    if status != *old {
-        plan.act(
-            ObjectWrite::PatchStatus {
-                target: Target::Policy,
-                of: meta.clone(),
-                status: json!(status),
-            },
-            "reporting",
-        );
+    let edit = if needs_finalizer { meta.edit().add_finalizer(names::FINALIZER) } else { meta.edit().remove_finalizer(names::FINALIZER) };
+    if plan.edit(Target::Policy, edit, "to release its pools before it goes") { return plan; }
+
+    if let Some(status) = status(view, &holding, now) && status != view.policy.status {
+        plan.act(ObjectWrite::PatchStatus { target: Target::Policy, of: meta.clone(), status: json!(status) }, "reporting");
     }
     plan
 }
 
-fn ready(view: &PolicyView, pools: &[PoolReport]) -> Condition {
-    let problems: Vec<String> = pools
-        .iter()
-        .flat_map(|pool| {
-            pool.problems()
-                .map(|problem| format!("{}: {}", pool.name, problem.reason))
-        })
-        .collect();
-    let (reason, message) = match &view.policy.settings {
-        _ if view.policy.is_leaving() && !view.holding.is_empty() => (
-            "Releasing",
-            format!("waiting for {}", view.holding.join(", ")),
-        ),
-        _ if view.policy.is_leaving() => (
-            "Released",
-            format!("remove the annotation {} to resume", names::RELEASED),
-        ),
-        Err(error) => ("InvalidSpec", error.clone()),
-        Ok(_) if !problems.is_empty() => ("PoolsNotProtected", problems.join(", ")),
-        Ok(_) => return Condition::new(READY, true, "Protected", format!("{} pools", pools.len())),
+fn is_under(scope: &Scope, policy: &Policy) -> bool {
+    scope.stage != PoolStage::Orphaned && scope.policy.as_ref() == Some(&policy.meta.key.name)
+}
+
+/// Pools and Machines that have yet to be released or to finish deleting.
+fn holding(view: &PolicyView) -> Vec<String> {
+    if !view.policy.is_leaving() || view.mode.standalone().is_some() { return Vec::new(); }
+    let mut scopes = Vec::new();
+    for (scope, _) in view.pools {
+        let is_claimed = scope.pool().is_some_and(|pool| pool.infra.meta.has(names::POLICY));
+        if is_under(scope, view.policy) && (is_claimed || scope.stage == PoolStage::WindingDown) { scopes.push(scope); }
+    }
+    for scope in &view.marked {
+        if is_under(scope, view.policy) || scope.stage == PoolStage::Orphaned { scopes.push(scope); }
+    }
+    let names = scopes.into_iter().map(|scope| match scope.pool_name() {
+        Some(pool) => format!("pool {pool}"),
+        None => format!("Machines of {}", scope.cluster_key.name),
+    });
+    Vec::from_iter(BTreeSet::from_iter(names))
+}
+
+/// `None` while a pool has yet to be looked at, so that a restart does not blank the status.
+fn status(view: &PolicyView, holding: &[String], now: Time) -> Option<PolicyStatus> {
+    let old = &view.policy.status;
+    let generation = view.policy.meta.generation;
+    let mut pools = Vec::new();
+    for (scope, report) in view.pools {
+        if is_under(scope, view.policy) {
+            let mut report = report.clone()?;
+            let before = old.pools.iter().find(|old| old.name == report.name);
+            stamp(&mut report.conditions, before.map_or(&[], |old| &old.conditions), generation, now);
+            pools.push(report);
+        }
+    }
+    let mut conditions = vec![ready(view.policy, holding, &pools), conflict(view)];
+    stamp(&mut conditions, &old.conditions, generation, now);
+    Some(PolicyStatus { observed_generation: generation, conditions, pools })
+}
+
+/// Puts conditions into the form in which they are stored.
+fn stamp(conditions: &mut [Condition], before: &[Condition], generation: i64, now: Time) {
+    for condition in conditions {
+        let unchanged = before.iter().find(|old| old.r#type == condition.r#type && old.status == condition.status);
+        condition.last_transition_time = unchanged.map_or(now, |old| old.last_transition_time);
+        condition.observed_generation = generation;
+        if let Some(fix) = condition.fix.take() { condition.message = format!("{}; {fix}", condition.message); }
+    }
+}
+
+fn ready(policy: &Policy, holding: &[String], pools: &[PoolReport]) -> Condition {
+    let mut problems = Vec::new();
+    for pool in pools {
+        for problem in pool.problems() { problems.push(format!("{}: {}", pool.name, problem.reason)); }
+    }
+    let (reason, message) = if !holding.is_empty() {
+        (Reason::Releasing, format!("waiting for {}", holding.join(", ")))
+    } else if policy.is_leaving() {
+        (Reason::Released, format!("remove the annotation {} to resume", names::RELEASED))
+    } else if let Some(error) = &policy.unreadable {
+        (Reason::InvalidSpec, error.clone())
+    } else if !problems.is_empty() {
+        (Reason::PoolsNotProtected, problems.join(", "))
+    } else {
+        return Condition::met(ConditionType::Ready, Reason::Protected, format!("{} pools", pools.len()));
     };
-    Condition::new(READY, false, reason, line(&message, 1000))
+    Condition::unmet(ConditionType::Ready, reason, line(&message, 1000))
 }
 
 fn conflict(view: &PolicyView) -> Condition {
-    let lost: Vec<String> = view
-        .shadowed
-        .iter()
-        .map(|(pool, winner)| format!("{pool} belongs to the older policy {winner}"))
-        .collect();
-    Condition::new(
-        CONFLICT,
-        !lost.is_empty(),
-        if lost.is_empty() {
-            "None"
-        } else {
-            "OlderPolicyWins"
-        },
-        line(&lost.join(", "), 1000),
-    )
+    let policy = view.policy;
+    let mut lost = Vec::new();
+    for (scope, _) in view.pools {
+        let (Some(pool), Some(winner)) = (scope.pool_name(), &scope.policy) else { continue };
+        let is_selected = scope.pool().is_none_or(|pool| selects_pool(policy, &pool.machine_pool));
+        if is_selected && scope.stage != PoolStage::Orphaned && !policy.is_leaving() && *winner != policy.meta.key.name {
+            lost.push(format!("{pool} belongs to the older policy {winner}"));
+        }
+    }
+    if lost.is_empty() { return Condition::unmet(ConditionType::Conflict, Reason::None, ""); }
+    Condition::met(ConditionType::Conflict, Reason::OlderPolicyWins, line(&lost.join(", "), 1000))
 }

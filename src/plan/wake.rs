@@ -11,6 +11,7 @@ use crate::model::time::{Span, Time, secs};
 /// A woken controller can read a stale cache and sleep again, so it gets a few more wakes, ever further apart.
 const RETRY_AFTER: [Span; 3] = [secs(1), secs(4), secs(16)];
 
+/// The object to change, and the state that its controller should catch up with.
 pub struct Wake<'a> {
     pub target: Target,
     pub object: &'a Meta,

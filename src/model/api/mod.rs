@@ -1,5 +1,6 @@
 //! What users and later releases read: the CRDs, annotations, names, and what is set up in AWS. None of it may be renamed.
 
+pub mod condition;
 pub mod drain_options;
 pub mod iam;
 pub mod names;

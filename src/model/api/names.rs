@@ -84,3 +84,13 @@ pub mod node {
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 }
+
+/// What Retirements, metrics and reports call the parts of a cluster without Cluster API.
+pub mod standalone {
+    pub const POOL: &str = "nodes";
+    pub const CLUSTER: &str = "local";
+    /// The ConfigMap of the hooks whose messages have reached the queue.
+    pub const HEARD_HOOKS: &str = "poolwarden-hooks";
+    /// The group of instances that are in none.
+    pub const NO_GROUP: &str = "";
+}

@@ -20,6 +20,7 @@ pub struct PolicyStatus {
     pub pools: Vec<PoolReport>,
 }
 
+/// One pool, as its policy's status shows it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolReport {
@@ -38,6 +39,7 @@ pub struct PoolReport {
     pub rollout: Option<RolloutReport>,
 }
 
+/// How far a pool's instances are from its spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutReport {
@@ -58,78 +60,40 @@ pub struct RolloutReport {
     pub observed_infrastructure_generation: i64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum RolloutPhase {
-    #[default]
-    Done,
-    Pending,
-    Held,
-    Rolling,
-    WaitingForNodes,
-    Failed,
-    Unknown,
+/// Where a pool's rollout stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutPhase { #[default] Done, Pending, Held, Rolling, WaitingForNodes, Failed, Unknown,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    FromLaterVersion(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Condition {
-    /// What the condition is about.
-    pub r#type: String,
-    /// True or False.
-    pub status: String,
-    /// Why, in one word.
-    pub reason: String,
-    /// Why, and what to do about it.
-    #[serde(default)]
-    pub message: String,
-    /// When the status last changed.
-    pub last_transition_time: Time,
-    /// The generation of the policy that the condition describes.
-    #[serde(default)]
-    pub observed_generation: i64,
+impl fmt::Display for RolloutPhase {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { self.serialize(f) }
 }
 
-pub const READY: &str = "Ready";
-pub const CONFLICT: &str = "Conflict";
-pub const GROUP_READY: &str = "GroupReady";
-pub const WORKLOAD_REACHABLE: &str = "WorkloadReachable";
-pub const LIFECYCLE_HOOK_READY: &str = "LifecycleHookReady";
-pub const PAIRS_MANAGED: &str = "PairsManaged";
-pub const OWNED: &str = "Owned";
-pub const PROVISIONED: &str = "Provisioned";
-pub const PAUSED: &str = "Paused";
-pub const DRAINS_ON_DELETION: &str = "DrainsOnDeletion";
 
-/// A pool is protected unless one of these is false. The others only inform.
-pub const REQUIRED: &[&str] = &[
-    GROUP_READY,
-    WORKLOAD_REACHABLE,
-    LIFECYCLE_HOOK_READY,
-    PROVISIONED,
-];
 
-impl Condition {
-    /// The time and generation are filled in when the status is written.
-    pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
-        Self {
-            r#type: kind.to_owned(),
-            status: if holds { "True" } else { "False" }.to_owned(),
-            reason: reason.to_owned(),
-            message: message.into(),
-            last_transition_time: Time::default(),
-            observed_generation: 0,
-        }
-    }
 
-    pub fn holds(&self) -> bool {
-        self.status == "True"
-    }
-}
+
+
+
+
+
+
+
+
+
+
+
+
+
 
 impl PoolReport {
+/// The conditions that leave the pool unprotected.
     pub fn problems(&self) -> impl Iterator<Item = &Condition> {
         self.conditions
             .iter()
-            .filter(|condition| !condition.holds() && REQUIRED.contains(&condition.r#type.as_str()))
+            .filter(|condition| !condition.holds() && condition.r#type.is_required())
     }
 }

@@ -10,17 +10,23 @@ use super::meta::{Meta, Reference};
 use super::pool_spec::ClusterDefaults;
 use crate::model::api::selector::Selector;
 
+/// A Namespace's labels, and whether it is being deleted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Namespace {
     pub meta: Meta,
 }
 
+/// The fields of a Cluster that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cluster {
     pub meta: Meta,
     pub paused: bool,
     pub infrastructure: Option<Reference>,
     pub control_plane: Option<Reference>,
+}
+
+impl Cluster {
+    pub fn is_paused(&self) -> bool { self.paused || self.meta.is_paused_by_user() }
 }
 
 /// An AWSCluster or an AWSManagedControlPlane.
@@ -33,6 +39,7 @@ pub struct AwsCluster {
     pub defaults: Arc<ClusterDefaults>,
 }
 
+/// One link of a cluster's identity chain, of any of CAPA's three kinds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     pub meta: Meta,
@@ -42,6 +49,7 @@ pub struct Identity {
     pub secret: Option<String>,
 }
 
+/// The namespaces that may use an identity.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct AllowedNamespaces {
@@ -49,7 +57,7 @@ pub struct AllowedNamespaces {
     pub selector: Selector,
 }
 
-/// Deliberately not `Debug`.
+/// A Secret's data. It is not `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq)]
 pub struct Secret {
     pub meta: Meta,

@@ -26,6 +26,7 @@ pub enum Stage {
     Other,
 }
 
+/// An instance's lifecycle state in its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lifecycle {
     pub stage: Stage,
@@ -77,6 +78,7 @@ pub struct GroupMember {
     pub template: Option<TemplateRef>,
 }
 
+/// An Auto Scaling group, without its instances.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
     pub name: String,
@@ -90,6 +92,10 @@ pub struct Group {
     pub suspended: BTreeSet<String>,
 }
 
+/// Groups with their instances, as one read gives them.
+pub type GroupListing = Vec<(Group, Vec<GroupMember>)>;
+
+/// An instance in a group, with what earlier reads say of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub reported: GroupMember,
@@ -116,7 +122,7 @@ pub struct GroupSnapshot {
 impl GroupSnapshot {
     pub fn next(
         previous: Option<&Self>,
-        groups: Vec<(Group, Vec<GroupMember>)>,
+        groups: GroupListing,
         read_at: Time,
         is_terminated: impl Fn(&InstanceId) -> bool,
     ) -> Self {
@@ -151,20 +157,11 @@ impl GroupSnapshot {
             next.groups.push(group);
         }
         if let Some(previous) = previous {
-            let recent = previous
-                .departed
-                .iter()
-                .map(|(id, since)| (id, *since))
-                .filter(|(id, since)| {
-                    read_at - *since < mins(if is_terminated(id) { 1 } else { 10 })
-                });
-            let absent = previous
-                .members
-                .keys()
-                .map(|id| (id, read_at))
-                .chain(recent)
-                .filter(|(id, _)| !next.members.contains_key(id));
-            next.departed = absent.map(|(id, since)| (id.clone(), since)).collect();
+            for id in previous.members.keys() { next.departed.insert(id.clone(), read_at); }
+for (id, &since) in &previous.departed {
+    if read_at - since < mins(if is_terminated(id) { 1 } else { 10 }) { next.departed.insert(id.clone(), since); }
+}
+next.departed.retain(|id, _| !next.members.contains_key(id));
         }
         next
     }
@@ -175,8 +172,23 @@ impl GroupSnapshot {
             .values()
             .filter(|member| !member.reported.lifecycle.stage.is_warm())
     }
+
+/// Whether a hook of this transition may be holding one of the group's instances.
+pub fn has_waiting(&self, group: &str, transition: Transition) -> bool {
+    self.members.values().any(|member| {
+        let Lifecycle { stage, waiting } = member.reported.lifecycle;
+        let is_same_way = stage.is_terminating() == (transition == Transition::Terminating);
+        &*member.group == group && waiting && (stage.is_warm() || is_same_way)
+    })
 }
 
+/// Members and recent members.
+pub fn knows(&self, id: &InstanceId) -> bool { self.members.contains_key(id) || self.departed.contains_key(id) }
+
+pub fn stage_of(&self, id: &InstanceId) -> Option<Stage> { Some(self.members.get(id)?.reported.lifecycle.stage) }
+}
+
+/// One complete read of the hooks on a pool's groups.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HookSet {
     pub read_at: Time,
@@ -189,6 +201,7 @@ pub struct NodeGroup {
     pub groups: Vec<String>,
 }
 
+/// A group's settings apart from its size, tags and suspended processes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     pub template: Option<TemplateRef>,

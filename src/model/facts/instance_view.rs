@@ -36,6 +36,7 @@ pub enum Membership {
     Ungrouped,
 }
 
+/// One instance in AWS, in Cluster API and in its workload cluster, at one moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InstanceView {
     pub key: InstanceKey,
@@ -56,6 +57,8 @@ pub struct InstanceView {
     /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
     pub workload_failure: Option<String>,
     pub record: Option<Record>,
+/// Its stored Retirement is a later version's. `record` is then only what this process has seen for itself.
+pub has_unreadable_record: bool,
 }
 
 impl InstanceView {
@@ -133,7 +136,7 @@ impl InstanceView {
             .machine
             .as_ref()
             .is_some_and(|machine| machine.needs_remediation);
-        marked && self.scope.pool.is_some() && !self.machine_has(capi::SKIP_REMEDIATION)
+        marked && self.scope.pool().is_some() && !self.machine_has(capi::SKIP_REMEDIATION)
     }
 
     pub fn is_down(&self) -> bool {
@@ -204,7 +207,9 @@ impl InstanceView {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.scope.paused || self.pair_metas().any(Meta::is_paused_by_user)
+        // What a later version has begun is not ours to finish or to undo.
+let awaits_later_version = self.has_unreadable_record && !self.is_gone();
+self.scope.paused || awaits_later_version || self.pair_metas().any(Meta::is_paused_by_user)
     }
 
     /// Whether we may do things of our own choosing to this instance.

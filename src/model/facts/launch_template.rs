@@ -15,6 +15,11 @@ pub struct TemplateRef {
     pub version: String,
 }
 
+impl TemplateRef {
+    /// `None` for `$Latest` and `$Default`.
+    pub fn number(&self) -> Option<i64> { self.version.parse().ok() }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Template {
     pub id: String,

@@ -1,5 +1,8 @@
 //! What was seen in AWS and in Kubernetes, cut down to what planners read.
 
+mod tracked_pool;
+mod pool_view;
+mod mode;
 pub mod aws_identity;
 pub mod cluster;
 pub mod drain_rule;
@@ -20,3 +23,6 @@ pub mod pool_spec;
 pub mod queue_address;
 pub mod scope;
 pub mod workload;
+pub use mode::*;
+pub use pool_view::*;
+pub use tracked_pool::*;

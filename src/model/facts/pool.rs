@@ -11,6 +11,7 @@ use crate::model::api::selector::Labels;
 use crate::model::ids::InstanceId;
 use crate::model::target::Target;
 
+/// The fields of a MachinePool that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MachinePool {
     pub meta: Meta,
@@ -39,7 +40,7 @@ impl MachinePool {
 #[derive(Clone, Debug, PartialEq)]
 pub struct InfraPool {
     pub meta: Meta,
-    pub managed: bool,
+    pub kind: InfraKind,
     pub node_group: Option<String>,
     pub listed: BTreeSet<InstanceId>,
     pub hooks: Option<Vec<DeclaredHook>>,
@@ -57,6 +58,15 @@ pub struct InfraPool {
     pub status: serde_json::Value,
 }
 
+/// What an infrastructure pool stands for in AWS.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InfraKind {
+    /// An AWSMachinePool: one Auto Scaling group.
+    Group,
+    /// An AWSManagedMachinePool: an EKS managed node group.
+    NodeGroup,
+}
+
 impl InfraPool {
     /// Taken over from CAPA.
     pub fn is_held(&self) -> bool {
@@ -72,10 +82,6 @@ impl InfraPool {
     }
 
     pub fn target(&self) -> Target {
-        if self.managed {
-            Target::AwsManagedMachinePool
-        } else {
-            Target::AwsMachinePool
-        }
+        match self.kind { InfraKind::Group => Target::AwsMachinePool, InfraKind::NodeGroup => Target::AwsManagedMachinePool }
     }
 }

@@ -230,3 +230,32 @@ pub struct Bootstrap {
     pub data: UserData,
     pub hash: String,
 }
+
+/// The Auto Scaling processes that a spec can suspend.
+pub const PROCESSES: [&str; 9] = [
+    "Launch",
+    "Terminate",
+    "AddToLoadBalancer",
+    "AlarmNotification",
+    "AZRebalance",
+    "HealthCheck",
+    "InstanceRefresh",
+    "ReplaceUnhealthy",
+    "ScheduledActions",
+];
+
+/// CAPA's `imageLookupFormat`, filled in. `None` if it uses any other field.
+pub fn image_name(format: &str, base_os: &str, version: &str) -> Option<String> {
+    let mut parts = format.split("{{");
+    let first = parts.next()?.to_owned();
+    parts.try_fold(first, |name, part| {
+        match part
+            .split_once("}}")
+            .map(|(field, rest)| (field.trim(), rest))?
+        {
+            (".BaseOS", rest) => Some(name + base_os + rest),
+            (".K8sVersion", rest) => Some(name + version + rest),
+            _ => None,
+        }
+    })
+}

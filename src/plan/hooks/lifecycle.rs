@@ -13,105 +13,83 @@ use crate::model::text::fnv1a;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::{FRESH, Plan};
 
-/// What this process has done during one wait. Losing it costs an early heartbeat at most.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Memory {
-    /// Identifies the wait: the first read that showed it.
-    pub wait: Time,
-    pub heartbeats: BTreeMap<String, Time>,
-    pub settled: BTreeSet<String>,
-    /// Since when the Nodes have been in sight without a break.
-    pub watching_since: Option<Time>,
-    pub ready_since: Option<Time>,
-}
+
 
 pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
     let mut plan = Plan::new(now);
-    let Some(member) = view
-        .member()
-        .filter(|_| view.scope.stage != PoolStage::Orphaned)
-    else {
-        return plan;
-    };
+    let Some(member) = view.member() else { return plan };
+    if view.scope.stage == PoolStage::Orphaned { return plan; }
     let stage = member.reported.lifecycle.stage;
-    let completed = |hook: &Hook| {
-        let recorded = view
-            .record
-            .as_ref()
-            .filter(|record| !record.is_finished() || stage.is_terminating());
-        memory.settled.contains(&hook.name)
-            || recorded.is_some_and(|record| record.status.completed_hooks.contains(&hook.name))
-    };
-    let open = |transition| view.served(transition).filter(|hook| !completed(hook));
-    let action = |hook: &Hook| LifecycleAction {
-        group: member.group.clone(),
-        hook: hook.name.clone(),
-        instance: view.key.id.clone(),
-    };
-    let announced = view
-        .record
-        .as_ref()
-        .filter(|record| !record.is_finished())
-        .and_then(|record| {
-            record
-                .standing(CauseKind::Termination)
-                .or(record.standing(CauseKind::WarmPoolReturn))
-        });
-    let announced_at = announced.map(|cause| cause.time);
-    let beat = |hook: &Hook, began: Option<Time>, plan: &mut Plan| {
-        let last = memory.heartbeats.get(&hook.name).copied().or(began);
-        let began = announced_at.unwrap_or(member.since).min(member.since);
-        let given_up = view
-            .scope
-            .settings
-            .drain_options
-            .heartbeat_until
-            .is_some_and(|limit| now >= began + limit);
-        if !given_up && last.is_none_or(|last| plan.reached(last + pace(hook, view))) {
-            plan.act(
-                AwsWrite::Heartbeat(action(hook)),
-                "to keep the hook from lapsing",
-            );
-        }
-    };
+    let announced = view.open_record().and_then(causes::held_by_hook).map(|cause| cause.time);
+    let wait = HookWait { view, member, memory, announced };
+
     if !view.is_waiting() {
         // While reads are failing, the message alone keeps the hook alive.
-        if let Some(cause) = announced.filter(|_| stage.is_serving()) {
-            open(Transition::Terminating).for_each(|hook| beat(hook, Some(cause.time), &mut plan));
+        if announced.is_some() && stage.is_serving() {
+            for hook in wait.open_hooks(Transition::Terminating) { wait.heartbeat(hook, announced, &mut plan); }
         }
         return plan;
     }
-    let began = member
-        .not_before
-        .map(|bound| announced.map_or(bound, |cause| bound.max(cause.time - secs(5))));
-    if stage != Stage::Pending {
-        open(Transition::Terminating)
-            .filter(|_| stage != Stage::Warming || announced.is_some())
-            .for_each(|hook| beat(hook, began, &mut plan));
+
+    // Without a message, an instance that enters the warm pool is taken to be new.
+    let is_arriving = stage == Stage::Pending || (stage == Stage::Warming && announced.is_none());
+    if !is_arriving {
+        let began = match (member.not_before, announced) {
+            (Some(bound), Some(announced)) => Some(bound.max(announced - secs(5))),
+            (bound, _) => bound,
+        };
+        for hook in wait.open_hooks(Transition::Terminating) { wait.heartbeat(hook, began, &mut plan); }
     }
-    if stage.is_terminating() {
-        return plan;
-    }
-    for hook in open(Transition::Launching) {
-        match launch_result(view, member, memory, &mut plan) {
-            Some((result, reason)) => plan.act(AwsWrite::Complete(action(hook), result), reason),
-            None => beat(hook, member.not_before, &mut plan),
+    if !stage.is_terminating() {
+        for hook in wait.open_hooks(Transition::Launching) {
+            match launch_result(view, member, memory, &mut plan) {
+                Some((result, reason)) => plan.act(AwsWrite::Complete(LifecycleAction::new(member, hook), result), reason),
+                None => wait.heartbeat(hook, member.not_before, &mut plan),
+            }
         }
     }
     plan
 }
 
+/// An instance that hooks hold, or are said to.
+struct HookWait<'a> {
+    view: &'a InstanceView,
+    member: &'a Member,
+    memory: &'a Memory,
+    /// When its terminate hook fired, if that is recorded.
+    announced: Option<Time>,
+}
+
+impl HookWait<'_> {
+    fn open_hooks(&self, transition: Transition) -> impl Iterator<Item = &Hook> {
+        self.view.served(transition).filter(|hook| !self.is_completed(hook))
+    }
+
+    fn is_completed(&self, hook: &Hook) -> bool {
+        // A finished record may be that of an earlier return to the warm pool.
+        let is_recorded = self.view.record.as_ref().is_some_and(|record| {
+            (!record.is_finished() || self.view.is_terminating()) && record.status.completed_hooks.contains(&hook.name)
+        });
+        is_recorded || self.memory.settled.contains(&hook.name)
+    }
+
+    /// `began` is the earliest time at which the hook's timeout can have started.
+    fn heartbeat(&self, hook: &Hook, began: Option<Time>, plan: &mut Plan) {
+        let waiting_since = self.announced.unwrap_or(self.member.since).min(self.member.since);
+        if let Some(limit) = self.view.scope.settings.drain_options.heartbeat_until && plan.now >= waiting_since + limit { return; }
+        let last = self.memory.heartbeats.get(&hook.name).copied().or(began);
+        if last.is_none_or(|last| plan.reached(last + pace(hook, self.view))) {
+            plan.act(AwsWrite::Heartbeat(LifecycleAction::new(self.member, hook)), "to keep the hook from lapsing");
+        }
+    }
+}
+
 /// The id spreads a mass termination's heartbeats apart.
 fn pace(hook: &Hook, view: &InstanceView) -> Span {
-    view.scope
-        .settings
-        .drain_options
-        .heartbeat_interval
-        .map_or(hook.heartbeat_pace(), |longest| {
-            longest.min(hook.heartbeat_pace())
-        })
-        * (60 + i64::from(fnv1a(view.key.id.as_str()) % 41))
-        / 100
+    let mut longest = hook.heartbeat_pace();
+    if let Some(interval) = view.scope.settings.drain_options.heartbeat_interval { longest = longest.min(interval); }
+    let percent = 60 + i64::from(fnv1a(view.key.id.as_str()) % 41);
+    longest * percent / 100
 }
 
 fn launch_result(
@@ -122,9 +100,8 @@ fn launch_result(
 ) -> Option<(HookResult, &'static str)> {
     if member.reported.lifecycle.stage == Stage::Warming {
         // The same hook runs again on promotion, so an old read must not complete it.
-        return plan
-            .group_is_fresh(view.group_read_at(), plan.now - FRESH / 3)
-            .then_some((HookResult::Continue, "warming needs no Node"));
+        let is_fresh = plan.group_is_fresh(view.group_read_at(), plan.now - FRESH / 3);
+return is_fresh.then_some((HookResult::Continue, "warming needs no Node"));
     }
     if view.is_node_ready() {
         let due = memory.ready_since.unwrap_or(plan.now)

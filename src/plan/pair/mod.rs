@@ -27,7 +27,7 @@ pub fn plan(view: &InstanceView, capi_version: &str, now: Time) -> Plan {
         removal::end(view, &mut plan);
     } else if removal::outlives_its_pair(view, &mut plan) {
         removal::unpair(view, &mut plan);
-    } else if let Some(pool) = &view.scope.pool
+    } else if let Some(pool) = view.scope.pool()
         && view.scope.stage == PoolStage::Active
     {
         upkeep::plan(view, pool, capi_version, &mut plan);

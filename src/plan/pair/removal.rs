@@ -46,7 +46,7 @@ pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
             let warm =
                 matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
             let unwanted =
-                view.scope.pool.as_ref().is_some_and(|pool| {
+                view.scope.pool().is_some_and(|pool| {
                     matches!(pool.pairing, Pairing::Off | Pairing::Unsupported)
                 });
             detached || warm || unwanted

@@ -1,114 +1,88 @@
 //! A pool's entry in its policy's status.
 
-use super::ownership;
-use super::view::PoolView;
-use crate::model::api::policy_status::{self, Condition, PoolReport};
-use crate::model::facts::group::GroupSnapshot;
-use crate::model::facts::scope::Pairing;
-use crate::model::failure::Class;
-
-pub fn report(view: &PoolView, hooks: Condition, owner: ownership::Outcome) -> PoolReport {
-    let (scope, snapshot) = (&view.scope, view.snapshot.as_deref());
-    let group = match (&scope.aws_identity, &view.group_failure, snapshot) {
-        (Err(error), ..) => Condition::new(policy_status::GROUP_READY, false, "NoAccess", error),
-        (_, Some(failure), _) if failure.class == Class::Invalid => Condition::new(
-            policy_status::GROUP_READY,
-            false,
-            "NotOwned",
-            failure.to_string(),
-        ),
-        (_, Some(failure), _) => Condition::new(
-            policy_status::GROUP_READY,
-            false,
-            "Unreadable",
-            failure.to_string(),
-        ),
-        (.., Some(snapshot)) if !snapshot.groups.is_empty() => {
-            Condition::new(policy_status::GROUP_READY, true, "Found", "")
-        }
-        _ => Condition::new(
-            policy_status::GROUP_READY,
-            false,
-            "NotFound",
-            "the pool has no Auto Scaling group",
-        ),
-    };
-    let workload = match &view.workload_failure {
-        Some(failure) if scope.paused => {
-            let message = format!(
-                "protection is lost: {failure}. The EKS token of a paused cluster expires after 15 minutes; unpause it"
-            );
-            Condition::new(
-                policy_status::WORKLOAD_REACHABLE,
-                false,
-                "ProtectionLost",
-                message,
-            )
-        }
-        Some(failure) => Condition::new(
-            policy_status::WORKLOAD_REACHABLE,
-            false,
-            "Unreachable",
-            failure,
-        ),
-        None => Condition::new(policy_status::WORKLOAD_REACHABLE, true, "Connected", ""),
-    };
-    let (managed, reason, message) = match view.pool.pairing {
-        Pairing::Create => (true, "Created", ""),
-        Pairing::Adopt => (
-            true,
-            "Adopted",
-            "CAPA makes this pool's pairs; if its MachinePoolMachines gate is off again, set spec.pairs to Create",
-        ),
-        Pairing::Off => (false, "Off", ""),
-        Pairing::Unsupported => (
-            false,
-            "ClusterAPITooOld",
-            "Cluster API before 1.9 stops at paused objects, so nodes are drained but get no pairs",
-        ),
-    };
-    let mut conditions = vec![
-        group,
-        workload,
-        hooks,
-        Condition::new(policy_status::PAIRS_MANAGED, managed, reason, message),
-    ];
-    conditions.push(Condition::new(
-        policy_status::PAUSED,
-        scope.paused,
-        if scope.paused { "Paused" } else { "NotPaused" },
-        "",
-    ));
-    conditions.extend(owner.conditions);
-    if view.pool.infra.is_held() {
-        conditions.push(Condition::new(
-            policy_status::DRAINS_ON_DELETION,
-            true,
-            "FullOwnership",
-            "",
-        ));
-    } else if !view.pool.infra.managed {
-        let message = "CAPA force-deletes the group of a deleted pool, which runs no hook; scale to zero first";
-        conditions.push(Condition::new(
-            policy_status::DRAINS_ON_DELETION,
-            false,
-            "SharedOwnership",
-            message,
-        ));
-    }
-    let members: Vec<_> = snapshot
-        .into_iter()
-        .flat_map(GroupSnapshot::listed)
-        .collect();
+pub fn report(view: &PoolView, hooks: Condition, upkeep: Upkeep) -> PoolReport {
+    let mut conditions = vec![group_ready(view), workload_reachable(&view.scope, view.workload_failure.as_deref()), hooks, pairs_managed(view.pool.pairing), paused(&view.scope)];
+    if view.scope.settings.ownership == Ownership::Full { conditions.push(owned(&view.pool)); }
+    conditions.extend(upkeep.provisioned);
+    conditions.extend(drains_on_deletion(view.pool.operator));
+    let members: Vec<_> = view.snapshot.iter().flat_map(|snapshot| snapshot.listed()).collect();
     PoolReport {
         name: view.pool.machine_pool.meta.key.name.clone(),
-        cluster: scope.cluster_key.name.clone(),
+        cluster: view.scope.cluster_key.name.clone(),
         members: members.len() as i32,
-        pairs: members
-            .iter()
-            .filter(|member| view.paired.contains(&member.reported.id))
-            .count() as i32,
-        rollout: owner.rollout,
+        pairs: members.iter().filter(|member| view.paired.contains(&member.reported.id)).count() as i32,
+        rollout: upkeep.rollout,
         conditions,
+    }
+}
+
+/// What has yet to be read would look like trouble, and replace a true report, such as the last agent's.
+pub fn is_worth_writing(view: &PoolView, plan: &Plan, last: Option<&PoolReport>) -> bool {
+    let hooks_tried = view.hooks.is_some() || view.hook_refusal.is_some();
+    let launch_tried = view.launch.is_some() || view.launch_failure.is_some();
+    let aws_tried = view.scope.aws_identity.is_err() || view.group_problem.is_some() || (hooks_tried && launch_tried);
+    let cluster_tried = view.workload_failure.is_some() || view.nodes_listed;
+    let instances_tried = view.instance_reads_failing || plan.instances_to_read.iter().all(|id| view.instance_reads.contains_key(id));
+    let bootstrap_tried = view.bootstrap != Known::Unknown || view.bootstrap_watch_failed;
+    aws_tried && cluster_tried && (last.is_some() || (instances_tried && bootstrap_tried))
+}
+
+fn group_ready(view: &PoolView) -> Condition {
+    let has_groups = view.snapshot.as_ref().is_some_and(|snapshot| !snapshot.groups.is_empty());
+    let (reason, message) = match (&view.scope.aws_identity, &view.group_problem) {
+        (Err(error), _) => (Reason::NoAccess, error.clone()),
+        (_, Some(GroupProblem::NotOwned(why))) => (Reason::NotOwned, why.clone()),
+        (_, Some(GroupProblem::Unreadable(failure))) => (Reason::Unreadable, failure.to_string()),
+        _ if has_groups => return Condition::met(ConditionType::GroupReady, Reason::Found, ""),
+        _ => (Reason::NotFound, "the pool has no Auto Scaling group".into()),
+    };
+    Condition::unmet(ConditionType::GroupReady, reason, message)
+}
+
+pub fn workload_reachable(scope: &Scope, failure: Option<&str>) -> Condition {
+    let kind = ConditionType::WorkloadReachable;
+    match failure {
+        None => Condition::met(kind, Reason::Connected, ""),
+        Some(failure) if scope.paused && scope.owner != Owner::Standalone => {
+            let advice = "The EKS token of a paused cluster expires after 15 minutes; unpause it";
+            Condition::unmet(kind, Reason::ProtectionLost, format!("protection is lost: {failure}. {advice}"))
+        }
+        Some(failure) => Condition::unmet(kind, Reason::Unreachable, failure),
+    }
+}
+
+fn pairs_managed(pairing: Pairing) -> Condition {
+    let kind = ConditionType::PairsManaged;
+    match pairing {
+        Pairing::Create => Condition::met(kind, Reason::Created, ""),
+        Pairing::Adopt => Condition::met(kind, Reason::Adopted, "CAPA makes this pool's pairs; if its MachinePoolMachines gate is off again, set spec.pairs to Create"),
+        Pairing::Off => Condition::unmet(kind, Reason::Off, ""),
+        Pairing::Unsupported => Condition::unmet(kind, Reason::ClusterApiTooOld, "Cluster API before 1.9 stops at paused objects, so nodes are drained but get no pairs"),
+    }
+}
+
+fn paused(scope: &Scope) -> Condition {
+    if scope.paused { Condition::met(ConditionType::Paused, Reason::Paused, "") } else { Condition::unmet(ConditionType::Paused, Reason::NotPaused, "") }
+}
+
+fn owned(pool: &Pool) -> Condition {
+    let kind = ConditionType::Owned;
+    match (&pool.takeover_refusal, pool.operator) {
+        (Some(refusal), _) => refusal.clone().condition(kind),
+        (None, Operator::Poolwarden) => Condition::met(kind, Reason::Full, ""),
+        (None, Operator::HandingBack) => Condition::unmet(kind, Reason::Full, ""),
+        (None, _) => Condition::unmet(kind, Reason::Pending, ""),
+    }
+}
+
+fn drains_on_deletion(operator: Operator) -> Option<Condition> {
+    let kind = ConditionType::DrainsOnDeletion;
+    match operator {
+        Operator::Poolwarden | Operator::HandingBack => Some(Condition::met(kind, Reason::FullOwnership, "")),
+        Operator::Capa | Operator::TakingOver => {
+            let message = "CAPA force-deletes the group of a deleted pool, which runs no hook; scale to zero first";
+            Some(Condition::unmet(kind, Reason::SharedOwnership, message))
+        }
+        Operator::Eks => None,
     }
 }

@@ -79,7 +79,7 @@ pub fn remediation_turn(view: &InstanceView, peers: &[Peer]) -> Turn {
                 .any(|cause| cause.kind == CauseKind::Remediation)
     };
     let holds_turn = |peer: &Peer| {
-        peer.record.spec.pool == view.scope.pool_name
+        peer.record.spec.pool.as_deref() == view.scope.pool_name()
             && (has_begun(&peer.record) || is_drained(&peer.record))
     };
     if view.open_record().is_some_and(has_begun) || !in_cluster(view, peers).any(holds_turn) {

@@ -52,7 +52,7 @@ impl Treatment {
 /// The namespace's rules that concern this instance's Machine, or the Machine that its pool would give it.
 pub fn rules_for(view: &InstanceView, mut rules: Vec<Arc<DrainRule>>) -> Vec<Arc<DrainRule>> {
     let none = Labels::new();
-    let labels = match (&view.machine, &view.scope.pool) {
+    let labels = match (&view.machine, view.scope.pool()) {
         (Some(machine), _) => &machine.meta.labels,
         (None, Some(pool)) => &pool.machine_pool.template_labels,
         (None, None) => &none,

@@ -64,7 +64,7 @@ impl Draft {
 
     pub fn place_in(&mut self, scope: &Scope) {
         self.record.spec.cluster = Some(scope.cluster_key.name.clone());
-        self.record.spec.pool.clone_from(&scope.pool_name);
+        self.record.spec.pool = scope.pool_name().map(str::to_owned);
     }
 }
 

@@ -103,7 +103,7 @@ pub fn abandon(pass: &mut Pass) {
     let can_ask = view.scope.aws_identity.is_ok()
         && !view.instance_reads_failing
         && pass.spec.cluster.is_some()
-        && view.scope.cluster.is_some();
+        && view.scope.has_cluster();
     if can_ask && !view.is_known_alive(pass.now) {
         pass.plan.reads.instance = pass
             .plan

@@ -1,5 +1,6 @@
 //! What belongs to whom: policies, identities, groups, pairs and standalone members.
 
+pub mod operator;
 pub mod identity;
 #[cfg(test)]
 mod identity_tests;

@@ -21,10 +21,11 @@ pub struct Surroundings {
     pub policies: Vec<Arc<Policy>>,
     pub aws_name: String,
     pub aws_identity: Result<AwsIdentity, String>,
-    /// The last access that worked out. Once the objects that gave it are deleted, it still tells who is gone.
+    /// The last identity that resolved. Once the objects that gave it are deleted, it still tells who is gone.
     pub last_aws_identity: Option<AwsIdentity>,
 }
 
+/// What exists of one pool, and what its Cluster API and CAPA can do.
 pub struct PoolObjects {
     pub name: String,
     pub machine_pool: Option<Arc<MachinePool>>,
@@ -33,77 +34,79 @@ pub struct PoolObjects {
     pub capi_reads_paused: bool,
 }
 
+/// An unreadable policy selects nothing new.
 pub fn selects_pool(policy: &Policy, pool: &MachinePool) -> bool {
-    policy
-        .settings
-        .as_ref()
-        .is_ok_and(|settings| settings.selector.matches(&pool.meta.labels))
+    policy.unreadable.is_none() && policy.settings.selector.matches(&pool.meta.labels)
 }
 
 fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
-    let Ok(Some(machines)) = policy.settings.as_ref().map(|settings| &settings.machines) else {
-        return false;
-    };
-    machine.is_none_or(|machine| {
-        !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels)
-    })
+    let Some(machines) = &policy.settings.machines else { return false };
+    let matches = |machine: &Machine| !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels);
+    policy.unreadable.is_none() && machine.is_none_or(matches)
 }
+
+/// An unreadable policy keeps what it had, paused, so that a rollback neither releases nor changes anything.
+fn keeps_unread(policy: &Policy) -> bool { policy.unreadable.is_some() && !policy.is_leaving() }
 
 pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
     let (Some(machine_pool), Some(infra)) = (objects.machine_pool, objects.infra) else {
-        return Scope {
-            pool_name: Some(objects.name),
-            ..around.into_scope(None, PoolStage::Orphaned)
-        };
+        return Scope { owner: Owner::MissingPool(objects.name), ..around.into_scope(None, PoolStage::Orphaned) };
     };
-    let deleting =
-        around.is_deleting() || machine_pool.meta.is_deleting() || infra.meta.is_deleting();
-    let (policy, stage) =
-        match around.choose(|policy| selects_pool(policy, &machine_pool), deleting) {
-            Some((policy, stage)) => (Some(policy), stage),
-            None => match infra.meta.annotation(names::POLICY) {
-                Some(name) => (
-                    around
-                        .policies
-                        .iter()
-                        .find(|policy| policy.meta.key.name == name)
-                        .cloned(),
-                    PoolStage::Releasing,
-                ),
-                None => (None, PoolStage::Orphaned),
-            },
-        };
-    let mut scope = around.into_scope(policy, stage);
+    let deleting = around.is_deleting() || machine_pool.meta.is_deleting() || infra.meta.is_deleting();
+    let claim = infra.meta.annotation(names::POLICY);
+    let claimant = around.policies.iter().find(|policy| Some(policy.meta.key.name.as_str()) == claim).cloned();
+    let selecting = match &claimant {
+        Some(policy) if keeps_unread(policy) => claimant.clone(),
+        _ => around.choose(|policy| selects_pool(policy, &machine_pool)),
+    };
+    let mut scope = match selecting {
+        Some(policy) => around.under(policy, deleting),
+        None if claim.is_some() => around.into_scope(claimant, PoolStage::Releasing),
+        None => around.into_scope(None, PoolStage::Orphaned),
+    };
+    let capa_pairs = infra.kind == InfraKind::Group && (objects.capa_makes_pairs || infra.machine_kind_claimed);
     let pairing = match scope.settings.pairs {
         _ if !objects.capi_reads_paused => Pairing::Unsupported,
         Pairs::Off => Pairing::Off,
-        Pairs::Auto
-            if !infra.managed && (objects.capa_makes_pairs || infra.machine_kind_claimed) =>
-        {
-            Pairing::Adopt
-        }
+        Pairs::Auto if capa_pairs => Pairing::Adopt,
         Pairs::Auto | Pairs::Create => Pairing::Create,
     };
+    let (operator, takeover_refusal) = operator::choose(&infra, pairing, &scope);
     scope.paused |= machine_pool.meta.is_paused_by_user() || infra.meta.is_paused_by_user();
-    Scope {
-        pool_name: Some(objects.name),
-        pool: Some(Pool {
-            machine_pool,
-            infra,
-            pairing,
-        }),
-        ..scope
-    }
+    scope.owner = Owner::Pool(Pool { machine_pool, infra, pairing, operator, takeover_refusal });
+    scope
 }
 
 /// `machine` is `None` once it is deleted, while its Retirement still has a Node to remove.
 pub fn of_machine(around: Surroundings, machine: Option<&Machine>) -> Scope {
-    match around.choose(
-        |policy| selects_machine(policy, machine),
-        around.is_deleting(),
-    ) {
-        Some((policy, stage)) => around.into_scope(Some(policy), stage),
+    let mut selecting = around.choose(|policy| selects_machine(policy, machine));
+    if selecting.is_none() && machine.is_some_and(Machine::has_our_hooks) {
+        selecting = around.choose(keeps_unread);
+    }
+    let deleting = around.is_deleting();
+    match selecting {
+        Some(policy) => around.under(policy, deleting),
         None => around.into_scope(None, PoolStage::Orphaned),
+    }
+}
+
+/// The oldest PoolPolicy takes the place of the flags, apart from what it has no field for.
+pub fn of_standalone(standalone: &Standalone, namespace: Option<&Meta>, policies: &[Arc<Policy>], aws_identity: Result<AwsIdentity, String>) -> Scope {
+    let policy = policies.iter().find(|policy| !policy.meta.is_deleting());
+    let settings = match policy {
+        Some(policy) => Arc::new(Settings { pairs: Pairs::Off, drain_options: standalone.settings.drain_options.clone(), ..Settings::clone(&policy.settings) }),
+        None => standalone.settings.clone(),
+    };
+    Scope {
+        stage: if namespace.is_some_and(Meta::is_deleting) { PoolStage::WindingDown } else { PoolStage::Active },
+        paused: policy.is_some_and(|policy| policy.unreadable.is_some()),
+        policy: policy.map(|policy| policy.meta.key.name.clone()),
+        settings,
+        cluster_key: standalone.cluster(),
+        cluster: None,
+        aws_name: names::standalone::CLUSTER.into(),
+        aws_identity,
+        owner: Owner::Standalone,
     }
 }
 
@@ -116,61 +119,39 @@ impl Surroundings {
                 .is_some_and(|cluster| cluster.meta.is_deleting())
     }
 
-    fn choose(
-        &self,
-        selects: impl Fn(&Policy) -> bool,
-        deleting: bool,
-    ) -> Option<(Arc<Policy>, PoolStage)> {
-        // The first of the equal minima: the oldest policy that stays, else the oldest that leaves.
-        let policy = self
-            .policies
-            .iter()
-            .filter(|policy| selects(policy))
-            .min_by_key(|policy| policy.is_leaving())?;
-        let stage = match (
-            deleting && !policy.meta.has(names::RELEASED),
-            policy.is_leaving(),
-        ) {
-            (true, _) => PoolStage::WindingDown,
-            (false, true) => PoolStage::Releasing,
-            (false, false) => PoolStage::Active,
-        };
-        Some((policy.clone(), stage))
-    }
+/// The oldest policy that stays, else the oldest that leaves.
+fn choose(&self, selects: impl Fn(&Policy) -> bool) -> Option<Arc<Policy>> {
+    let selecting = self.policies.iter().filter(|policy| selects(policy));
+    selecting.min_by_key(|policy| policy.is_leaving()).cloned()
+}
 
-    fn into_scope(self, policy: Option<Arc<Policy>>, stage: PoolStage) -> Scope {
-        let stage = if self.cluster.is_some() {
-            stage
-        } else {
-            PoolStage::Orphaned
-        };
-        // An unreadable policy may well select this pool, so nothing is taken away on its account.
-        let unreadable = policy.is_none()
-            && self
-                .policies
-                .iter()
-                .any(|policy| policy.settings.is_err() && !policy.is_leaving());
-        let ending = self.is_deleting() || self.cluster.is_none();
-        Scope {
-            stage,
-            paused: unreadable
-                || self
-                    .cluster
-                    .as_ref()
-                    .is_some_and(|cluster| cluster.paused || cluster.meta.is_paused_by_user()),
-            settings: policy
-                .as_ref()
-                .and_then(|policy| policy.settings.clone().ok())
-                .unwrap_or_else(|| Arc::new(Settings::default())),
-            policy: policy.map(|policy| policy.meta.key.name.clone()),
-            aws_identity: self
-                .aws_identity
-                .or_else(|error| self.last_aws_identity.filter(|_| ending).ok_or(error)),
-            cluster_key: self.cluster_key,
-            cluster: self.cluster,
-            aws_name: self.aws_name,
-            pool_name: None,
-            pool: None,
-        }
+fn under(self, policy: Arc<Policy>, deleting: bool) -> Scope {
+    let stage = if deleting && !policy.meta.has(names::RELEASED) { PoolStage::WindingDown }
+    else if policy.is_leaving() { PoolStage::Releasing } else { PoolStage::Active };
+    self.into_scope(Some(policy), stage)
+}
+
+fn into_scope(self, policy: Option<Arc<Policy>>, stage: PoolStage) -> Scope {
+    let is_unread = match &policy {
+        Some(policy) => keeps_unread(policy),
+        // An unreadable policy may well select it, so nothing is taken away on its account.
+        None => self.policies.iter().any(|policy| keeps_unread(policy)),
+    };
+    let is_ending = self.is_deleting() || self.cluster.is_none();
+    let aws_identity = match (self.aws_identity, self.last_aws_identity) {
+        (Err(_), Some(last)) if is_ending => Ok(last),
+        (current, _) => current,
+    };
+    Scope {
+        stage: if self.cluster.is_some() { stage } else { PoolStage::Orphaned },
+        paused: is_unread || self.cluster.as_deref().is_some_and(Cluster::is_paused),
+        settings: policy.as_ref().map(|policy| policy.settings.clone()).unwrap_or_default(),
+        policy: policy.map(|policy| policy.meta.key.name.clone()),
+        aws_identity,
+        cluster_key: self.cluster_key,
+        cluster: self.cluster,
+        aws_name: self.aws_name,
+        owner: Owner::Machine,
     }
+}
 }

@@ -18,11 +18,7 @@ use crate::plan::wake::{self, Wake};
 /// Cluster API deletes the Node of an instance that leaves the list, so a draining one stays on it.
 pub fn members(view: &PoolView, plan: &mut Plan) {
     let (infra, owner) = (&view.pool.infra, &view.pool.machine_pool);
-    let Some(snapshot) = view
-        .snapshot
-        .as_ref()
-        .filter(|_| view.group_failure.is_none())
-    else {
+    let (Some(snapshot), None) = (&view.snapshot, &view.group_problem) else {
         return;
     };
     let group = snapshot.groups.first();
@@ -57,12 +53,7 @@ pub fn members(view: &PoolView, plan: &mut Plan) {
             "its members changed",
         );
     }
-    let scaled = group.filter(|group| {
-        owner.is_autoscaled() && !owner.meta.is_deleting() && owner.replicas != Some(group.desired)
-    });
-    if let Some(group) =
-        scaled.filter(|_| plan.group_is_fresh(Some(snapshot.read_at), plan.now - secs(2)))
-    {
+    if let Some(group) = group && owner.is_autoscaled() && !owner.meta.is_deleting() && owner.replicas != Some(group.desired) && plan.group_is_fresh(Some(snapshot.read_at), plan.now - secs(2)) {
         let body = json!({"spec": {"replicas": group.desired}});
         plan.act(
             ObjectWrite::Patch {
@@ -82,7 +73,7 @@ pub fn wake_owner(view: &PoolView, plan: &mut Plan) {
         && owner
             .ready_replicas
             .is_some_and(|count| count != view.ready_machines);
-    let published = infra.is_held()
+    let published = view.pool.operator.keeps_capa_paused()
         && infra.status["ready"] == true
         && infra.status["replicas"] == infra.provider_ids.len();
     if published || miscounted {
@@ -126,8 +117,8 @@ pub fn status(view: &PoolView, made: &provision::Outcome, plan: &mut Plan) {
         ("LaunchTemplateReady", &made.template),
     ] {
         let mut condition = match obstacle {
-            Some(("Pending", _)) if conditions.iter().any(|held| held["type"] == kind) => continue,
-            Some((reason, message)) => {
+            Some(Obstacle { reason: Reason::Pending, .. }) if conditions.iter().any(|held| held["type"] == kind) => continue,
+            Some(Obstacle { reason, message }) => {
                 json!({"type": kind, "status": "False", "severity": "Warning", "reason": reason, "message": message})
             }
             None => json!({"type": kind, "status": "True"}),
@@ -144,11 +135,7 @@ pub fn status(view: &PoolView, made: &provision::Outcome, plan: &mut Plan) {
             None => conditions.push(condition),
         }
     }
-    let template = view
-        .launch
-        .as_ref()
-        .and_then(|facts| facts.template.as_ref())
-        .filter(|template| provision::is_ours(view, template));
+    let template = view.own_template();
     let status = json!({
         "conditions": conditions,
         "launchTemplateID": template.map(|template| &template.id),

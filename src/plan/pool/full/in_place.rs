@@ -14,8 +14,9 @@ use crate::plan::{FRESH, Plan};
 const MOST_AT_ONCE: usize = 50;
 
 /// Says whether nothing that we once applied, and no longer want, is left on the group or its instances.
-pub fn plan(inputs: &Inputs, data: &LaunchData, full_state: &FullState, plan: &mut Plan) -> bool {
-    let (view, additional) = (inputs.view, desired::additional_tags(inputs.view));
+pub fn plan(inputs: &FullInputs, data: &LaunchData, full_state: &FullState, plan: &mut Plan) -> bool {
+    let view = inputs.view;
+let additional = tags::additional(view);
     let mut tags = data.tags.clone();
     tags.retain(|key, _| additional.contains_key(key));
     let dropped: BTreeSet<String> = full_state
@@ -30,7 +31,7 @@ pub fn plan(inputs: &Inputs, data: &LaunchData, full_state: &FullState, plan: &m
             .groups
             .iter()
             .all(|group| !dropped.iter().any(|key| group.tags.contains_key(key)));
-    let mut batches: Vec<(TagChange, Vec<String>, Vec<String>)> = Vec::new();
+    let mut batches: Vec<Batch> = Vec::new();
     let mut changing = 0;
     for member in staleness::staying(inputs.snapshot) {
         let id = &member.reported.id;
@@ -49,7 +50,7 @@ pub fn plan(inputs: &Inputs, data: &LaunchData, full_state: &FullState, plan: &m
         let retag = TagChange::between(&instance.tags, &wanted, &dropped);
         let present: BTreeSet<String> = instance.security_groups.iter().cloned().collect();
         let groups = &(&present - &full_state.security_groups) | &data.security_groups;
-        let regroup = instance.interface.clone().filter(|_| groups != present);
+        let regroup = if groups == present { None } else { instance.interface.clone() };
         if instance.state.is_irreversible() || (retag.is_none() && regroup.is_none()) {
             continue;
         }
@@ -70,26 +71,24 @@ pub fn plan(inputs: &Inputs, data: &LaunchData, full_state: &FullState, plan: &m
             );
         }
         if let Some(change) = retag {
-            let index = batches
-                .iter()
-                .position(|(batched, ..)| *batched == change)
-                .unwrap_or_else(|| {
-                    batches.push((change, Vec::new(), Vec::new()));
-                    batches.len() - 1
-                });
-            batches[index].1.extend(instance.volumes.iter().cloned());
-            batches[index].2.push(id.to_string());
+            add_to_batch(&mut batches, change, id, instance);
         }
     }
-    for (change, first, then) in batches {
-        plan.act(
-            Provision::Tag {
-                first,
-                then,
-                change,
-            },
+    for batch in batches { plan.act(Provision::Tag { first: batch.volumes, then: batch.instances, change: batch.change },
             "their tags differ",
         );
     }
     done
+}
+
+/// Instances that need the same change. Their volumes go first, because only an instance's tags are read back.
+struct Batch { change: TagChange, volumes: Vec<String>, instances: Vec<String> }
+
+fn add_to_batch(batches: &mut Vec<Batch>, change: TagChange, id: &InstanceId, instance: &Instance) {
+    if let Some(batch) = batches.iter_mut().find(|batch| batch.change == change) {
+        batch.volumes.extend(instance.volumes.iter().cloned());
+        batch.instances.push(id.to_string());
+    } else {
+        batches.push(Batch { change, volumes: instance.volumes.clone(), instances: vec![id.to_string()] });
+    }
 }

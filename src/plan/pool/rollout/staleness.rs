@@ -29,12 +29,12 @@ pub fn instance<'a>(view: &'a PoolView, member: &Member, plan: &mut Plan) -> Opt
     instance
 }
 
-pub fn revision_of<'a>(instance: &'a Instance, full_state: &'a FullState) -> &'a str {
-    let marked = instance
-        .tags
-        .get(names::REVISION)
-        .filter(|_| instance.launched >= full_state.adopted_at);
-    marked.unwrap_or(&full_state.adopted)
+/// A tag from before the takeover is an earlier owner's, and says nothing.
+pub fn revision_of<'a>(instance: &'a Instance, full: &'a FullState) -> &'a str {
+    match instance.tags.get(names::REVISION) {
+        Some(revision) if instance.launched >= full.adopted_at => revision,
+        _ => &full.adopted,
+    }
 }
 
 /// Whether CAPA would roll from one version to the other. A version that only gains the Secret's tag does not.
@@ -68,7 +68,7 @@ fn rolls(old: &TemplateVersion, new: &TemplateVersion) -> bool {
             .eq(new.tags.iter().filter(is_plain))
 }
 
-/// Under Shared: a change that the ledger lacks, as the last version before it and the earliest time it can have been made.
+/// Under Shared: a change that the state lacks, as the last version before it and the earliest time it can have been made.
 pub fn new_change(template: &Template, rollout_state: &RolloutState) -> Option<(i64, Time)> {
     let mut compared = template
         .older
@@ -104,7 +104,7 @@ pub fn lags(
         .template
         .as_ref()
         .filter(|from| from.id == template.id)
-        .and_then(|from| from.version.parse::<i64>().ok());
+        .and_then(TemplateRef::number);
     match number {
         Some(number) if number <= rollout_state.outdated => true,
         Some(number) if number >= latest.number || template.older.contains_key(&number) => false,

@@ -1,35 +1,23 @@
 //! Everything that a planner knows about one pool.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-
-use super::ownership;
-use crate::model::facts::group::{GroupSnapshot, HookSet};
-use crate::model::facts::instance::InstanceRead;
-use crate::model::facts::known::Known;
-use crate::model::facts::launch_template::LaunchFacts;
-use crate::model::facts::pool_spec::{Bootstrap, ClusterDefaults};
-use crate::model::facts::queue_address::QueueAddress;
-use crate::model::facts::scope::{Pool, Scope};
-use crate::model::failure::{Class, Failure};
-use crate::model::ids::InstanceId;
-use crate::model::time::Time;
-
+/// One pool in AWS, in Cluster API and in its workload cluster, at one moment.
 #[derive(Clone, Debug)]
 pub struct PoolView {
     pub scope: Scope,
     pub pool: Pool,
     pub snapshot: Option<Arc<GroupSnapshot>>,
-    /// Why the last read of the groups failed or was refused.
-    pub group_failure: Option<Failure>,
+    pub group_problem: Option<GroupProblem>,
     pub hooks: Option<Arc<HookSet>>,
+    /// Why the last write or read of its hooks failed.
     pub hook_refusal: Option<String>,
     /// Our last write to the groups. A read made before it justifies no other.
     pub written_at: Time,
     pub queues: Arc<[QueueAddress]>,
     /// How often our hook has had to be added to the spec lately.
-    pub injections: u32,
+    pub injections: usize,
     pub workload_failure: Option<String>,
+    /// The Nodes have been listed, or there is no cluster to ask.
+    pub nodes_listed: bool,
     /// Instances with both halves of a pair.
     pub paired: BTreeSet<InstanceId>,
     pub ready_machines: i32,
@@ -41,27 +29,32 @@ pub struct PoolView {
     pub unlisted_draining: BTreeSet<InstanceId>,
     pub cluster: Arc<ClusterDefaults>,
     pub bootstrap: Known<Bootstrap>,
+    pub bootstrap_watch_failed: bool,
     pub launch: Option<Arc<LaunchFacts>>,
     pub launch_failure: Option<String>,
     /// When and why AWS last refused a write to the template, the group or a refresh.
     pub write_refusal: Option<(Time, String)>,
     pub instance_reads: BTreeMap<InstanceId, Arc<InstanceRead>>,
+    pub instance_reads_failing: bool,
     /// Members with a Ready Node.
     pub ready: BTreeSet<InstanceId>,
 }
 
 impl PoolView {
-    pub fn owns_hooks(&self) -> bool {
-        self.pool.infra.managed
-            || (self.pool.infra.is_held() && ownership::is_wanted(&self.scope, &self.pool))
-    }
-
     /// There is no group that we could clean up, however long we waited.
     pub fn is_out_of_reach(&self) -> bool {
-        self.scope.aws_identity.is_err()
-            || self
-                .group_failure
-                .as_ref()
-                .is_some_and(|failure| matches!(failure.class, Class::Invalid | Class::Gone))
+        self.scope.aws_identity.is_err() || matches!(self.group_problem, Some(GroupProblem::NotOwned(_)))
+    }
+
+    pub fn template(&self) -> Option<&Template> { self.launch.as_ref()?.template.as_ref() }
+
+    /// CAPA names a template after its pool alone, so only the cluster's tag shows whose it is.
+    pub fn own_template(&self) -> Option<&Template> {
+        self.template().filter(|template| capa::is_owned(&template.latest.tags, &self.scope.aws_name))
+    }
+
+    /// Whether we would hold an instance with this hook, and drain it.
+    pub fn drains_with(&self, hook: &Hook) -> bool {
+        hook.transition == Transition::Terminating && hook.is_served(&self.scope.settings.hooks, &self.queues)
     }
 }

@@ -1,0 +1,76 @@
+//! What is remembered during one wait on a lifecycle hook, and what AWS's answers add to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use crate::model::action::{AwsWrite, LifecycleAction};
+use crate::model::api::retirement::CauseKind;
+use crate::model::facts::group::{Member, Stage};
+use crate::model::facts::hook::{Hook, HookResult, Transition};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::known::Known;
+use crate::model::facts::scope::PoolStage;
+use crate::model::text::fnv1a;
+use crate::model::time::{Span, Time, secs};
+use crate::plan::{FRESH, Plan};
+
+/// What this process has done during one wait. Losing it costs an early heartbeat at most.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Memory {
+    /// Identifies the wait: the first read that showed it.
+    pub wait: Time,
+    pub heartbeats: BTreeMap<String, Time>,
+    pub settled: BTreeSet<String>,
+    /// Since when the Nodes have been in sight without a break.
+    pub watching_since: Option<Time>,
+    pub ready_since: Option<Time>,
+}
+
+/// What follows from AWS's answer to a heartbeat or a completion.
+#[derive(Debug, Default, PartialEq)]
+pub struct Sequel {
+    /// The wait has ended, or may have.
+    pub read_group: bool,
+    pub milestone: Option<Milestone>,
+    /// For the MachinePool.
+    pub event: Option<EventText>,
+}
+
+impl Memory {
+    /// What was remembered, if the instance is still in the same wait, with what the view adds to it.
+    pub fn resume(remembered: Option<Self>, view: &InstanceView, now: Time) -> Option<Self> {
+        let wait = view.member()?.since;
+        let mut memory = match remembered {
+            Some(memory) if memory.wait == wait => memory,
+            _ => Self { wait, ..Self::default() },
+        };
+        if view.node == Known::Unknown { memory.watching_since = None; } else { memory.watching_since.get_or_insert(now); }
+        if view.is_node_ready() { memory.ready_since.get_or_insert(now); } else { memory.ready_since = None; }
+        Some(memory)
+    }
+
+    /// An action that has already ended is an answer. An error is retried.
+    pub fn learn(&mut self, step: &Step, result: Fallible, now: Time) -> Fallible<Sequel> {
+        let mut sequel = Sequel::default();
+        match &step.action {
+            Action::Aws(AwsWrite::Heartbeat(action)) => {
+                // One that IAM denies is tried again at the usual pace, not at once.
+                if !result.as_ref().is_err_and(|failure| failure.class == Class::Denied) {
+                    sequel.read_group = unless_gone(result)?.is_none();
+                }
+                self.heartbeats.insert(action.hook.clone(), now);
+            }
+            Action::Aws(AwsWrite::Complete(action, hook_result)) => {
+                let was_waiting = unless_gone(result)?.is_some();
+                self.settled.insert(action.hook.clone());
+                sequel.read_group = true;
+                if *hook_result == HookResult::Continue {
+                    sequel.milestone = Some(Milestone::Launched);
+                } else if was_waiting {
+                    let message = format!("Abandoned the launch of {}: {}", action.instance, step.reason);
+                    sequel.event = Some(EventText::warning("LaunchAbandoned", message));
+                }
+            }
+            _ => result?,
+        }
+        Ok(sequel)
+    }
+}

@@ -1,0 +1,74 @@
+//! Keeps a Full pool's launch template as its spec says, and prunes its old versions.
+
+use crate::model::api::names::{self, capa};
+use crate::model::api::rollout_state::{FullState, RolloutState};
+use crate::model::facts::group::{Group, GroupSnapshot};
+use crate::model::facts::launch_template::{Found, LaunchFacts, Template};
+use crate::model::facts::pool_spec::PoolSpec;
+use crate::model::provision::{LaunchData, Provision, Sizes, TagChange};
+use crate::plan::Plan;
+use crate::plan::hooks::declared;
+use crate::plan::pool::view::PoolView;
+
+/// Besides the latest and the default.
+const VERSIONS_KEPT: usize = 4;
+
+const VERSIONS_PER_CALL: usize = 200;
+
+/// Says whether the latest version is the wanted one.
+pub fn plan(inputs: &FullInputs, data: &LaunchData, full_state: &FullState, plan: &mut Plan) -> bool {
+    let Some(template) = &inputs.facts.template else {
+        let name = inputs.view.pool.infra.meta.key.name.clone();
+        plan.act(
+            Provision::CreateTemplate {
+                name,
+                data: data.clone(),
+            },
+            "the pool has none",
+        );
+        return false;
+    };
+    let latest = &template.latest;
+prune(inputs, template, plan);
+// The revision tag stands for the other fields, so that no default that AWS fills in looks like a change.
+    let current = latest.tags == data.instance_tags
+        && latest.security_groups == data.security_groups
+        && latest.user_data_hash == data.instance_tags[capa::BOOTSTRAP_HASH]
+        && latest.image.as_ref() == Some(&data.build.image)
+        && latest.instance_type.as_deref().unwrap_or_default() == data.build.instance_type;
+    if !current {
+        // The template's own tags are not read back, so they change with the version that shows the difference.
+        if let Some(change) = TagChange::between(&latest.tags, &data.tags, &full_state.tags) {
+            plan.act(
+                Provision::Tag {
+                    first: Vec::new(),
+                    then: vec![template.id.clone()],
+                    change,
+                },
+                "its tags differ",
+            );
+        }
+        plan.act(
+            Provision::AddVersion {
+                template: template.id.clone(),
+                after: latest.number,
+                data: data.clone(),
+            },
+            "its spec or bootstrap data changed",
+        );
+    }
+    current
+}
+
+fn prune(inputs: &FullInputs, template: &Template, plan: &mut Plan) {
+    let mut pinned = Vec::new();
+    for group in &inputs.snapshot.groups { pinned.extend(group.shape.template.as_ref().and_then(TemplateRef::number)); }
+    for refresh in &inputs.facts.refreshes {
+        if refresh.is_active() { pinned.extend(refresh.version); }
+    }
+    let spare = template.older.values().rev().filter(|version| !version.is_default && !pinned.contains(&version.number));
+    let numbers: Vec<i64> = spare.skip(VERSIONS_KEPT).map(|version| version.number).collect();
+    for numbers in numbers.chunks(VERSIONS_PER_CALL).take(10) {
+        plan.act(Provision::DeleteVersions { template: template.id.clone(), numbers: numbers.to_vec() }, "they are old");
+    }
+}

@@ -1,0 +1,71 @@
+//! How many of a pool's instances are up to date, and the report that follows from it.
+
+/// An instance, compared with its pool's spec.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Age { Current, Stale,
+    /// EC2 has not described it yet.
+    Unread }
+
+/// The instances that are staying. Those in a warm pool count only as stale or unread.
+#[derive(Default)]
+pub struct Counts {
+    serving: i32,
+    current: i32,
+    ready: i32,
+    pub stale: i32,
+    pub unread: i32,
+    /// The last launch of an instance whose staleness no recorded change explains.
+    pub unexplained: Time,
+    /// An instance is out of date because a restart was asked for.
+    pub restarts: bool,
+}
+
+/// Where a rollout stands that is not done, and why.
+pub struct Progress { pub phase: RolloutPhase, pub message: String }
+
+impl Progress {
+    pub fn new(phase: RolloutPhase, message: &str) -> Self { Self { phase, message: message.trim_end().to_owned() } }
+
+    pub fn pending(message: &str) -> Self { Self::new(RolloutPhase::Pending, message) }
+}
+
+/// A refresh's id, and how it fell short.
+pub fn bad_ending(refresh: &Refresh) -> String {
+    let how = match refresh.state {
+        RefreshState::Succeeded => "ended with instances still out of date",
+        RefreshState::Cancelled => "was cancelled",
+        _ => "failed",
+    };
+    format!("{} {how}. {}", refresh.id, refresh.reason).trim_end().to_owned()
+}
+
+impl Counts {
+    pub fn add(&mut self, view: &PoolView, member: &Member, age: Age) {
+        match age { Age::Stale => self.stale += 1, Age::Unread => self.unread += 1, Age::Current => {} }
+        let stage = member.reported.lifecycle.stage;
+        if stage.is_warm() { return; }
+        self.serving += 1;
+        if age == Age::Current {
+            self.current += 1;
+            if stage != Stage::Pending && view.ready.contains(&member.reported.id) { self.ready += 1; }
+        }
+    }
+
+    pub fn report(&self, view: &PoolView, snapshot: &GroupSnapshot, progress: Option<Progress>) -> RolloutReport {
+        let instances = self.serving.max(snapshot.groups.iter().map(|group| group.desired).sum());
+        let Progress { phase, message } = match progress {
+            Some(progress) => progress,
+            None if self.ready < instances => Progress::new(RolloutPhase::WaitingForNodes, &format!("{} of {instances} instances have a Ready Node", self.ready)),
+            None => Progress::new(RolloutPhase::Done, ""),
+        };
+        RolloutReport {
+            percent: (self.ready * 100).checked_div(instances).unwrap_or(100),
+            up_to_date: self.current,
+            message: line(&message, 500),
+            observed_generation: view.pool.machine_pool.meta.generation,
+            observed_infrastructure_generation: view.pool.infra.meta.generation,
+            instances,
+            phase,
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! What the parts of a rollout's plan go by.
+
+/// A pool whose instance refreshes we may start, with everything about it read.
+pub struct RolloutInputs<'a> {
+    pub view: &'a PoolView,
+    pub facts: &'a LaunchFacts,
+    pub snapshot: &'a GroupSnapshot,
+    /// Only under Full.
+    pub revision: Option<Revision>,
+    /// Why no refresh can start yet.
+    pub obstacle: Option<String>,
+    pub may_end_instances: bool,
+}
+
+/// The revision that a Full pool's spec asks for.
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub hash: String,
+    /// New instances get all that the spec asks for.
+    pub is_in_template: bool,
+}
