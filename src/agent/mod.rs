@@ -2,11 +2,12 @@
 //!
 //! `track`, `describe`, `survey`, `sweep` and `inspect` only read, and run on a standby too. The others act.
 
+pub mod views;
+pub mod config;
 pub mod act;
 pub mod doctor;
 mod gauges;
 pub mod read;
-pub mod standalone;
 pub mod state;
 pub mod wakes;
 

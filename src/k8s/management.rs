@@ -41,6 +41,7 @@ impl Share {
     }
 }
 
+/// A store of each watched kind, kept current for as long as this exists.
 pub struct Management {
     pub api: Api,
     pub share: Share,
@@ -87,23 +88,9 @@ impl Opener<'_> {
         }
         if kind.group.is_empty() || self.api.transport.serves(kind).await? {
             // Only policies are filtered by the server: any other object that was filtered out would pass for deleted.
-            let labels = self
-                .share
-                .watch_filter
-                .as_ref()
-                .filter(|_| kind == kinds::POLICY)
-                .map(|value| format!("{}={value}", capi::WATCH_FILTER));
-            let fields = self
-                .share
-                .namespace
-                .as_ref()
-                .filter(|_| kind == kinds::NAMESPACE)
-                .map(|name| format!("metadata.name={name}"));
-            let filter = Filter {
-                namespace: self.share.namespace.clone(),
-                labels,
-                fields,
-            };
+            let mut filter = Filter { namespace: self.share.namespace.clone(), ..Filter::default() };
+if kind == kinds::POLICY && let Some(value) = &self.share.watch_filter { filter.labels = Some(format!("{}={value}", capi::WATCH_FILTER)); }
+if kind == kinds::NAMESPACE && let Some(name) = &self.share.namespace { filter.fields = Some(format!("metadata.name={name}")); }
             self.watches.push(Watch {
                 kind,
                 health: store.health.subscribe(),
@@ -220,19 +207,9 @@ impl Management {
         self.watches.iter().filter_map(problem).collect()
     }
 
-    pub fn infra_pool(&self, pool: &MachinePool) -> Option<Arc<InfraPool>> {
-        let store = [&self.aws_pools, &self.managed_pools]
-            .into_iter()
-            .find(|store| store.kind.kind == pool.infrastructure.kind)?;
-        store.get(&pool.meta.key.sibling(&pool.infrastructure.name))
-    }
 
-    pub fn identity(&self, reference: &Reference) -> Option<Arc<Identity>> {
-        self.identities
-            .iter()
-            .find(|store| store.kind.kind == reference.kind)?
-            .get(&Key::global(&reference.name))
-    }
+
+
 
     pub async fn write(&self, write: &ObjectWrite, priority: Priority) -> Fallible {
         match write.target() {

@@ -1,5 +1,6 @@
 //! The Kubernetes edge: the management cluster and the workload clusters.
 
+pub mod lookups;
 pub mod api;
 pub mod client;
 pub mod crds;

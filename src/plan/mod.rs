@@ -1,5 +1,7 @@
 //! Pure decisions: `plan(observation, now)` gives actions with reasons, the reads it lacks and the next wake.
 
+pub mod reads;
+pub mod message;
 #[cfg(test)]
 pub mod fixture;
 pub mod hooks;

@@ -9,4 +9,3 @@ pub mod pool;
 pub mod propagate;
 pub mod record;
 pub mod retire;
-pub mod route;

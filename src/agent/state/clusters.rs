@@ -1,125 +1,88 @@
-//! The workload clusters that are in use.
+//! The connections to the workload clusters that are in use.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
+use tokio::sync::watch;
+use crate::k8s::store::Health;
 use parking_lot::Mutex;
 
-use crate::agent::Agent;
-use crate::k8s::workload::Workload;
-use crate::model::facts::scope::Scope;
-use crate::model::ids::{InstanceKey, Key};
-use crate::model::time::Time;
-use crate::runtime::Task;
-
-struct Connection {
-    workload: Arc<Workload>,
-    used_at: Time,
-    _task: Task,
+/// Connects to each cluster on first use, and announces the changes to its Nodes.
+pub struct Clusters {
+    connections: Mutex<BTreeMap<Key, Connection>>,
+    management: Api,
+    mode: Mode,
+    inventory: Arc<Inventory>,
+    wakes: Arc<Wakes>,
 }
 
-#[derive(Default)]
-pub struct Clusters(Mutex<BTreeMap<Key, Connection>>);
+struct Connection { workload: Arc<Workload>, used_at: Time, _tasks: [Task; 2] }
 
 impl Clusters {
-    pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> {
-        self.0
-            .lock()
-            .get(cluster)
-            .map(|connection| connection.workload.clone())
+    pub fn new(management: Api, mode: Mode, inventory: Arc<Inventory>, wakes: Arc<Wakes>) -> Self {
+        Self { connections: Mutex::default(), management, mode, inventory, wakes }
     }
 
-    pub fn all(&self) -> Vec<(Key, Arc<Workload>)> {
-        self.0
-            .lock()
-            .iter()
-            .map(|(key, connection)| (key.clone(), connection.workload.clone()))
-            .collect()
-    }
-
-    pub fn close(&self, unwanted: impl Fn(&Key, Time) -> bool) {
-        self.0
-            .lock()
-            .retain(|key, connection| !unwanted(key, connection.used_at));
-    }
-}
-
-impl Agent {
-    /// Connects on first use. `None` if the Cluster is gone.
-    pub fn workload(&self, scope: &Scope) -> Option<Arc<Workload>> {
-        scope.cluster.as_ref()?;
-        let mut connections = self.clusters.0.lock();
-        if !connections.contains_key(&scope.cluster_key) {
-            connections.insert(
-                scope.cluster_key.clone(),
-                self.connect(scope.cluster_key.clone()),
-            );
-        }
-        let connection = connections.get_mut(&scope.cluster_key)?;
-        connection.used_at = self.now();
+    /// `None` if the Cluster is gone.
+    pub fn connect(&self, scope: &Scope) -> Option<Arc<Workload>> {
+        if !scope.has_cluster() { return None; }
+        let mut connections = self.connections.lock();
+        let connection = connections.entry(scope.cluster_key.clone()).or_insert_with_key(|cluster| self.open(cluster));
+        connection.used_at = self.management.clock.now();
         Some(connection.workload.clone())
     }
 
-    fn connect(&self, cluster: Key) -> Connection {
+    /// Makes no connection, and keeps none alive.
+    pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> { Some(self.connections.lock().get(cluster)?.workload.clone()) }
+
+    pub fn all(&self) -> Vec<(Key, Arc<Workload>)> {
+        self.connections.lock().iter().map(|(key, connection)| (key.clone(), connection.workload.clone())).collect()
+    }
+
+    pub fn close(&self, cluster: &Key) { self.connections.lock().remove(cluster); }
+
+    pub fn close_unused_since(&self, time: Time) { self.connections.lock().retain(|_, connection| connection.used_at >= time); }
+
+    fn open(&self, cluster: &Key) -> Connection {
         let workload = Workload::new();
-        let (me, namespace) = (self.me.clone(), cluster.namespace.clone());
-        workload.nodes.on_change(move |old, new| {
-            let Some(agent) = me.upgrade() else { return };
-            agent.node_changed_standalone(old, new);
-            for id in old
-                .into_iter()
-                .chain(new)
-                .filter_map(|node| node.instance.as_ref())
-            {
-                agent.wake_instance(&InstanceKey::new(&namespace, id));
-                if old.map(|node| node.readiness) != new.map(|node| node.readiness) {
-                    agent
-                        .fleet
-                        .state
-                        .lock()
-                        .home(id)
-                        .into_iter()
-                        .for_each(|pool| agent.loops.pool.wake(pool));
-                }
-            }
-        });
-        let (me, api, followed) = (
-            self.me.clone(),
-            self.management.api.clone(),
-            workload.clone(),
-        );
-        let mut health = workload.nodes.health.subscribe();
-        let standalone = self.config.standalone.is_some();
-        let task = Task::spawn(async move {
-            let report = async {
-                let mut last = None;
-                while health.changed().await.is_ok() {
-                    match (followed.failure(), &last) {
-                        (Some(error), None) => {
-                            tracing::warn!(%cluster, error, "cannot reach the workload cluster")
-                        }
-                        (None, Some(_)) => tracing::info!(%cluster, "reached the workload cluster"),
-                        _ => {}
-                    }
-                    last = followed.failure();
-                    me.upgrade()
-                        .iter()
-                        .for_each(|agent| agent.wake_cluster(&cluster));
-                }
-            };
-            let follow = async {
-                if standalone {
-                    followed.attach(api).await
-                } else {
-                    followed.connect(api, cluster.clone()).await
-                }
-            };
-            futures::future::join(follow, report).await;
-        });
-        Connection {
-            workload,
-            used_at: self.now(),
-            _task: task,
+        let nodes = NodeWatch { namespace: cluster.namespace.clone(), mode: self.mode.clone(), inventory: self.inventory.clone(), wakes: self.wakes.clone() };
+        workload.nodes.on_change(move |old, new| nodes.changed(old, new));
+        let report = report_health(workload.clone(), workload.nodes.health.subscribe(), cluster.clone(), self.wakes.clone());
+        let (followed, api, cluster) = (workload.clone(), self.management.clone(), cluster.clone());
+        let follow = match self.mode {
+            Mode::ClusterApi => Task::spawn(async move { followed.connect(api, cluster).await }),
+            Mode::Standalone(_) => Task::spawn(async move { followed.attach(api).await }),
+        };
+        Connection { workload, used_at: self.management.clock.now(), _tasks: [follow, Task::spawn(report)] }
+    }
+}
+
+async fn report_health(workload: Arc<Workload>, mut health: watch::Receiver<Health>, cluster: Key, wakes: Arc<Wakes>) {
+    let mut last = None;
+    while health.changed().await.is_ok() {
+        let failure = workload.failure();
+        match (&failure, &last) {
+            (Some(error), None) => tracing::warn!(%cluster, error, "cannot reach the workload cluster"),
+            (None, Some(_)) => tracing::info!(%cluster, "reached the workload cluster"),
+            _ => {}
         }
+        last = failure;
+        wakes.on(Change::Shared(Audience::Cluster(cluster.clone())));
+    }
+}
+
+struct NodeWatch { namespace: String, mode: Mode, inventory: Arc<Inventory>, wakes: Arc<Wakes> }
+
+impl NodeWatch {
+    fn changed(&self, old: Option<&Node>, new: Option<&Node>) {
+        let readiness_changed = old.map(|node| node.readiness) != new.map(|node| node.readiness);
+        for id in old.into_iter().chain(new).filter_map(|node| node.instance.as_ref()) {
+            self.wakes.on(Change::Instance(&InstanceKey::new(&self.namespace, id)));
+            if readiness_changed && let Some(pool) = self.inventory.home(id) { self.wakes.on(Change::PoolFacts(&pool)); }
+        }
+
+        // Without Cluster API, a new Node may be the first sign of a new member.
+        let (Mode::Standalone(standalone), Some(node)) = (&self.mode, new.or(old)) else { return };
+        let is_stranger = old.is_none() && node.instance.as_ref().is_none_or(|id| self.inventory.home(id).is_none());
+        if is_stranger && let Some(tracked) = self.inventory.pool(&standalone.pool()) { self.wakes.on(Change::Stranger(&tracked.source.aws_identity)); }
+        // It has no provider id, so it may be any member's.
+        if !node.hostnames.is_empty() { self.wakes.on(Change::Shared(Audience::MembersOf(standalone.pool()))); }
     }
 }

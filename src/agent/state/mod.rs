@@ -1,6 +1,51 @@
-//! What the agent knows.
+//! The owners of what the agent knows. Each keeps its lock to itself, and announces its own changes.
+//!
+//! Only `Retirements::revise` holds a lock while other owners are asked.
 
-pub mod clusters;
-pub mod inventory;
+pub mod tagged;
+pub mod scopes;
 pub mod retirements;
-pub mod snapshot;
+pub mod pools;
+pub mod inventory;
+pub mod heard_hooks;
+pub mod cordons;
+pub mod clusters;
+
+/// The owners and the two edges, for the loops to use. It has no behaviour of its own.
+pub struct State {
+    pub config: Config,
+    pub management: Arc<Management>,
+    pub cloud: Arc<dyn Cloud>,
+    pub clock: Clock,
+    pub wakes: Arc<Wakes>,
+    pub damper: Arc<BurstDamper>,
+    pub scopes: Scopes,
+    pub inventory: Arc<Inventory>,
+    pub clusters: Clusters,
+    pub retirements: Retirements,
+    pub cordons: Arc<Cordons>,
+    pub pools: Pools,
+    pub tagged: Tagged,
+    pub heard_hooks: HeardHooks,
+}
+
+impl State {
+    pub fn new(config: Config, management: Management, cloud: Arc<dyn Cloud>) -> Self {
+        let management = Arc::new(management);
+        let api = &management.api;
+        let wakes = Arc::new(Wakes::new());
+        let cordons = Arc::new(Cordons::default());
+        let damper = Arc::new(BurstDamper::default());
+        let inventory = Arc::new(Inventory::new(wakes.clone(), cordons.clone()));
+        Self {
+            clock: api.clock,
+            scopes: Scopes::new(management.clone(), config.mode.clone(), cloud.default_region()),
+            clusters: Clusters::new(api.clone(), config.mode.clone(), inventory.clone(), wakes.clone()),
+            retirements: Retirements::new(management.retirements.clone(), cordons.clone(), damper.clone(), wakes.clone()),
+            pools: Pools::new(api.clone(), wakes.clone()),
+            tagged: Tagged::default(),
+            heard_hooks: HeardHooks::new(wakes.clone()),
+            config, management, cloud, wakes, damper, inventory, cordons,
+        }
+    }
+}

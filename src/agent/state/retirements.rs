@@ -1,152 +1,160 @@
 //! Retirements in progress. A draft runs ahead of its Retirement, so that no drain waits for a status write.
 
-use std::collections::BTreeMap;
-
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::agent::Agent;
-use crate::k8s::workload::Followed;
-use crate::model::api::retirement::{Cause, Record};
-use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::Pod;
-use crate::model::ids::{InstanceId, InstanceKey, Key};
-use crate::model::time::{Time, secs};
-use crate::plan::retire::answers::DrainMemory;
-use crate::plan::retire::record::Draft;
+/// The drafts, laid over the stored Retirements.
+pub struct Retirements {
+    open: Mutex<BTreeMap<InstanceKey, OpenRetirement>>,
+    stored: Arc<Store<Retirement>>,
+    cordons: Arc<Cordons>,
+    damper: Arc<BurstDamper>,
+    wakes: Arc<Wakes>,
+}
 
+/// What this process has of one retirement beyond its object.
+#[derive(Default)]
 pub struct OpenRetirement {
-    pub draft: Record,
+    draft: Record,
     /// The UID of the finished Retirement that the draft succeeds.
-    pub replaces: Option<String>,
+    replaces: Option<String>,
     /// Messages to be deleted once the draft's causes are stored.
-    pub waiting: Vec<oneshot::Sender<()>>,
+    messages: Vec<oneshot::Sender<()>>,
+    /// The Node's name, and the watch of its pods.
     pub pods: Option<(String, Followed<Pod>)>,
     pub memory: DrainMemory,
 }
 
-pub type Open = BTreeMap<InstanceKey, OpenRetirement>;
-
-#[derive(Default)]
-pub struct Retirements {
-    /// Taken before any other lock.
-    open: Mutex<Open>,
-    /// By cluster: instances that are known to be leaving, until their pass has cordoned them.
-    uncordoned: Mutex<BTreeMap<Key, BTreeMap<InstanceId, Time>>>,
+/// A draft, for the loop that stores it.
+pub struct Unsaved {
+    pub record: Record,
+    /// The UID of the finished Retirement that has to go first.
+    pub replaces: Option<String>,
 }
 
-impl OpenRetirement {
-    fn new(draft: Record, replaces: Option<String>) -> Self {
-        Self {
-            draft,
-            replaces,
-            waiting: Vec::new(),
-            pods: None,
-            memory: DrainMemory::default(),
-        }
-    }
+/// One instance's retirement, while no other can change.
+pub struct Revision<'a> {
+    key: &'a InstanceKey,
+    owner: &'a Retirements,
+    open: &'a mut BTreeMap<InstanceKey, OpenRetirement>,
 }
 
 impl Retirements {
-    pub fn lock(&self) -> MutexGuard<'_, Open> {
-        self.open.lock()
+    pub fn new(stored: Arc<Store<Retirement>>, cordons: Arc<Cordons>, damper: Arc<BurstDamper>, wakes: Arc<Wakes>) -> Self {
+        Self { open: Mutex::default(), stored, cordons, damper, wakes }
     }
 
-    pub fn keys(&self) -> Vec<InstanceKey> {
-        self.lock().keys().cloned().collect()
+    /// Runs under the lock, so that two drains never take the same turn. `change` must not call back into this owner.
+    pub fn revise<T>(&self, key: &InstanceKey, change: impl FnOnce(&mut Revision) -> T) -> T {
+        change(&mut Revision { key, owner: self, open: &mut self.open.lock() })
     }
 
-    pub fn expect_cordon(&self, cluster: &Key, id: &InstanceId, now: Time) {
-        self.uncordoned
-            .lock()
-            .entry(cluster.clone())
-            .or_default()
-            .insert(id.clone(), now);
-    }
+    pub fn record(&self, key: &InstanceKey) -> Option<Record> { self.revise(key, |revision| revision.record()) }
 
-    /// Says whether that was the cluster's last.
-    pub fn cordon_settled(&self, cluster: &Key, id: &InstanceId) -> bool {
-        let mut uncordoned = self.uncordoned.lock();
-        let last = uncordoned
-            .get_mut(cluster)
-            .is_some_and(|ids| ids.remove(id).is_some() && ids.is_empty());
-        last && uncordoned.remove(cluster).is_some()
-    }
+    pub fn stored(&self, key: &InstanceKey) -> Option<Arc<Retirement>> { self.stored.get(&key.retirement()) }
 
-    pub fn cordons_pending(&self, cluster: &Key, besides: &InstanceId, now: Time) -> bool {
-        self.uncordoned.lock().get(cluster).is_some_and(|ids| {
-            ids.iter()
-                .any(|(id, since)| id != besides && now - *since < secs(10))
-        })
-    }
+    /// The instances that have a draft.
+    pub fn keys(&self) -> Vec<InstanceKey> { self.open.lock().keys().cloned().collect() }
 
-    pub fn forget_cordons_before(&self, time: Time) {
-        self.uncordoned.lock().retain(|_, ids| {
-            ids.retain(|_, since| *since >= time);
-            !ids.is_empty()
-        });
-    }
-}
-
-impl Agent {
-    /// The draft if there is one, else what is stored. The origin is always the user's to change.
-    pub fn record_of(&self, open: &Open, key: &InstanceKey) -> Option<Record> {
-        let stored = self.management.retirements.get(&key.retirement());
-        let Some(case) = open.get(key) else {
-            return stored.map(|stored| stored.record.clone());
-        };
-        let mut record = case.draft.clone();
-        if let Some(stored) =
-            stored.filter(|stored| case.replaces.as_ref() != Some(&stored.meta.uid))
-        {
-            record.spec.origin = stored.record.spec.origin;
-        }
-        Some(record)
-    }
-
-    pub fn draft<'a>(
-        &self,
-        open: &'a mut Open,
-        key: &InstanceKey,
-        record: Record,
-        renewed: bool,
-    ) -> &'a mut OpenRetirement {
-        if renewed {
-            let replaces = self
-                .management
-                .retirements
-                .get(&key.retirement())
-                .map(|stored| stored.meta.uid.clone());
-            open.insert(key.clone(), OpenRetirement::new(record.clone(), replaces));
-        }
-        self.loops.record.wake(key);
-        let case = open
-            .entry(key.clone())
-            .or_insert_with(|| OpenRetirement::new(record.clone(), None));
-        case.draft = record;
-        case
+    pub fn unsaved(&self, key: &InstanceKey) -> Option<Unsaved> {
+        self.open.lock().get(key).map(|open| Unsaved { record: open.draft.clone(), replaces: open.replaces.clone() })
     }
 
     /// Adds the cause that a message carries. The receiver resolves once it is stored.
     pub fn note(&self, view: &InstanceView, cause: Cause) -> Option<oneshot::Receiver<()>> {
         let key = &view.key;
-        let mut open = self.cases.lock();
-        let known = self.record_of(&open, key);
-        if let Some(Draft { record, renewed }) =
-            Draft::with_cause(known.as_ref(), &view.scope, cause.clone())
-        {
-            self.cases
-                .expect_cordon(&view.scope.cluster_key, &key.id, cause.noticed_at);
-
-            self.damper.add();
-            self.wake_instance(key);
-            self.draft(&mut open, key, record, renewed);
-        }
-        let (stored, receiver) = oneshot::channel();
-        let waiting = &mut open.get_mut(key)?.waiting;
-        waiting.retain(|sender| !sender.is_closed());
-        waiting.push(stored);
-        self.loops.record.wake(key);
-        Some(receiver)
+        let noticed_at = cause.noticed_at;
+        self.revise(key, |revision| {
+            if let Some(draft) = Draft::with_cause(revision.record().as_ref(), &view.scope, cause) {
+                self.cordons.expect(&view.scope.cluster_key, &key.id, noticed_at);
+                self.damper.add();
+                self.wakes.on(Change::Instance(key));
+                revision.set(draft);
+            }
+            let messages = &mut revision.open.get_mut(key)?.messages;
+            let (sender, receiver) = oneshot::channel();
+            messages.retain(|earlier| !earlier.is_closed());
+            messages.push(sender);
+            self.wakes.on(Change::Draft(key));
+            Some(receiver)
+        })
     }
+
+    pub fn learn(&self, key: &InstanceKey, lesson: Lesson, now: Time) {
+        if let Some(open) = self.open.lock().get_mut(key) { open.memory.learn(lesson, &mut open.draft.status, now); }
+        self.wakes.on(Change::Instance(key));
+    }
+
+    /// Lets the waiting messages be deleted, unless a cause has been added since these were stored.
+    pub fn causes_stored(&self, key: &InstanceKey, causes: &[Cause]) {
+        if let Some(open) = self.open.lock().get_mut(key) && open.draft.spec.causes == causes {
+            for message in open.messages.drain(..) { let _ = message.send(()); }
+        }
+    }
+
+    /// Drops a finished draft, unless it has changed since it was saved.
+    pub fn close(&self, key: &InstanceKey, saved: &Record) {
+        let mut open = self.open.lock();
+        if saved.is_finished() && open.get(key).is_some_and(|open| open.draft == *saved) { open.remove(key); }
+    }
+
+    /// For the watch of the Retirement objects.
+    pub fn stored_changed(&self, old: Option<&Retirement>, new: Option<&Retirement>) {
+        let Some(key) = old.or(new).and_then(Retirement::instance_key) else { return };
+        if let Some(old) = old && record::voids_draft(old, new) {
+            let mut open = self.open.lock();
+            if open.get(&key).is_some_and(|open| open.replaces.as_ref() != Some(&old.meta.uid)) { open.remove(&key); }
+        }
+        self.wakes.on(Change::StoredRetirement(&key));
+    }
+
+    /// Has the namespace's drains in these phases planned again.
+    pub fn wake(&self, namespace: &str, in_phase: impl Fn(Phase) -> bool) {
+        for (key, open) in self.open.lock().iter() {
+            if key.namespace == namespace && in_phase(open.draft.status.phase) { self.wakes.on(Change::Drain(key)); }
+        }
+    }
+}
+
+impl Revision<'_> {
+    /// The draft if there is one, else what is stored. The origin is always the user's to change.
+    pub fn record(&self) -> Option<Record> {
+        let stored = self.owner.stored(self.key);
+        let Some(open) = self.open.get(self.key) else { return stored?.record.clone().ok() };
+        let mut record = open.draft.clone();
+        if let Some(stored) = &stored && open.replaces.as_ref() != Some(&stored.meta.uid) && let Ok(stored) = &stored.record {
+            record.spec.origin = stored.spec.origin;
+        }
+        Some(record)
+    }
+
+    pub fn open(&self) -> Option<&OpenRetirement> { self.open.get(self.key) }
+
+    /// The retirements of the namespace.
+    pub fn peers(&self) -> Vec<Peer> {
+        let namespace = &self.key.namespace;
+        let mut peers = Vec::new();
+        for stored in self.owner.stored.within(namespace) {
+            if let (Some(key), Some(record)) = (stored.instance_key(), stored.open_record()) && !self.open.contains_key(&key) {
+                peers.push(Peer { id: key.id, record: record.clone() });
+            }
+        }
+        for (key, open) in self.open.iter() {
+            if key.namespace == *namespace { peers.push(Peer { id: key.id.clone(), record: open.draft.clone() }); }
+        }
+        peers
+    }
+
+    pub fn set(&mut self, draft: Draft) -> &mut OpenRetirement {
+        self.owner.wakes.on(Change::Draft(self.key));
+        let open = self.open.entry(self.key.clone()).or_default();
+        if draft.renewed {
+            let finished = self.owner.stored(self.key).filter(|stored| stored.record.is_ok());
+            *open = OpenRetirement { replaces: finished.map(|stored| stored.meta.uid.clone()), ..OpenRetirement::default() };
+        }
+        open.draft = draft.record;
+        open
+    }
+
+    pub fn discard(&mut self) { self.open.remove(self.key); }
 }

@@ -93,8 +93,7 @@ impl Hook {
             .target
             .as_ref()
             .is_some_and(|arn| queues.iter().any(|queue| queue.has_arn(arn)));
-        is_served_by_name(&self.name, settings)
-            || (settings.serve.is_none() && targets_our_queue && !is_eks(&self.name))
+        self.heard || is_served_by_name(&self.name, settings) || (settings.serve.is_none() && targets_our_queue && !is_eks(&self.name))
     }
 }
 

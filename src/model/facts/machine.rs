@@ -9,6 +9,7 @@ use crate::model::api::names::{self, capi};
 use crate::model::api::selector::Labels;
 use crate::model::ids::InstanceId;
 
+/// The fields of a Machine that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
     pub meta: Meta,
@@ -35,6 +36,12 @@ impl Machine {
         self.meta.has(names::PRE_DRAIN_HOOK) || self.meta.has(names::PRE_TERMINATE_HOOK)
     }
 
+/// Until Cluster API copies the provider id, only the name of a pool's Machine tells which instance it is.
+pub fn instance_by_name(&self) -> Option<InstanceId> {
+    self.meta.label(capi::POOL_NAME)?;
+    InstanceId::from_pair_name(&self.meta.key.name)
+}
+
     pub fn foreign_hooks(&self, prefix: &str) -> Vec<&str> {
         let foreign = |key: &&str| {
             key.starts_with(prefix)
@@ -49,6 +56,7 @@ impl Machine {
     }
 }
 
+/// The fields of an AWSMachine that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AwsMachine {
     pub meta: Meta,
@@ -63,8 +71,11 @@ impl AwsMachine {
     pub fn is_ours(&self) -> bool {
         self.meta.has(names::POOL) || self.meta.has_finalizer(names::FINALIZER)
     }
+
+pub fn instance_key(&self) -> Option<InstanceKey> { Some(InstanceKey::new(&self.meta.key.namespace, self.instance.as_ref()?)) }
 }
 
+/// The part of an AWSMachine's status that we write.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AwsMachineStatus {
@@ -84,6 +95,7 @@ pub struct Extras {
     pub groups: Vec<Resource>,
 }
 
+/// The fields of an AWSMachineTemplate that can be propagated.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MachineTemplate {
     pub meta: Meta,

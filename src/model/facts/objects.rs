@@ -26,4 +26,6 @@ pub struct UnreadableRecord { pub error: String, pub spec: serde_json::Value, pu
 impl Retirement {
     /// `None` if it is finished or unreadable.
     pub fn open_record(&self) -> Option<&Record> { self.record.as_ref().ok().filter(|record| !record.is_finished()) }
+
+pub fn instance_key(&self) -> Option<InstanceKey> { InstanceKey::of_retirement(&self.meta.key) }
 }

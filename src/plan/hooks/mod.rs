@@ -1,5 +1,6 @@
 //! Lifecycle hooks: which ones a pool has, and what keeps or ends their waits.
 
+pub mod heard;
 pub mod wanted;
 pub mod on_groups;
 pub mod memory;

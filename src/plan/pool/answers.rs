@@ -71,6 +71,7 @@ impl Answers {
     }
 
     pub fn apply(&self, tracked: &mut TrackedPool, now: Time) {
+if self.wrote_to_aws { tracked.written_at = now; }
         match &self.provision {
             Writes::NoneMade => {}
             Writes::Accepted => tracked.write_refusal = None,

@@ -199,3 +199,12 @@ pub fn is_deleted_by_release(record: &Record) -> bool {
             .iter()
             .all(|cause| cause.withdrawn || rules(cause.kind).ends_at_release)
 }
+
+/// Whether this change to the stored Retirement ends what was drafted from it. What AWS or Cluster API still shows is found again.
+pub fn voids_draft(old: &Retirement, new: Option<&Retirement>) -> bool {
+    match new {
+        // Deleting a Retirement withdraws it.
+        None => true,
+        Some(new) => new.meta.uid != old.meta.uid || new.record.is_ok() != old.record.is_ok(),
+    }
+}

@@ -1,5 +1,8 @@
 //! What belongs to whom: policies, identities, groups, pairs and standalone members.
 
+pub mod pair;
+pub mod instance;
+pub mod group_owner;
 pub mod operator;
 pub mod identity;
 #[cfg(test)]

@@ -1,0 +1,20 @@
+//! What an agent is started with.
+
+use std::time::Duration;
+
+/// The settings that no PoolPolicy can change.
+#[derive(Clone, Default)]
+pub struct Config {
+    pub mode: Mode,
+    pub resync: Duration,
+    pub queues: Arc<[QueueAddress]>,
+    pub queue_use: QueueUse,
+    pub dry_run: bool,
+    pub own_pod: Option<Key>,
+    pub own_pod_uid: Option<String>,
+    pub listeners: Vec<Arc<dyn Listener>>,
+}
+
+impl Config {
+    pub fn resync_period(&self) -> Span { millis(self.resync.as_millis() as i64) }
+}

@@ -1,0 +1,13 @@
+//! Keeps the list of pools to read in step with the objects.
+
+pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
+    track(&state, &key);
+    Ok(None)
+}
+
+pub fn track(state: &State, key: &Key) {
+    let scope = state.scopes.of_pool(key).filter(|scope| scope.stage != PoolStage::Orphaned);
+    if let Some(scope) = &scope { state.clusters.connect(scope); }
+    state.inventory.track(key, scope.as_ref().and_then(Source::of));
+    state.pools.track(key, scope.as_ref());
+}

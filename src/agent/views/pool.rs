@@ -1,0 +1,81 @@
+//! The view of one pool.
+
+use crate::model::facts::workload::Readiness;
+use crate::plan::pool::is_draining;
+
+pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
+    let key = &pool.machine_pool.meta.key;
+    let aws = state.inventory.of_pool(scope);
+    let tracked = aws.tracked.as_deref();
+    let recalled = state.pools.recall(pool, state.clock.now());
+    let mut view = PoolView {
+        scope: scope.clone(),
+        pool: pool.clone(),
+        snapshot: tracked.and_then(|tracked| tracked.snapshot.clone()),
+        group_problem: tracked.and_then(|tracked| tracked.group_problem.clone()),
+        hooks: tracked.and_then(|tracked| tracked.hooks.clone()),
+        hook_refusal: tracked.and_then(|tracked| tracked.hook_refusal.clone().or(tracked.hooks_failure.clone())),
+        launch: tracked.and_then(|tracked| tracked.launch.clone()),
+        launch_failure: tracked.and_then(|tracked| tracked.launch_failure.clone()),
+        write_refusal: tracked.and_then(|tracked| tracked.write_refusal.clone()),
+        written_at: tracked.map(|tracked| tracked.written_at).unwrap_or_default(),
+        instance_reads: aws.instance_reads,
+        instance_reads_failing: aws.instance_reads_failing,
+        queues: state.config.queues.clone(),
+        cluster: state.management.cluster_defaults(scope),
+        injections: recalled.injections,
+        replicas_seen_at: recalled.replicas_seen_at,
+        bootstrap: recalled.bootstrap,
+        bootstrap_watch_failed: recalled.bootstrap_watch_failed,
+        workload_failure: None,
+        nodes_listed: true,
+        ready: BTreeSet::new(),
+        paired: BTreeSet::new(),
+        ready_machines: 0,
+        leftovers: 0,
+        marked_for_deletion: Vec::new(),
+        unlisted_draining: BTreeSet::new(),
+    };
+    add_objects(&mut view, &state.management, key);
+    if let Some(workload) = state.clusters.connect(scope) { add_nodes(&mut view, &workload); }
+    add_unlisted(&mut view, state);
+    view
+}
+
+fn add_objects(view: &mut PoolView, management: &Management, pool: &Key) {
+    let term = pool_term(pool);
+    let machines = management.machines.find(&term);
+    let mut referenced = BTreeSet::new();
+    for machine in &machines {
+        referenced.insert(&machine.infrastructure.name);
+        if machine.ready { view.ready_machines += 1; }
+        if machine.has_our_hooks() { view.leftovers += 1; }
+        if machine.meta.has(capi::DELETE_MACHINE) && !machine.meta.is_paused_by_user() {
+            view.marked_for_deletion.extend(management.instance_of(machine).map(|key| key.id));
+        }
+    }
+    for aws in management.aws_machines.find(&term) {
+        if referenced.contains(&aws.meta.key.name) { view.paired.extend(aws.instance.clone()); }
+        if aws.is_ours() { view.leftovers += 1; }
+    }
+    view.leftovers += management.retirements.find(&term).iter().filter_map(|stored| stored.open_record()).count();
+}
+
+fn add_nodes(view: &mut PoolView, workload: &Workload) {
+    // Before the Nodes are counted, or half a list could pass for the whole.
+    view.nodes_listed = workload.nodes.health.borrow().listed_at.is_some();
+    view.workload_failure = workload.failure();
+    for id in view.snapshot.iter().flat_map(|snapshot| snapshot.members.keys()) {
+        if workload.nodes.find(id.as_str()).iter().any(|node| node.readiness == Readiness::Ready) { view.ready.insert(id.clone()); }
+    }
+}
+
+fn add_unlisted(view: &mut PoolView, state: &State) {
+    let Some(snapshot) = &view.snapshot else { return };
+    for id in &view.pool.infra.listed {
+        let key = InstanceKey::new(&view.scope.cluster_key.namespace, id);
+        if snapshot.stage_of(id).is_none_or(Stage::is_warm) && instance_view(state, &key).is_some_and(|instance| is_draining(&instance)) {
+            view.unlisted_draining.insert(id.clone());
+        }
+    }
+}
