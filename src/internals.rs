@@ -1,7 +1,8 @@
 //! What the simulation needs to run the real agent between edges of its own. It changes without notice.
 
-pub use crate::agent::standalone::Standalone;
-pub use crate::agent::{Agent, Config};
+pub use crate::model::facts::mode::{Mode, Standalone};
+pub use crate::agent::Agent;
+pub use crate::agent::config::Config;
 pub use crate::aws::{Account, Cloud, Message, Queue};
 pub use crate::k8s::api::{Api, Filter, Request, Transport, Verb};
 pub use crate::k8s::kinds::Kind;

@@ -13,6 +13,7 @@ use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
 use crate::plan::select::scope;
 
+/// One selected pool, as `doctor` judges it.
 pub struct PoolCheck {
     pub key: Key,
     /// `None` if AWS or its cluster did not answer in time.
@@ -22,6 +23,7 @@ pub struct PoolCheck {
     pub has_direct_hook: bool,
 }
 
+/// One workload cluster, as `doctor` judges it.
 pub struct ClusterCheck {
     pub key: Key,
     pub workload: Arc<Workload>,
@@ -36,126 +38,73 @@ pub struct Usage {
     pub full: bool,
 }
 
+/// Everything that the agent looks after, once it has been read.
 pub struct DoctorSnapshot {
     pub pools: Vec<PoolCheck>,
     pub clusters: Vec<ClusterCheck>,
     pub accounts: BTreeMap<AwsIdentity, Usage>,
 }
 
-impl Agent {
-    pub async fn snapshot(&self, patience: Duration) -> DoctorSnapshot {
-        let management = &self.management;
-        let pools = management
-            .machine_pools
-            .all()
-            .into_iter()
-            .filter_map(|pool| self.pool_scope(&pool.meta.key));
-        let scopes: Vec<Scope> = pools
-            .filter(|scope| scope.stage != PoolStage::Orphaned)
-            .collect();
-        let clusters = management
-            .clusters
-            .all()
-            .into_iter()
-            .filter(|cluster| management.share.includes(&cluster.meta));
-        let workloads: Vec<(Key, Arc<Workload>)> = clusters
-            .filter_map(|cluster| {
-                Some((
-                    cluster.meta.key.clone(),
-                    self.workload(&scope::of_machine(
-                        self.surroundings(cluster.meta.key.clone()),
-                        None,
-                    ))?,
-                ))
-            })
-            .collect();
-        let report = |scope: &Scope| self.pools.lock().get(&scope.pool_key()?)?.report.clone();
-        let tried = |workload: &Workload| {
-            workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some()
-        };
-        let until = tokio::time::Instant::now() + patience;
-        while !(scopes.iter().all(|scope| report(scope).is_some())
-            && workloads.iter().all(|(_, workload)| tried(workload)))
-            && tokio::time::Instant::now() < until
-        {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        let mut snapshot = DoctorSnapshot {
-            pools: Vec::new(),
-            clusters: Vec::new(),
-            accounts: BTreeMap::new(),
-        };
-        let mut selected: BTreeSet<Key> = scopes
-            .iter()
-            .map(|scope| scope.cluster_key.clone())
-            .collect();
-        for (scope, pool) in scopes
-            .iter()
-            .filter_map(|scope| Some((scope, scope.pool.as_ref()?)))
-        {
-            let tracked = self.fleet.state.lock().tracked(scope).cloned();
-            let mut groups = tracked
-                .iter()
-                .flat_map(|tracked| &tracked.snapshot)
-                .flat_map(|snapshot| &snapshot.groups);
-            let mut hooks = tracked
-                .iter()
-                .flat_map(|tracked| &tracked.hooks)
-                .flat_map(|hooks| hooks.by_group.values().flatten());
-            snapshot.pools.push(PoolCheck {
-                key: pool.machine_pool.meta.key.clone(),
-                report: report(scope),
-                // EKS tags every managed group for the autoscaler, whether one runs or not.
-                fights_autoscaler: !pool.infra.managed
-                    && !pool.machine_pool.is_autoscaled()
-                    && groups
-                        .any(|group| group.tags.contains_key("k8s.io/cluster-autoscaler/enabled")),
-                has_direct_hook: hooks.any(|hook| {
-                    hook.target.as_ref().is_some_and(|arn| {
-                        self.config.queues.iter().any(|queue| queue.has_arn(arn))
-                    })
-                }),
-            });
-            if let Ok(aws_identity) = &scope.aws_identity {
-                let usage = snapshot.accounts.entry(aws_identity.clone()).or_default();
-                usage.full |= !pool.infra.managed
-                    && scope.settings.ownership == Ownership::Full
-                    && self.config.standalone.is_none();
-            }
-        }
-        for (key, workload) in workloads {
-            let mut unprotected = Vec::new();
-            let members = scopes
-                .iter()
-                .filter_map(Scope::pool_key)
-                .filter(|_| self.config.standalone.is_some())
-                .flat_map(|pool| self.instances_of(&pool));
-            let by_name: BTreeSet<Key> = members
-                .filter_map(|member| Some(self.view(&member)?.node.present()?.meta.key.clone()))
-                .collect();
-            for node in workload
-                .nodes
-                .all()
-                .iter()
-                .filter(|node| !node.is_control_plane && !by_name.contains(&node.meta.key))
-            {
-                let view = node
-                    .instance
-                    .as_ref()
-                    .and_then(|id| self.view(&InstanceKey::new(&key.namespace, id)));
-                match view.filter(|view| view.is_ours() && view.scope.stage != PoolStage::Orphaned)
-                {
-                    Some(view) => drop(selected.insert(view.scope.cluster_key)),
-                    None => unprotected.push(node.meta.key.name.clone()),
-                }
-            }
-            snapshot.clusters.push(ClusterCheck {
-                is_selected: selected.contains(&key),
-                key,
-                workload,
-                unprotected,
-            });
-        }
-        snapshot
+
+
+/// Waits at most `patience` for every pool and cluster to have been tried.
+pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
+    let mut pools = BTreeMap::new();
+    for key in state.scopes.pools() {
+        if let Some(scope) = state.scopes.of_pool(&key) && scope.stage != PoolStage::Orphaned { pools.insert(key, scope); }
     }
+    for cluster in state.management.clusters.all() {
+        if state.management.share.includes(&cluster.meta) { state.clusters.connect(&state.scopes.of_machine(cluster.meta.key.clone(), None)); }
+    }
+    let workloads = state.clusters.all();
+    let is_tried = |workload: &Workload| workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some();
+    let all_are_tried = || pools.keys().all(|key| state.pools.report(key).is_some()) && workloads.iter().all(|(_, workload)| is_tried(workload));
+    let until = tokio::time::Instant::now() + patience;
+    while !all_are_tried() && tokio::time::Instant::now() < until { tokio::time::sleep(Duration::from_millis(50)).await; }
+
+    let mut snapshot = DoctorSnapshot { pools: Vec::new(), clusters: Vec::new(), accounts: BTreeMap::new() };
+    for (key, scope) in &pools {
+        snapshot.pools.push(check_pool(state, key, scope));
+        if let Ok(identity) = &scope.aws_identity {
+            let can_be_full = scope.pool().is_some_and(|pool| pool.operator != Operator::Eks);
+            snapshot.accounts.entry(identity.clone()).or_default().full |= can_be_full && scope.settings.ownership == Ownership::Full;
+        }
+    }
+    let mut selected: BTreeSet<Key> = pools.into_values().map(|scope| scope.cluster_key).collect();
+    for (key, workload) in workloads {
+        let unprotected = unprotected_nodes(state, &key, &workload, &mut selected);
+        snapshot.clusters.push(ClusterCheck { is_selected: selected.contains(&key), key, workload, unprotected });
+    }
+    snapshot
+}
+
+fn check_pool(state: &State, key: &Key, scope: &Scope) -> PoolCheck {
+    let mut check = PoolCheck { key: key.clone(), report: state.pools.report(key), fights_autoscaler: false, has_direct_hook: false };
+    let Some(tracked) = state.inventory.of_pool(scope).tracked else { return check };
+    // EKS tags every managed group for the autoscaler, whether one runs or not.
+    let is_sized_by_replicas = scope.pool().is_some_and(|pool| pool.operator != Operator::Eks && !pool.machine_pool.is_autoscaled());
+    check.fights_autoscaler = is_sized_by_replicas && tracked.groups().iter().any(|group| group.tags.contains_key("k8s.io/cluster-autoscaler/enabled"));
+    let mut targets = tracked.all_hooks().filter_map(|hook| hook.target.as_ref());
+    check.has_direct_hook = targets.any(|arn| state.config.queues.iter().any(|queue| queue.has_arn(arn)));
+    check
+}
+
+/// Also adds the cluster to `selected` if a Machine outside pools is looked after.
+fn unprotected_nodes(state: &State, cluster: &Key, workload: &Workload, selected: &mut BTreeSet<Key>) -> Vec<String> {
+    // A standalone agent also knows Nodes that have no provider id.
+    let mut of_members = BTreeSet::new();
+    if let Mode::Standalone(standalone) = &state.config.mode {
+        for view in instances_of(state, &standalone.pool()).iter().filter_map(|key| instance_view(state, key)) {
+            of_members.extend(view.node.present().map(|node| node.meta.key.clone()));
+        }
+    }
+    let mut unprotected = Vec::new();
+    for node in workload.nodes.all() {
+        if node.is_control_plane || of_members.contains(&node.meta.key) { continue; }
+        match node.instance.as_ref().and_then(|id| instance_view(state, &InstanceKey::new(&cluster.namespace, id))) {
+            Some(view) if view.is_ours() && view.scope.stage != PoolStage::Orphaned => { selected.insert(view.scope.cluster_key); }
+            _ => unprotected.push(node.meta.key.name.clone()),
+        }
+    }
+    unprotected
 }

@@ -1,5 +1,6 @@
 //! Opens Kubernetes and AWS for a command.
 
+use crate::k8s::crds;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,21 +24,22 @@ use crate::model::ids::Key;
 use crate::nth::Nth;
 use crate::runtime::{Clock, Fence};
 
+/// The cluster that a command talks to.
 pub struct Connection {
-    pub api: Api,
+    pub api: Api, pub http: Arc<Http>,
     /// The pod's, or that of the kubeconfig's context.
     pub own_namespace: String,
 }
 
 pub async fn kubernetes(nth: &Nth, dry_run: bool) -> Fallible<Connection> {
-    let http = Http::from_environment(nth.api_server.as_ref()).await?;
+    let http = Arc::new(Http::from_environment(nth.api_server.as_ref()).await?);
     let own_namespace = nth
         .pod_namespace
         .clone()
         .or(variable("POD_NAMESPACE"))
         .unwrap_or_else(|| http.default_namespace().to_owned());
     Ok(Connection {
-        api: Api::management(Arc::new(http), Arc::new(Fence::new(dry_run)), Clock::System),
+        api: Api::management(http.clone(), Arc::new(Fence::new(dry_run)), Clock::System), http,
         own_namespace,
     })
 }
@@ -52,19 +54,9 @@ impl Connection {
         let (api, namespace) = (self.api.clone(), reach.capa_namespace.clone());
         let read_keys: KeyReader =
             Arc::new(move |name| static_keys(api.clone(), Key::new(&namespace, name)).boxed());
-        let of_queue = || {
-            reach
-                .queues
-                .first()?
-                .region
-                .clone()
-                .filter(|_| reach.standalone)
-        };
-        let config = sdk::load_config(
-            reach.nth.region.clone().or_else(of_queue),
-            reach.nth.endpoint.as_deref(),
-        )
-        .await?;
+        let mut region = reach.nth.region.clone();
+if reach.standalone && region.is_none() { region = reach.queues.first().and_then(|queue| queue.region.clone()); }
+let config = sdk::load_config(region, reach.nth.endpoint.as_deref()).await?;
         Ok(Arc::new(Sdk::new(
             config,
             self.api.fence.clone(),
@@ -73,17 +65,23 @@ impl Connection {
         )))
     }
 
-    pub fn share(&self, reach: &Reach) -> Share {
-        let namespace = reach
-            .namespace
-            .clone()
-            .or(reach.standalone.then(|| self.own_namespace.clone()));
-        Share {
-            namespace,
-            watch_filter: reach.watch_filter.clone().filter(|_| !reach.standalone),
-            standalone: reach.standalone,
+pub fn share(&self, reach: &Reach) -> Share {
+    if reach.standalone { return Share { namespace: Some(self.standalone_namespace(reach)), watch_filter: None, standalone: true }; }
+    Share { namespace: reach.namespace.clone(), watch_filter: reach.watch_filter.clone(), standalone: false }
+}
+
+fn standalone_namespace(&self, reach: &Reach) -> String { reach.namespace.clone().unwrap_or_else(|| self.own_namespace.clone()) }
+
+/// Fails if the installed CRDs lack something of ours: the API server would silently drop it from every write.
+pub async fn check_crds(&self) -> Fallible {
+    match self.http.schemas(kinds::POLICY).await {
+        Ok(served) => crds::check(&served),
+        Err(failure) => {
+            tracing::warn!(error = %failure, "cannot read the schemas of the CRDs, so they are taken to be current");
+            Ok(())
         }
     }
+}
 
     pub fn config(&self, reach: &Reach, resync: Duration) -> Config {
         let mut settings = reach.nth.settings.clone();
@@ -94,18 +92,15 @@ impl Connection {
             ]
             .concat()
         });
-        let standalone = self
-            .share(reach)
-            .namespace
-            .filter(|_| reach.standalone)
-            .map(|namespace| Standalone {
-                tag: Some(reach.managed_tag.clone()).filter(|_| !reach.nth.any_instance),
-                cluster_name: reach.cluster_name.clone(),
-                settings: Arc::new(settings),
-                namespace,
-            });
-        Config {
-            queues: reach.queues.as_slice().into(),
+        let mode = if reach.standalone {
+    Mode::Standalone(Standalone {
+        namespace: self.standalone_namespace(reach),
+        tag: if reach.nth.any_instance { None } else { Some(reach.managed_tag.clone()) },
+        cluster_name: reach.cluster_name.clone(),
+        settings: Arc::new(settings),
+    })
+} else { Mode::ClusterApi };
+Config { queues: reach.queues.as_slice().into(),
             dry_run: self.api.is_dry_run(),
             own_pod: reach
                 .nth
@@ -114,8 +109,7 @@ impl Connection {
                 .or(variable("POD_NAME"))
                 .map(|name| Key::new(&self.own_namespace, name)),
             own_pod_uid: variable("POD_UID"),
-            standalone,
-            resync,
+            mode, resync,
             ..Config::default()
         }
     }

@@ -26,21 +26,8 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
         Management::open(connection.api.clone(), connection.share(&args.reach)).await?;
     management.listed().await?;
     if args.reach.standalone {
-        withdraw_choices(&management).await?;
-    }
-    for policy in management
-        .policies
-        .all()
-        .iter()
-        .filter(|_| !args.reach.standalone)
-    {
-        if let Some(edit) = policy.meta.edit().set(names::RELEASED, "true").needed() {
-            management
-                .write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First)
-                .await?;
-        }
-    }
-    let agent = Agent::start(
+        withdraw_choices(&management).await?; } else { mark_released(&management).await?; }
+let agent = Agent::start(
         connection.config(&args.reach, Duration::from_secs(5)),
         management,
         sdk,
@@ -49,23 +36,11 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     agent.lead(Vec::new());
     let until = tokio::time::Instant::now() + args.timeout;
     loop {
-        let left = if args.reach.standalone {
-            agent.marked_nodes()
-        } else {
-            leftovers(&agent.management)
-        };
+        let left = leftovers(&agent.state);
         if left.is_empty() {
             agent.wind_up().await;
-            match args.reach.standalone {
-                true => println!("Released: no Node has a mark of ours."),
-                false => {
-                    println!(
-                        "Released. To resume, remove the annotation {} from each PoolPolicy.",
-                        names::RELEASED
-                    )
-                }
-            }
-            return Ok(());
+            if args.reach.standalone { println!("Released: no Node has a mark of ours."); } else { println!("Released. To resume, remove the annotation {} from each PoolPolicy.", names::RELEASED); }
+return Ok(());
         }
         if tokio::time::Instant::now() >= until {
             let (count, named) = (left.len(), left[..left.len().min(10)].join(", "));
@@ -77,39 +52,26 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     }
 }
 
-fn leftovers(management: &Management) -> Vec<String> {
-    let policies = management
-        .policies
-        .all()
-        .into_iter()
-        .filter(|policy| policy.meta.has_finalizer(names::FINALIZER));
-    let machines = management
-        .machines
-        .all()
-        .into_iter()
-        .filter(|machine| machine.has_our_hooks() && management.share.includes(&machine.meta));
-    let aws_machines = management
-        .aws_machines
-        .all()
-        .into_iter()
-        .filter(|aws| aws.is_ours() && management.share.includes(&aws.meta));
-    let policies = policies.map(|policy| format!("PoolPolicy {}", policy.meta.key));
-    let machines = machines.map(|machine| format!("Machine {}", machine.meta.key));
-    policies
-        .chain(machines)
-        .chain(aws_machines.map(|aws| format!("AWSMachine {}", aws.meta.key)))
-        .collect()
-}
+
 
 async fn withdraw_choices(management: &Management) -> Fallible {
     for stored in management.retirements.all() {
-        if record::is_deleted_by_release(&stored.record) {
+        if stored.record.as_ref().is_ok_and(record::is_deleted_by_release) {
             management
                 .write(
                     &ObjectWrite::Delete(Target::Retirement, stored.meta.clone()),
                     Priority::First,
                 )
                 .await?;
+        }
+    }
+    Ok(())
+}
+
+async fn mark_released(management: &Management) -> Fallible {
+    for policy in management.policies.all() {
+        if let Some(edit) = policy.meta.edit().set(names::RELEASED, "true").needed() {
+            management.write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First).await?;
         }
     }
     Ok(())

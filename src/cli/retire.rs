@@ -64,20 +64,9 @@ async fn find(connection: &Connection, args: &RetireArgs) -> anyhow::Result<Matc
     };
     let id = InstanceId::from_provider_id(name).or_else(|| InstanceId::from_id_or_arn(name));
     let mut version = None;
-    for served in ["v1beta1", "v1beta2"]
-        .into_iter()
-        .filter(|_| !args.standalone)
-    {
-        version = api
-            .transport
-            .serves(Kind {
-                version: served,
-                ..kinds::MACHINE
-            })
-            .await?
-            .then_some(served)
-            .or(version);
-    }
+    for served in ["v1beta1", "v1beta2"] {
+    if !args.standalone && api.transport.serves(Kind { version: served, ..kinds::MACHINE }).await? { version = Some(served); }
+}
     let Some(version) = version else {
         let id = if id.is_some() {
             id
@@ -153,10 +142,7 @@ async fn find(connection: &Connection, args: &RetireArgs) -> anyhow::Result<Matc
         }
     }
     // The agent has the last word on whether it is a member.
-    let given = id
-        .zip(args.namespace.as_ref())
-        .filter(|_| matches.is_empty());
-    matches.extend(given.map(|(id, namespace)| (InstanceKey::new(namespace, &id), None)));
+    if matches.is_empty() && let (Some(id), Some(namespace)) = (id, &args.namespace) { matches.insert(InstanceKey::new(namespace, &id), None); }
     Ok(matches)
 }
 
@@ -166,7 +152,8 @@ async fn order(api: &Api, key: &Key, watch_filter: Option<String>) -> Fallible {
         .await?
         .map(|raw| Retirement::read(&raw));
     let request = match existing {
-        Some(open) if !open.record.is_finished() => Request::merge(
+Some(Retirement { record: Err(unreadable), .. }) => return Err(cannot_read(key, &unreadable)),
+Some(open) if open.open_record().is_some() => Request::merge(
             kinds::RETIREMENT,
             &open.meta,
             json!({"spec": {"origin": "User"}}),
@@ -191,6 +178,11 @@ async fn order(api: &Api, key: &Key, watch_filter: Option<String>) -> Fallible {
         }
     };
     api.send(&request, Priority::First).await.map(drop)
+}
+
+fn cannot_read(key: &Key, unreadable: &UnreadableRecord) -> Failure {
+    let problem = format!("this version cannot read the Retirement {key} ({})", unreadable.error);
+    Failure::new(Class::Invalid, problem).with_fix("use the version that wrote it, or delete it")
 }
 
 pub async fn retire(args: RetireArgs) -> anyhow::Result<()> {
@@ -229,12 +221,8 @@ async fn wait(api: &Api, key: &Key) -> anyhow::Result<()> {
         follow::<Retirement>(api, kinds::RETIREMENT, Filter::only(key), &changed).await?;
     let mut shown = String::new();
     loop {
-        let status = store
-            .get(key)
-            .context("the Retirement was deleted")?
-            .record
-            .status
-            .clone();
+        let stored = store.get(key).context("the Retirement was deleted")?;
+let status = &stored.record.as_ref().map_err(|unreadable| cannot_read(key, unreadable))?.status;
         let message = if status.message.is_empty() {
             "waiting for the agent"
         } else {

@@ -29,7 +29,7 @@ const STARTUP: &str = "start-up";
 #[derive(Default)]
 struct Process {
     readiness: Arc<Readiness>,
-    agent: OnceLock<Arc<Agent>>,
+    agent: OnceLock<Agent>,
     lease: OnceLock<Lease>,
     nth: OnceLock<Arc<nth::Reports>>,
 }
@@ -40,7 +40,7 @@ impl Probes for Process {
             self.readiness.problems(),
             self.agent
                 .get()
-                .map(|agent| agent.management.problems())
+                .map(|agent| agent.state.management.problems())
                 .unwrap_or_default(),
         ]
         .concat()
@@ -57,13 +57,13 @@ impl Probes for Process {
         let Some(agent) = self.agent.get() else {
             return;
         };
-        agent.measure();
+        gauges::measure(&agent.state);
         metrics()
             .leader
             .with_label_values::<&str>(&[])
-            .set((!agent.management.api.fence.has_lapsed()).into());
+            .set((!agent.state.management.api.fence.has_lapsed()).into());
         if let Some(reports) = self.nth.get() {
-            let (instances, nodes) = agent.tagged_counts();
+            let (instances, nodes) = gauges::tagged_counts(&agent.state);
             reports.count_tagged(instances, nodes);
         }
     }
@@ -91,9 +91,8 @@ fn addresses(args: &RunArgs) -> Vec<SocketAddr> {
 }
 
 fn webhook(args: &RunArgs) -> anyhow::Result<Option<Webhook>> {
-    let (given, filled) = (args.webhook.clone(), |text: Option<String>| {
-        text.filter(|text| !text.trim().is_empty())
-    });
+    let given = args.webhook.clone();
+let filled = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
     let Some(url) = filled(given.webhook_url) else {
         return Ok(None);
     };
@@ -173,8 +172,9 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
     )
     .await?;
     let management = open(api.clone(), connection.share(reach), &process.readiness).await?;
-    let mut config = Config {
-        shared_queue: args.shared_queue,
+    connection.check_crds().await?;
+let mut config = Config {
+        queue_use: if args.shared_queue { QueueUse::Shared } else { QueueUse::Exclusive },
         ..connection.config(reach, args.resync_period)
     };
     config
@@ -210,7 +210,7 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
         "started"
     );
     // Even a receive changes a queue: it hides the message and counts towards the dead-letter limit.
-    queues.retain(|_| !args.dry_run || args.consume_queue);
+    if args.dry_run && !args.consume_queue { queues.clear(); }
     let Some(lease) = lease else {
         agent.lead(queues);
         return std::future::pending().await;

@@ -1,5 +1,6 @@
 //! `poolwarden status`: what the PoolPolicies and Retirements say.
 
+use crate::model::api::retirement::Status;
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,151 +80,96 @@ pub async fn status(args: StatusArgs) -> anyhow::Result<()> {
 }
 
 fn as_json(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> Value {
-    let with = |mut base: Value, more: Value| {
-        more.as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, value)| base[name] = value.clone());
-        base
-    };
-    let pools = policies.iter().flat_map(|policy| {
-        policy.status.pools.iter().map(|pool| {
-            with(
-                json!(pool),
-                json!({"namespace": policy.meta.key.namespace, "policy": policy.meta.key.name}),
-            )
-        })
-    });
-    let retirements = retirements.iter().map(|stored| {
-        with(
-            with(json!(stored.record.spec), json!(stored.record.status)),
-            json!({"namespace": stored.meta.key.namespace, "instance": stored.meta.key.name}),
-        )
-    });
-    json!({"pools": pools.collect::<Vec<_>>(), "retirements": retirements.collect::<Vec<_>>()})
+    let mut pools = Vec::new();
+    for policy in policies {
+        let key = &policy.meta.key;
+        for pool in &policy.status.pools { pools.push(joined([json!(pool), json!({"namespace": key.namespace, "policy": key.name})])); }
+    }
+    let mut instances = Vec::new();
+    for stored in retirements {
+        let key = &stored.meta.key;
+        let names = json!({"namespace": key.namespace, "instance": key.name});
+        instances.push(match &stored.record {
+            Ok(record) => joined([json!(record.spec), json!(record.status), names]),
+            Err(UnreadableRecord { error, spec, status }) => joined([spec.clone(), status.clone(), names, json!({"unreadable": error})]),
+        });
+    }
+    json!({"pools": pools, "retirements": instances})
 }
 
-/// Each row has its cells, and the notes that go under it.
-fn table<const N: usize>(
-    head: [&str; N],
-    rows: Vec<([String; N], Vec<String>)>,
-    empty: &str,
-) -> String {
-    if rows.is_empty() {
-        return format!("{empty}\n");
+/// One object with the fields of them all.
+fn joined<const N: usize>(objects: [Value; N]) -> Value {
+    let mut all = serde_json::Map::new();
+    for object in objects {
+        if let Value::Object(fields) = object { all.extend(fields); }
     }
-    let rows: Vec<_> = [(head.map(str::to_owned), Vec::new())]
-        .into_iter()
-        .chain(rows)
-        .map(|(cells, notes)| (cells.map(|cell| line(&cell, 100)), notes))
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|(cells, _)| cells[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let print = |(cells, notes): &([String; N], Vec<String>)| {
-        let cells: Vec<String> = cells
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        notes.iter().fold(
-            format!("{}\n", cells.join("  ").trim_end()),
-            |text, note| format!("{text}    {}\n", line(note, 400)),
-        )
-    };
-    rows.iter().map(print).collect()
+    Value::Object(all)
+}
+
+/// A line of a table, and the notes that go under it.
+struct Row<const N: usize> { cells: [String; N], notes: Vec<String> }
+
+fn table<const N: usize>(head: [&str; N], mut rows: Vec<Row<N>>, empty: &str) -> String {
+    if rows.is_empty() { return format!("{empty}\n"); }
+    rows.insert(0, Row { cells: head.map(str::to_owned), notes: Vec::new() });
+    let mut widths = [0; N];
+    for row in &mut rows {
+        for (cell, width) in row.cells.iter_mut().zip(&mut widths) {
+            *cell = line(cell, 100);
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        let cells: Vec<String> = row.cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        text += &format!("{}\n", cells.join("  ").trim_end());
+        for note in row.notes { text += &format!("    {}\n", line(&note, 400)); }
+    }
+    text
 }
 
 fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String {
-    let pools = policies.iter().flat_map(|policy| {
-        policy.status.pools.iter().map(|pool| {
-            let mut notes: Vec<String> = pool
-                .problems()
-                .map(|problem| format!("{}: {}", problem.reason, problem.message))
-                .collect();
-            let protected = if notes.is_empty() { "yes" } else { "NO" };
-            notes.extend(
-                pool.rollout
-                    .iter()
-                    .filter(|rollout| !rollout.message.is_empty())
-                    .map(|rollout| format!("rollout: {}", rollout.message)),
-            );
-            let rollout =
-                pool.rollout
-                    .as_ref()
-                    .map_or("-".to_owned(), |rollout| match rollout.phase {
-                        RolloutPhase::Done | RolloutPhase::Unknown => {
-                            format!("{:?}", rollout.phase)
-                        }
-                        phase => format!(
-                            "{phase:?} {}/{} ({}%)",
-                            rollout.up_to_date, rollout.instances, rollout.percent
-                        ),
-                    });
-            (
-                [
-                    policy.meta.key.sibling(&pool.name).to_string(),
-                    pool.cluster.clone(),
-                    pool.members.to_string(),
-                    pool.pairs.to_string(),
-                    protected.into(),
-                    rollout,
-                ],
-                notes,
-            )
-        })
-    });
-    let drains = retirements
-        .iter()
-        .filter(|stored| !stored.record.is_finished())
-        .map(|stored| {
-            let (status, or_dash) = (&stored.record.status, |text: Option<String>| {
-                text.unwrap_or_else(|| "-".into())
-            });
-            let blockers = status
-                .blockers
-                .iter()
-                .map(|blocker| format!("pod {}: {}", blocker.pod, blocker.reason));
-            let notes = [status.message.clone()]
-                .into_iter()
-                .filter(|message| status.blockers.is_empty() && !message.is_empty())
-                .chain(blockers)
-                .collect();
-            let cells = [
-                stored.meta.key.to_string(),
-                or_dash(status.node.clone()),
-                or_dash(status.cause.map(|cause| format!("{cause:?}"))),
-                format!("{:?}", status.phase),
-                or_dash(status.pods_remaining.map(|count| count.to_string())),
-                or_dash(
-                    status
-                        .deadline
-                        .map(|deadline| Time(deadline.0 / 1000 * 1000).to_string()),
-                ),
-            ];
-            (cells, notes)
-        });
-    let pools = table(
-        [
-            "POOL",
-            "CLUSTER",
-            "MEMBERS",
-            "PAIRS",
-            "PROTECTED",
-            "ROLLOUT",
-        ],
-        pools.collect(),
-        "No PoolPolicy reports a pool.",
-    );
-    format!(
-        "{pools}\n{}",
-        table(
-            ["INSTANCE", "NODE", "CAUSE", "PHASE", "PODS", "DEADLINE"],
-            drains.collect(),
-            "No instance is leaving."
-        )
-    )
+    let mut pools = Vec::new();
+    for policy in policies {
+        for pool in &policy.status.pools { pools.push(pool_row(policy, pool)); }
+    }
+    let mut drains = Vec::new();
+    for stored in retirements {
+        match &stored.record {
+            Ok(record) if record.is_finished() => {}
+            Ok(record) => drains.push(drain_row(&stored.meta.key, &record.status)),
+            Err(unreadable) => drains.push(unreadable_row(&stored.meta.key, unreadable)),
+        }
+    }
+    let pools = table(["POOL", "CLUSTER", "MEMBERS", "PAIRS", "PROTECTED", "ROLLOUT"], pools, "No PoolPolicy reports a pool.");
+    let drains = table(["INSTANCE", "NODE", "CAUSE", "PHASE", "PODS", "DEADLINE"], drains, "No instance is leaving.");
+    format!("{pools}\n{drains}")
 }
+
+fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<6> {
+    let mut notes: Vec<String> = pool.problems().map(|problem| format!("{}: {}", problem.reason, problem.message)).collect();
+    let protected = if notes.is_empty() { "yes" } else { "NO" };
+    if let Some(rollout) = &pool.rollout && !rollout.message.is_empty() { notes.push(format!("rollout: {}", rollout.message)); }
+    let rollout = pool.rollout.as_ref().map(|rollout| match &rollout.phase {
+        RolloutPhase::Done | RolloutPhase::Unknown => rollout.phase.to_string(),
+        phase => format!("{phase} {}/{} ({}%)", rollout.up_to_date, rollout.instances, rollout.percent),
+    });
+    let cells = [policy.meta.key.sibling(&pool.name).to_string(), pool.cluster.clone(), pool.members.to_string(), pool.pairs.to_string(), protected.into(), or_dash(rollout)];
+    Row { cells, notes }
+}
+
+fn drain_row(key: &Key, status: &Status) -> Row<6> {
+    let mut notes: Vec<String> = status.blockers.iter().map(|blocker| format!("pod {}: {}", blocker.pod, blocker.reason)).collect();
+    if notes.is_empty() && !status.message.is_empty() { notes.push(status.message.clone()); }
+    let cells = [key.to_string(), or_dash(status.node.as_ref()), or_dash(status.cause.map(|cause| format!("{cause:?}"))), format!("{:?}", status.phase), or_dash(status.pods_remaining), or_dash(status.deadline.map(|deadline| Time(deadline.0 / 1000 * 1000)))];
+    Row { cells, notes }
+}
+
+fn unreadable_row(key: &Key, unreadable: &UnreadableRecord) -> Row<6> {
+    let status = &unreadable.status;
+    let word = |name: &str| or_dash(status[name].as_str());
+    let cells = [key.to_string(), word("node"), word("cause"), word("phase"), or_dash(status["podsRemaining"].as_i64()), word("deadline")];
+    Row { cells, notes: vec![format!("this version cannot read it, and leaves it alone: {}", unreadable.error)] }
+}
+
+fn or_dash(value: Option<impl ToString>) -> String { value.map_or_else(|| "-".to_owned(), |value| value.to_string()) }

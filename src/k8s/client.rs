@@ -1,5 +1,6 @@
 //! The transport to a real API server.
 
+use serde_json::Value;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,6 +20,7 @@ use super::streams::Streams;
 use crate::model::api::names;
 use crate::model::failure::{Class, Failure, Fallible, root_cause, unless_gone};
 
+/// A client for one API server.
 pub struct Http {
     client: Client,
     streams: Streams,
@@ -35,8 +37,7 @@ impl Http {
             .with_fix("set KUBECONFIG or run in a pod")
         })?;
         // Only a pod's own configuration has its token in a file that no kubeconfig names.
-        if let Some((host, port)) = in_cluster
-            .filter(|_| config.auth_info.token_file.is_some() && Kubeconfig::read().is_err())
+        if let Some((host, port)) = in_cluster && config.auth_info.token_file.is_some() && Kubeconfig::read().is_err()
         {
             let host = if host.contains(':') {
                 format!("[{host}]")
@@ -65,6 +66,15 @@ impl Http {
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
     }
+
+/// The OpenAPI schemas of a kind's group and version, by name. Every account may read them, unlike the CRDs.
+pub async fn schemas(&self, kind: Kind) -> Fallible<Value> {
+    let request = http::Request::get(format!("/openapi/v3/apis/{}", kind.api_version())).body(Vec::new());
+    let request = request.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?;
+    let answer = tokio::time::timeout(CALL_TIMEOUT, self.client.request::<Value>(request)).await;
+    let mut document = answer.map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))?.map_err(failure)?;
+    Ok(document["components"]["schemas"].take())
+}
 }
 
 fn resource(kind: Kind) -> ApiResource {
@@ -93,15 +103,8 @@ impl Transport for Http {
             return Err(Failure::new(Class::Invalid, "not an object's name"));
         }
         if request.verb != Verb::Create || request.subresource.is_some() {
-            url = [
-                Some(url.as_str()),
-                Some(&request.key.name),
-                request.subresource,
-            ]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join("/");
+            url = format!("{url}/{}", request.key.name);
+if let Some(subresource) = request.subresource { url = format!("{url}/{subresource}"); }
         }
         let (method, content_type) = match request.verb {
             Verb::Get => ("GET", "application/json"),
@@ -138,11 +141,10 @@ impl Transport for Http {
             Ok(place) => place,
             Err(error) => return futures::stream::iter([Err(failure(error))]).boxed(),
         };
-        let api = match filter.namespace.as_ref().filter(|_| kind.namespaced) {
-            Some(namespace) => {
+        let api = match &filter.namespace { Some(namespace) if kind.namespaced => {
                 kube::Api::namespaced_with(Client::clone(&place), namespace, &resource(kind))
             }
-            None => kube::Api::all_with(Client::clone(&place), &resource(kind)),
+            _ => kube::Api::all_with(Client::clone(&place), &resource(kind)),
         };
         // A page is parsed whole, so its size sets the peak memory of a list.
         let config = watcher::Config {

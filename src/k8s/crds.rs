@@ -103,3 +103,31 @@ pub fn yaml() -> anyhow::Result<String> {
         .map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?)))
         .collect()
 }
+
+/// Compares the schemas that the API server publishes with our own. Later CRDs pass, because they only add.
+pub fn check(served: &Value) -> Fallible {
+    for crd in all() {
+        let version = &crd["spec"]["versions"][0];
+        let is_of_kind = |schema: &&Value| schema["x-kubernetes-group-version-kind"][0]["kind"] == crd["spec"]["names"]["kind"];
+        // A CRD that was installed a moment ago may not be published yet.
+        let Some(installed) = served.as_object().and_then(|schemas| schemas.values().find(is_of_kind)) else { continue };
+        if let Some(lacking) = first_lacking(&version["schema"]["openAPIV3Schema"], installed, "") {
+            let name = crd["metadata"]["name"].as_str().unwrap_or_default();
+            let problem = format!("the CRD {name} is older than this version: it lacks {lacking}");
+            return Err(Failure::new(Class::Invalid, problem).with_fix("update it with: poolwarden crds | kubectl apply --server-side --force-conflicts -f -"));
+        }
+    }
+    Ok(())
+}
+
+/// The first field or enum value of ours that the installed schema does not have.
+fn first_lacking(ours: &Value, installed: &Value, path: &str) -> Option<String> {
+    if installed.is_null() { return Some(path.to_owned()); }
+    if let Some(allowed) = installed["enum"].as_array() && let Some(value) = items(&ours["enum"]).iter().find(|value| !value.is_null() && !allowed.contains(value)) {
+        return Some(format!("the value {value} of {path}"));
+    }
+    for (name, field) in ours["properties"].as_object().into_iter().flatten() {
+        if let Some(lacking) = first_lacking(field, &installed["properties"][name], &format!("{path}.{name}")) { return Some(lacking); }
+    }
+    first_lacking(ours.get("items")?, &installed["items"], path)
+}

@@ -1,7 +1,6 @@
 //! Follows the references between the cached objects of the management cluster.
 
-/// The index term of a pool's Machines, AWSMachines and Retirements.
-pub fn pool_term(pool: &Key) -> String { in_namespace(&pool.namespace, "pool", &pool_label(&pool.name)) }
+
 
 impl Management {
     /// Oldest first.

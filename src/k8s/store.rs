@@ -276,3 +276,6 @@ impl<T: Object> Store<T> {
         }
     }
 }
+
+/// The index term of a pool's Machines, AWSMachines and Retirements.
+pub fn pool_term(pool: &Key) -> String { in_namespace(&pool.namespace, "pool", &pool_label(&pool.name)) }

@@ -51,6 +51,7 @@ pub enum WorkloadWrite {
     DeletePod { pod: Arc<Pod>, grace: Option<Span> },
 }
 
+/// One hook's wait on one instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LifecycleAction {
     pub group: Arc<str>,
@@ -58,6 +59,7 @@ pub struct LifecycleAction {
     pub instance: InstanceId,
 }
 
+/// A write to an AWS account.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AwsWrite {
     Heartbeat(LifecycleAction),
@@ -79,6 +81,18 @@ pub enum AwsWrite {
     Provision(Box<Provision>),
 }
 
+impl AwsWrite {
+    /// A termination or a refresh, neither of which can be taken back.
+    pub fn ends_instances_by_choice(&self) -> bool {
+        match self {
+            Self::Terminate { .. } => true,
+            Self::Provision(write) => matches!(**write, Provision::StartRefresh { .. }),
+            _ => false,
+        }
+    }
+}
+
+/// A write to any of the three.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Object(ObjectWrite),

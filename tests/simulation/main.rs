@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use poolwarden::internals::{Agent, Api, Clock, Config, Management, Share, Standalone, Time};
+use poolwarden::internals::{Agent, Api, Clock, Config, Management, Mode, Share, Standalone, Time};
 
 use scenario::{STEP, Sim};
 
@@ -53,8 +53,7 @@ async fn start_agent(sim: Shared, clock: Clock) {
     let cloud = Arc::new(cloud::Fake::new(sim));
     let agent = Agent::start(
         Config {
-            resync: Duration::from_secs(60),
-            standalone,
+            resync: Duration::from_secs(60), mode: standalone.map_or(Mode::ClusterApi, Mode::Standalone),
             ..Config::default()
         },
         management,

@@ -1,121 +1,38 @@
-//! The two light loops of an instance: its hooks, and its pair.
+//! The loop that sends an instance's heartbeats, and completes its launch hooks.
 
-use crate::agent::Agent;
-use crate::model::action::{Action, AwsWrite};
-use crate::model::event::EventText;
-use crate::model::facts::hook::HookResult;
-use crate::model::facts::known::Known;
-use crate::model::facts::milestone::Milestone;
-use crate::model::failure::{Class, unless_gone};
-use crate::model::ids::InstanceKey;
-use crate::plan::hooks::lifecycle::{self, Memory};
-use crate::plan::pair;
-use crate::runtime::{PassResult, Priority};
+use parking_lot::Mutex;
+use crate::agent::read;
+use crate::plan::hooks::lifecycle;
 
-impl Agent {
-    pub async fn pair_pass(&self, key: &InstanceKey) -> PassResult {
-        self.damper.lull().await;
-        let _turn = self.pairing.enter(Priority::Tidying).await;
-        Box::pin(self.keep_pair(key)).await
-    }
+/// This loop's memory of each instance that a hook holds.
+#[derive(Default)]
+pub struct Waits(Mutex<BTreeMap<InstanceKey, Memory>>);
 
-    async fn keep_pair(&self, key: &InstanceKey) -> PassResult {
-        let Some(view) = self.view(key) else {
-            return Ok(None);
-        };
-        let plan = pair::plan(&view, self.management.capi_version, self.now());
-        self.want(plan.reads, &view.scope, Some(key));
-        let results = self
-            .execute(&plan, &view.scope, key, Priority::Tidying)
-            .await;
-        self.conclude(&plan, results)
-    }
+pub async fn pass(state: Arc<State>, waits: Arc<Waits>, key: InstanceKey) -> PassResult {
+    let remembered = waits.0.lock().remove(&key);
+    let Some(view) = instance_view(&state, &key) else { return Ok(None) };
+    let now = state.clock.now();
+    let Some(mut memory) = Memory::resume(remembered, &view, now) else { return Ok(None) };
+    let plan = lifecycle::plan(&view, &memory, now);
+    read::request(&state, plan.reads, &view.scope, Some(&key));
 
-    pub async fn lifecycle_pass(&self, key: &InstanceKey) -> PassResult {
-        let remembered = self.waits.lock().remove(key);
-        let Some(view) = self.view(key) else {
-            return Ok(None);
-        };
-        let Some(wait) = view.member().map(|member| member.since) else {
-            return Ok(None);
-        };
-        let mut memory = remembered
-            .filter(|memory| memory.wait == wait)
-            .unwrap_or(Memory {
-                wait,
-                ..Memory::default()
-            });
-        let now = self.now();
-        memory.watching_since =
-            (view.node != Known::Unknown).then(|| memory.watching_since.unwrap_or(now));
-        memory.ready_since = view
-            .is_node_ready()
-            .then(|| memory.ready_since.unwrap_or(now));
-        let plan = lifecycle::plan(&view, &memory, now);
-        self.want(plan.reads, &view.scope, Some(key));
-        let mut results = Vec::new();
-        for (step, result) in plan
-            .steps
-            .iter()
-            .zip(self.execute(&plan, &view.scope, key, Priority::First).await)
-        {
-            // A heartbeat that IAM denies is tried again at the usual pace, not at once.
-            let denied = matches!((&step.action, &result), (Action::Aws(AwsWrite::Heartbeat(_)), Err(failure)) if failure.class == Class::Denied);
-            results.push(
-                unless_gone(if denied { Ok(()) } else { result }).map(|active| {
-                    if matches!(
-                        step.action,
-                        Action::Aws(AwsWrite::Complete(_, HookResult::Continue))
-                    ) {
-                        self.tell(Milestone::Launched, &view, &[]);
-                    }
-                    match &step.action {
-                        Action::Aws(AwsWrite::Heartbeat(action)) => {
-                            memory.heartbeats.extend([(action.hook.clone(), now)])
-                        }
-                        Action::Aws(AwsWrite::Complete(action, _)) => {
-                            memory.settled.extend([action.hook.clone()])
-                        }
-                        _ => {}
-                    }
-                    if let (
-                        Action::Aws(AwsWrite::Complete(_, HookResult::Abandon)),
-                        Some(pool),
-                        Some(()),
-                    ) = (
-                        &step.action,
-                        view.scope
-                            .pool
-                            .as_ref()
-                            .filter(|_| self.config.standalone.is_none()),
-                        active,
-                    ) {
-                        let message =
-                            format!("Abandoned the launch of {}: {}", key.id, step.reason);
-                        self.management.event(
-                            self.management.machine_pools.kind,
-                            &pool.machine_pool.meta,
-                            EventText::warning("LaunchAbandoned", message),
-                        );
-                    }
-                    // The wait has ended, or may have.
-                    if active.is_none()
-                        || matches!(step.action, Action::Aws(AwsWrite::Complete(..)))
-                    {
-                        view.scope
-                            .pool_key()
-                            .iter()
-                            .for_each(|pool| self.want_group(pool, false, None));
-                    }
-                }),
-            );
+    let results = execute(&state, &plan, &view.scope, &key, Priority::First).await;
+    let mut failures = Vec::new();
+    for (step, result) in plan.steps.iter().zip(results) {
+        match memory.learn(step, result, now) {
+            Ok(sequel) => follow_up(&state, &view, sequel),
+            Err(failure) => failures.push(Err(failure)),
         }
-        if !results.is_empty() && results.iter().all(Result::is_ok) {
-            self.loops.lifecycle.wake(key);
-        }
-        if view.is_waiting() || !plan.steps.is_empty() || plan.wake.is_some() {
-            self.waits.lock().insert(key.clone(), memory);
-        }
-        self.conclude(&plan, results)
     }
+    if !plan.steps.is_empty() && failures.is_empty() { state.wakes.on(Change::HookAnswered(&key)); }
+    if view.is_waiting() || !plan.steps.is_empty() || plan.wake.is_some() { waits.0.lock().insert(key, memory); }
+    conclude(&state, &plan, failures)
+}
+
+fn follow_up(state: &State, view: &InstanceView, sequel: Sequel) {
+    if let Some(milestone) = sequel.milestone { tell(state, milestone, view, &[]); }
+    if let (Some(text), Some(pool)) = (sequel.event, view.scope.pool()) {
+        state.management.event(state.management.machine_pools.kind, &pool.machine_pool.meta, text);
+    }
+    if sequel.read_group && let Some(pool) = view.scope.pool_key() { state.inventory.want_groups(&pool, Trigger::Event, None); }
 }

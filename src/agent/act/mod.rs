@@ -1,5 +1,7 @@
 //! The loops that act. Each takes a snapshot, asks a planner, and carries out the plan.
 
+pub mod standalone;
+pub mod pair;
 pub mod announce;
 pub mod execute;
 pub mod intake;

@@ -56,6 +56,11 @@ impl Retirements {
     /// The instances that have a draft.
     pub fn keys(&self) -> Vec<InstanceKey> { self.open.lock().keys().cloned().collect() }
 
+/// The namespaces in which the instance has a draft.
+pub fn namespaces_of(&self, id: &InstanceId) -> Vec<String> {
+    self.open.lock().keys().filter(|key| key.id == *id).map(|key| key.namespace.clone()).collect()
+}
+
     pub fn unsaved(&self, key: &InstanceKey) -> Option<Unsaved> {
         self.open.lock().get(key).map(|open| Unsaved { record: open.draft.clone(), replaces: open.replaces.clone() })
     }

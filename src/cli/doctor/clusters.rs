@@ -109,21 +109,15 @@ pub async fn own_rights(management: &Management, own_namespace: &str, findings: 
     .await;
 }
 
-fn fix(problem: &Condition) -> &'static str {
-    match (problem.r#type.as_str(), problem.reason.as_str()) {
-        (_, "NoAccess") => "mend the cluster's region and identity",
-        (_, "NotOwned") => {
-            "give the pool another name, or tag the group if it really is this cluster's"
-        }
-        (_, "NotFound") => "see the AWSMachinePool's conditions, or wait for its group to be made",
-        (_, "InvalidHook") => "correct the pool's spec.lifecycleHooks",
-        (_, "DrainHookMissing") => "give each group a terminate hook that the agent serves",
-        (policy_status::LIFECYCLE_HOOK_READY, "Pending") => {
-            "start the agent, which puts the hook in place"
-        }
-        (policy_status::WORKLOAD_REACHABLE, _) => {
-            "check the cluster's kubeconfig Secret and the network path to its API server"
-        }
+fn fix(problem: &Condition) -> &str {
+    if let Some(fix) = &problem.fix { return fix; }
+    match (&problem.r#type, &problem.reason) {
+        (_, Reason::NoAccess) => "mend the cluster's region and identity",
+        (_, Reason::NotOwned) => "give the pool another name, or tag the group if it really is this cluster's",
+        (_, Reason::NotFound) => "see the AWSMachinePool's conditions, or wait for its group to be made",
+        (_, Reason::InvalidHook) => "correct the pool's spec.lifecycleHooks",
+        (ConditionType::LifecycleHookReady, Reason::Pending) => "start the agent, which puts the hook in place",
+        (ConditionType::WorkloadReachable, _) => "check the cluster's kubeconfig Secret and the network path to its API server",
         _ => "mend what the message names",
     }
 }
@@ -153,25 +147,15 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
             ));
         }
         for problem in report.problems() {
-            let (what, own_fix) = problem
-                .message
-                .split_once("; add ")
-                .map_or((problem.message.as_str(), None), |(what, fix)| {
-                    (what, Some(format!("add {fix}")))
-                });
-            findings.note(
-                true,
-                &format!("{whose}: {}: {what}", problem.reason),
-                own_fix.as_deref().unwrap_or(fix(problem)),
-            );
+            findings.note(true, &format!("{whose}: {}: {}", problem.reason, problem.message), fix(problem));
         }
         for condition in &report.conditions {
-            let fix = match (condition.r#type.as_str(), condition.reason.as_str()) {
-                (policy_status::PAIRS_MANAGED, "Adopted") => {
+            let fix = match (&condition.r#type, &condition.reason) {
+                (ConditionType::PairsManaged, Reason::Adopted) => {
                     "turn CAPA's MachinePoolMachines gate off, and then set spec.pairs to Create"
                 }
-                (policy_status::PAIRS_MANAGED, "ClusterAPITooOld") => "upgrade Cluster API",
-                (policy_status::OWNED, "UnsupportedSpec") => {
+                (ConditionType::PairsManaged, Reason::ClusterApiTooOld) => "upgrade Cluster API",
+                (ConditionType::Owned, Reason::UnsupportedSpec) => {
                     "remove that field, or leave the pool under Shared"
                 }
                 _ => continue,
@@ -185,7 +169,7 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
         {
             findings.note(
                 false,
-                &format!("{whose}: rollout {:?}: {}", rollout.phase, rollout.message),
+                &format!("{whose}: rollout {}: {}", rollout.phase, rollout.message),
                 "mend what the message names",
             );
         }
@@ -207,12 +191,8 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
 
 pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut Findings) {
     let whose = format!("cluster {}", cluster.key);
-    let api = cluster
-        .workload
-        .api()
-        .ok()
-        .filter(|_| cluster.workload.nodes.health.borrow().is_current());
-    let Some(api) = api else {
+    let is_current = cluster.workload.nodes.health.borrow().is_current();
+let (Ok(api), true) = (cluster.workload.api(), is_current) else {
         let why = cluster
             .workload
             .failure()

@@ -3,6 +3,7 @@
 mod aws;
 mod clusters;
 
+use crate::agent::doctor::snapshot;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,23 +30,15 @@ impl Findings {
     }
 
     fn note(&mut self, fails: bool, what: &str, fix: &str) {
-        *(if fails {
-            &mut self.failures
-        } else {
-            &mut self.warnings
-        }) += 1;
+        if fails { self.failures += 1; } else { self.warnings += 1; }
         println!(
             "{}  {}",
             if fails { "FAIL" } else { "warn" },
             line(what, 2000)
         );
-        fix.lines().enumerate().for_each(|(index, text)| {
-            println!(
-                "      {} {}",
-                if index == 0 { "fix:" } else { "    " },
-                line(text, 2000)
-            )
-        });
+        for (index, text) in fix.lines().enumerate() {
+    println!("      {} {}", if index == 0 { "fix:" } else { "    " }, line(text, 2000));
+}
     }
 
     /// Notes a failure, and gives what did not fail.
@@ -80,7 +73,8 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
     let connection = findings.require("Kubernetes", connect::kubernetes(&reach.nth, true).await)?;
     let opened = async {
         let management = Management::open(connection.api.clone(), connection.share(reach)).await?;
-        management.listed().await.map(|()| management)
+        management.listed().await?;
+connection.check_crds().await.map(|()| management)
     };
     let management = findings
         .require("Kubernetes", opened.await)
@@ -98,7 +92,7 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
                 Arc::default(),
             );
             agent.lead(Vec::new());
-            Some((agent.snapshot(PATIENCE).await, agent))
+            Some((snapshot(&agent.state, PATIENCE).await, agent))
         }
         None => None,
     };

@@ -1,5 +1,12 @@
 //! Reads one queue. Each message is handled on its own, so none can hold up another.
 
+pub mod route;
+pub mod owners;
+pub mod hook;
+pub mod dispose;
+
+use crate::plan::message::disposal::{self,Disposal,Verdict};
+use crate::telemetry::health::Readiness;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,22 +27,17 @@ use crate::telemetry::metrics;
 const POLLERS: usize = 4;
 /// Bounds memory when a flood has to wait for a read.
 const MOST_IN_HAND: usize = 20_000;
-const MOST_RECEIVES: u32 = 5;
-const BATCH: usize = 10;
-/// How long a batch of deletes waits to fill up.
-const LINGER: Duration = Duration::from_millis(500);
+
+
+
 /// The pace of receives in a burst while they bring nothing but shutdowns, each of which would cost one of its own.
 const GATHER: Duration = Duration::from_millis(300);
 const DEAD_LETTER_RECHECK: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, PartialEq)]
-enum Disposal {
-    Delete,
-    Release,
-}
 
-pub struct Intake {
-    agent: Weak<Agent>,
+
+/// The pollers of one queue, and the messages that they have in hand.
+pub struct Intake { state: Arc<State>, readiness: Arc<Readiness>,
     queue: Arc<dyn Queue>,
     in_hand: Arc<Semaphore>,
     deletes: mpsc::UnboundedSender<String>,
@@ -44,19 +46,17 @@ pub struct Intake {
     last_warning: Mutex<Option<Instant>>,
     last_poll: Mutex<Instant>,
     gathering: tokio::sync::Mutex<()>,
-    pollers: Mutex<Vec<Task>>,
-}
+    /// Each holds the intake, so only `stop` ends them.
+pollers: Mutex<Vec<Task>> }
 
 impl Intake {
-    pub fn start(agent: Weak<Agent>, queue: Arc<dyn Queue>, now: Time) -> Arc<Self> {
+    pub fn start(state: Arc<State>, readiness: Arc<Readiness>, queue: Arc<dyn Queue>) -> Arc<Self> {
         let [deletes, releases] = [Disposal::Delete, Disposal::Release].map(|disposal| {
             let (sender, receipts) = mpsc::unbounded_channel();
-            tokio::spawn(dispose(queue.clone(), disposal, receipts));
+            tokio::spawn(dispose::dispose(queue.clone(), disposal, receipts));
             sender
         });
-        let intake = Arc::new(Self {
-            agent,
-            queue,
+        let intake = Arc::new(Self { state, readiness, queue,
             in_hand: Arc::new(Semaphore::new(MOST_IN_HAND)),
             deletes,
             releases,
@@ -66,7 +66,7 @@ impl Intake {
             gathering: Default::default(),
             pollers: Mutex::default(),
         });
-        intake.stamp(now);
+        intake.stamp();
         *intake.pollers.lock() = (0..POLLERS)
             .map(|_| Task::spawn(intake.clone().poll()))
             .collect();
@@ -88,7 +88,7 @@ impl Intake {
         self.last_poll.lock().elapsed()
     }
 
-    fn stamp(&self, now: Time) {
+    fn stamp(&self) {
         let address = self.queue.address();
         let label = format!(
             "{}/{}/{}",
@@ -99,7 +99,7 @@ impl Intake {
         metrics()
             .queue_last_read
             .with_label_values(&[label])
-            .set(now.0 / 1000);
+            .set(self.state.clock.now().0 / 1000);
     }
 
     async fn poll(self: Arc<Self>) {
@@ -107,31 +107,22 @@ impl Intake {
         let mut delays = None;
         loop {
             // What a lapsed leader receives would be hidden from its successor.
-            while self
-                .agent
-                .upgrade()
-                .is_some_and(|agent| agent.management.api.fence.has_lapsed())
+            while self.state.management.api.fence.has_lapsed()
             {
                 *self.last_poll.lock() = Instant::now();
                 tokio::time::sleep(LINGER).await;
             }
             let received = self.queue.receive().await;
             *self.last_poll.lock() = Instant::now();
-            let Some(agent) = self.agent.upgrade() else {
-                return;
-            };
+            
             let problem = received.as_ref().err().map(ToString::to_string);
-            if agent.readiness.set(&part, problem.clone()) && problem.is_some() {
+            if self.readiness.set(&part, problem.clone()) && problem.is_some() {
                 tracing::warn!(
                     queue = self.name(),
                     error = problem,
                     "cannot read the queue; retrying"
                 );
-                agent
-                    .config
-                    .listeners
-                    .iter()
-                    .for_each(|listener| listener.queue_trouble("cannot read the queue"));
+                self.tell_listeners("cannot read the queue");
             }
             let Ok(messages) = received else {
                 tokio::time::sleep(
@@ -144,19 +135,19 @@ impl Intake {
                 continue;
             };
             delays = None;
-            self.stamp(agent.now());
+            self.stamp();
             let is_trickle = (1..BATCH).contains(&messages.len())
                 && messages
                     .iter()
                     .all(|message| message.body.contains("\"shutting-down\""));
-            let gather = is_trickle && agent.damper.is_on();
+            let gather = is_trickle && self.state.damper.is_on();
             for message in messages {
                 let Ok(permit) = self.in_hand.clone().acquire_owned().await else {
                     return;
                 };
-                let (intake, agent) = (self.clone(), agent.clone());
+                let intake = self.clone();
                 tokio::spawn(async move {
-                    intake.handle(&agent, message).await;
+                    intake.handle(message).await;
                     drop(permit);
                 });
             }
@@ -167,61 +158,37 @@ impl Intake {
         }
     }
 
-    async fn handle(&self, agent: &Agent, mut message: Message) {
-        if let Some(sent) = message.sent {
-            metrics()
-                .message_age
-                .with_label_values::<&str>(&[])
-                .observe((agent.now() - sent).to_std().as_secs_f64());
-        }
-        let not_ours = if agent.config.shared_queue {
-            Disposal::Release
-        } else {
-            Disposal::Delete
-        };
-        let worn_out = message.receives >= MOST_RECEIVES;
-        let parsed = message::parse(&std::mem::take(&mut message.body));
-        let (kind, outcome, disposal) = match parsed {
-            Ok(notice) => {
-                let (outcome, disposal) = match Box::pin(agent.route(&notice)).await {
-                    Routing::Handled => ("handled", Some(Disposal::Delete)),
-                    Routing::Foreign => ("foreign", Some(not_ours)),
-                    // Maintenance is announced weeks ahead. Any other notice is out of date by then.
-                    Routing::Undecided
-                        if worn_out && !matches!(notice.event, Event::ScheduledChange { .. }) =>
-                    {
-                        ("foreign", Some(not_ours))
-                    }
-                    Routing::Undecided | Routing::Unsaved => ("deferred", None),
-                };
-                (notice.event.label(), outcome, disposal)
-            }
-            Err(cause) => {
-                self.warn_unreadable(&message, &cause);
-                agent
-                    .config
-                    .listeners
-                    .iter()
-                    .for_each(|listener| listener.queue_trouble(&cause));
-                match worn_out
-                    && not_ours == Disposal::Delete
-                    && !self.has_dead_letter_queue().await
-                {
-                    true => ("unreadable", "discarded", Some(Disposal::Delete)),
-                    false => ("unreadable", "deferred", None),
-                }
-            }
-        };
-        metrics().messages.with_label_values(&[kind, outcome]).inc();
-        if let Some(disposal) = disposal {
-            let _ = if disposal == Disposal::Delete {
-                &self.deletes
-            } else {
-                &self.releases
-            }
-            .send(message.receipt);
-        }
+async fn handle(&self, mut message: Message) {
+    let queue_use = self.state.config.queue_use;
+    if let Some(sent) = message.sent {
+        metrics().message_age.with_label_values::<&str>(&[]).observe((self.state.clock.now() - sent).to_std().as_secs_f64());
     }
+    // Taken, so that a flood of messages that wait for a read holds no bodies.
+    let parsed = message::parse(&std::mem::take(&mut message.body));
+    let (kind, verdict) = match parsed {
+        Ok(notice) => {
+            let routing = Box::pin(route::route(&self.state, &notice)).await;
+            (notice.event.label(), disposal::of_notice(&notice.event, routing, message.receives))
+        }
+        Err(cause) => {
+            self.warn_unreadable(&message, &cause);
+            self.tell_listeners(&cause);
+            let is_discarded = disposal::may_discard(message.receives, queue_use) && !self.has_dead_letter_queue().await;
+            ("unreadable", if is_discarded { Verdict::Discarded } else { Verdict::Deferred })
+        }
+    };
+    metrics().messages.with_label_values(&[kind, verdict.label()]).inc();
+    let batch = match verdict.disposal(queue_use) {
+        Some(Disposal::Delete) => &self.deletes,
+        Some(Disposal::Release) => &self.releases,
+        None => return,
+    };
+    let _ = batch.send(message.receipt);
+}
+
+fn tell_listeners(&self, problem: &str) {
+    for listener in &self.state.config.listeners { listener.queue_trouble(problem); }
+}
 
     /// Once a second at most: the metric counts them all.
     fn warn_unreadable(&self, message: &Message, cause: &str) {
@@ -245,43 +212,4 @@ impl Intake {
     }
 }
 
-async fn dispose(
-    queue: Arc<dyn Queue>,
-    disposal: Disposal,
-    mut receipts: mpsc::UnboundedReceiver<String>,
-) {
-    let in_flight = Arc::new(Semaphore::new(POLLERS * 2));
-    while let Some(first) = receipts.recv().await {
-        let mut batch = vec![first];
-        let until = Instant::now() + LINGER;
-        while batch.len() < BATCH {
-            let Ok(Some(receipt)) = tokio::time::timeout_at(until, receipts.recv()).await else {
-                break;
-            };
-            batch.push(receipt);
-        }
-        let (queue, permit) = (queue.clone(), in_flight.clone().acquire_owned().await);
-        tokio::spawn(async move {
-            // What still fails comes back as a duplicate, which is normal.
-            for delay in backoff(Duration::from_secs(1)).take(3) {
-                let sent = if disposal == Disposal::Delete {
-                    queue.delete(&batch).await
-                } else {
-                    queue.release(&batch).await
-                };
-                batch = sent.unwrap_or_else(|failure| {
-                    metrics().errors.with_label_values(&["intake", failure.class.label()]).inc();
-                    if !failure.is_iam_denial() {
-                        tracing::warn!(queue = queue.address().name, error = %failure, "messages stay on the queue");
-                    }
-                    Vec::new()
-                });
-                if batch.is_empty() {
-                    break;
-                }
-                tokio::time::sleep(delay).await;
-            }
-            drop(permit);
-        });
-    }
-}
+

@@ -1,0 +1,64 @@
+//! Deletes and releases messages in batches.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::Instant;
+use crate::agent::Agent;
+use crate::aws::{Message, Queue};
+use crate::model::facts::message;
+use crate::model::facts::notice::Event;
+use crate::model::text::brief;
+use crate::model::time::Time;
+use crate::runtime::{Task, backoff};
+use crate::telemetry::metrics;
+
+/// The most that SQS takes or gives in one call.
+pub const BATCH: usize = 10;
+
+const CALLS_AT_ONCE: usize = 8;
+
+/// How long a batch of deletes waits to fill up.
+pub const LINGER: Duration = Duration::from_millis(500);
+
+pub async fn dispose(
+    queue: Arc<dyn Queue>,
+    disposal: Disposal,
+    mut receipts: mpsc::UnboundedReceiver<String>,
+) {
+    let in_flight = Arc::new(Semaphore::new(CALLS_AT_ONCE));
+    while let Some(first) = receipts.recv().await {
+        let mut batch = vec![first];
+        let until = Instant::now() + LINGER;
+        while batch.len() < BATCH {
+            let Ok(Some(receipt)) = tokio::time::timeout_at(until, receipts.recv()).await else {
+                break;
+            };
+            batch.push(receipt);
+        }
+        let (queue, permit) = (queue.clone(), in_flight.clone().acquire_owned().await);
+        tokio::spawn(async move {
+            // What still fails comes back as a duplicate, which is normal.
+            for delay in backoff(Duration::from_secs(1)).take(3) {
+                let sent = if disposal == Disposal::Delete {
+                    queue.delete(&batch).await
+                } else {
+                    queue.release(&batch).await
+                };
+                batch = sent.unwrap_or_else(|failure| {
+                    metrics().errors.with_label_values(&["intake", failure.class.label()]).inc();
+                    if !failure.is_iam_denial() {
+                        tracing::warn!(queue = queue.address().name, error = %failure, "messages stay on the queue");
+                    }
+                    Vec::new()
+                });
+                if batch.is_empty() {
+                    break;
+                }
+                tokio::time::sleep(delay).await;
+            }
+            drop(permit);
+        });
+    }
+}

@@ -1,0 +1,22 @@
+//! The loop that keeps an instance's AWSMachine and Machine.
+
+use crate::agent::read;
+use crate::plan::pair;
+
+/// Fewer than the calls in flight to a cluster, which leaves room for everything else.
+pub const PAIRS_AT_ONCE: usize = 16;
+
+/// The gate is entered before a pair is planned, so that a large pool's manifests do not all wait in memory.
+pub async fn pass(state: Arc<State>, gate: Arc<Gate>, key: InstanceKey) -> PassResult {
+    state.damper.lull().await;
+    let _turn = gate.enter(Priority::Tidying).await;
+    Box::pin(keep(&state, &key)).await
+}
+
+async fn keep(state: &State, key: &InstanceKey) -> PassResult {
+    let Some(view) = instance_view(state, key) else { return Ok(None) };
+    let plan = pair::plan(&view, state.management.capi_version, state.clock.now());
+    read::request(state, plan.reads, &view.scope, Some(key));
+    let results = execute(state, &plan, &view.scope, key, Priority::Tidying).await;
+    conclude(state, &plan, results)
+}

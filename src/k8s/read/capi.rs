@@ -1,0 +1,50 @@
+//! Reads Cluster API's kinds. Both of its API versions read into the same types.
+
+use super::fields::{condition, instance, labelled_pool, listed};
+use crate::k8s::raw::{field, text};
+use crate::k8s::store::Object;
+
+impl Object for Cluster {
+    meta_field!();
+
+    fn read(raw: &Raw) -> Self {
+        Self { meta: raw.meta(), paused: raw.spec["paused"] == true, infrastructure: field(&raw.spec["infrastructureRef"]), control_plane: field(&raw.spec["controlPlaneRef"]) }
+    }
+}
+
+impl Object for MachinePool {
+    meta_field!();
+
+    fn read(raw: &Raw) -> Self {
+        let template = &raw.spec["template"];
+        let is_v1beta2 = raw.status.get("initialization").is_some();
+        Self { meta: raw.meta(), cluster: field(&raw.spec["clusterName"]), replicas: field(&raw.spec["replicas"]), infrastructure: field(&template["spec"]["infrastructureRef"]), template_labels: field(&template["metadata"]["labels"]), template_annotations: field(&template["metadata"]["annotations"]), bootstrap_secret: text(&template["spec"]["bootstrap"]["dataSecretName"]), version: text(&template["spec"]["version"]), ready_replicas: if is_v1beta2 { field(&raw.status["readyReplicas"]) } else { None }, failure_domains: field(&raw.spec["failureDomains"]), listed: listed(raw) }
+    }
+
+    fn index(&self) -> Vec<String> {
+        let key = &self.meta.key;
+        vec![pool_term(key), in_namespace(&key.namespace, "infra", &self.infrastructure.name)]
+    }
+}
+
+impl Object for Machine {
+    meta_field!();
+
+    fn read(raw: &Raw) -> Self {
+        let conditions = &raw.status["conditions"];
+        Self { meta: raw.meta(), cluster: field(&raw.spec["clusterName"]), instance: instance(&raw.spec["providerID"]), infrastructure: field(&raw.spec["infrastructureRef"]), node: text(&raw.status["nodeRef"]["name"]), provisioned: raw.status["initialization"]["infrastructureProvisioned"] == true || raw.status["infrastructureReady"] == true, ready: condition(conditions, "Ready") == Some("True"), needs_remediation: condition(conditions, "OwnerRemediated") == Some("False") && condition(conditions, "HealthCheckSucceeded") != Some("True") }
+    }
+
+    fn index(&self) -> Vec<String> {
+        let mut terms = vec![in_namespace(&self.meta.key.namespace, "infra", &self.infrastructure.name)];
+        terms.extend(labelled_pool(&self.meta));
+        if let Some(id) = self.instance.clone().or_else(|| self.instance_by_name()) { terms.push(id.to_string()); }
+        terms
+    }
+}
+
+impl Object for DrainRule {
+    meta_field!();
+
+    fn read(raw: &Raw) -> Self { Self { meta: raw.meta(), spec: field(&raw.spec) } }
+}
