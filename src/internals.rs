@@ -1,6 +1,5 @@
 //! What the simulation needs to run the real agent between edges of its own. It changes without notice.
 
-pub use crate::model::facts::mode::{Mode, Standalone};
 pub use crate::agent::Agent;
 pub use crate::agent::config::Config;
 pub use crate::aws::{Account, Cloud, Message, Queue};
@@ -18,6 +17,7 @@ pub use crate::model::facts::instance::{Instance, InstanceState};
 pub use crate::model::facts::launch_template::{
     Found, ImageQuery, LATEST, Query, Refresh, RefreshState, Template, TemplateRef, TemplateVersion,
 };
+pub use crate::model::facts::mode::{Mode, Standalone};
 pub use crate::model::facts::queue_address::QueueAddress;
 pub use crate::model::failure::{Class, Detail, Failure, Fallible};
 pub use crate::model::ids::InstanceId;

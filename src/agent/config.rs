@@ -1,6 +1,14 @@
 //! What an agent is started with.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::model::facts::mode::Mode;
+use crate::model::facts::queue_address::QueueAddress;
+use crate::model::ids::Key;
+use crate::model::time::{Span, millis};
+use crate::notify::Listener;
+use crate::plan::message::disposal::QueueUse;
 
 /// The settings that no PoolPolicy can change.
 #[derive(Clone, Default)]
@@ -16,5 +24,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn resync_period(&self) -> Span { millis(self.resync.as_millis() as i64) }
+    pub fn resync_period(&self) -> Span {
+        millis(self.resync.as_millis() as i64)
+    }
 }

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Agent;
+use super::state::State;
+use super::views::instance::{instance_view, instances_of};
 use crate::k8s::workload::Workload;
 use crate::model::api::policy::Ownership;
 use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::aws_identity::AwsIdentity;
-use crate::model::facts::scope::{PoolStage, Scope};
+use crate::model::facts::mode::Mode;
+use crate::model::facts::scope::{Operator, PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
-use crate::plan::select::scope;
 
 /// One selected pool, as `doctor` judges it.
 pub struct PoolCheck {
@@ -45,64 +46,119 @@ pub struct DoctorSnapshot {
     pub accounts: BTreeMap<AwsIdentity, Usage>,
 }
 
-
-
 /// Waits at most `patience` for every pool and cluster to have been tried.
 pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
     let mut pools = BTreeMap::new();
     for key in state.scopes.pools() {
-        if let Some(scope) = state.scopes.of_pool(&key) && scope.stage != PoolStage::Orphaned { pools.insert(key, scope); }
+        if let Some(scope) = state.scopes.of_pool(&key)
+            && scope.stage != PoolStage::Orphaned
+        {
+            pools.insert(key, scope);
+        }
     }
     for cluster in state.management.clusters.all() {
-        if state.management.share.includes(&cluster.meta) { state.clusters.connect(&state.scopes.of_machine(cluster.meta.key.clone(), None)); }
+        if state.management.share.includes(&cluster.meta) {
+            state
+                .clusters
+                .connect(&state.scopes.of_machine(cluster.meta.key.clone(), None));
+        }
     }
     let workloads = state.clusters.all();
-    let is_tried = |workload: &Workload| workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some();
-    let all_are_tried = || pools.keys().all(|key| state.pools.report(key).is_some()) && workloads.iter().all(|(_, workload)| is_tried(workload));
+    let is_tried = |workload: &Workload| {
+        workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some()
+    };
+    let all_are_tried = || {
+        pools.keys().all(|key| state.pools.report(key).is_some())
+            && workloads.iter().all(|(_, workload)| is_tried(workload))
+    };
     let until = tokio::time::Instant::now() + patience;
-    while !all_are_tried() && tokio::time::Instant::now() < until { tokio::time::sleep(Duration::from_millis(50)).await; }
+    while !all_are_tried() && tokio::time::Instant::now() < until {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
 
-    let mut snapshot = DoctorSnapshot { pools: Vec::new(), clusters: Vec::new(), accounts: BTreeMap::new() };
+    let mut snapshot = DoctorSnapshot {
+        pools: Vec::new(),
+        clusters: Vec::new(),
+        accounts: BTreeMap::new(),
+    };
     for (key, scope) in &pools {
         snapshot.pools.push(check_pool(state, key, scope));
         if let Ok(identity) = &scope.aws_identity {
-            let can_be_full = scope.pool().is_some_and(|pool| pool.operator != Operator::Eks);
-            snapshot.accounts.entry(identity.clone()).or_default().full |= can_be_full && scope.settings.ownership == Ownership::Full;
+            let can_be_full = scope
+                .pool()
+                .is_some_and(|pool| pool.operator != Operator::Eks);
+            snapshot.accounts.entry(identity.clone()).or_default().full |=
+                can_be_full && scope.settings.ownership == Ownership::Full;
         }
     }
     let mut selected: BTreeSet<Key> = pools.into_values().map(|scope| scope.cluster_key).collect();
     for (key, workload) in workloads {
         let unprotected = unprotected_nodes(state, &key, &workload, &mut selected);
-        snapshot.clusters.push(ClusterCheck { is_selected: selected.contains(&key), key, workload, unprotected });
+        snapshot.clusters.push(ClusterCheck {
+            is_selected: selected.contains(&key),
+            key,
+            workload,
+            unprotected,
+        });
     }
     snapshot
 }
 
 fn check_pool(state: &State, key: &Key, scope: &Scope) -> PoolCheck {
-    let mut check = PoolCheck { key: key.clone(), report: state.pools.report(key), fights_autoscaler: false, has_direct_hook: false };
-    let Some(tracked) = state.inventory.of_pool(scope).tracked else { return check };
+    let mut check = PoolCheck {
+        key: key.clone(),
+        report: state.pools.report(key),
+        fights_autoscaler: false,
+        has_direct_hook: false,
+    };
+    let Some(tracked) = state.inventory.of_pool(scope).tracked else {
+        return check;
+    };
     // EKS tags every managed group for the autoscaler, whether one runs or not.
-    let is_sized_by_replicas = scope.pool().is_some_and(|pool| pool.operator != Operator::Eks && !pool.machine_pool.is_autoscaled());
-    check.fights_autoscaler = is_sized_by_replicas && tracked.groups().iter().any(|group| group.tags.contains_key("k8s.io/cluster-autoscaler/enabled"));
+    let is_sized_by_replicas = scope
+        .pool()
+        .is_some_and(|pool| pool.operator != Operator::Eks && !pool.machine_pool.is_autoscaled());
+    check.fights_autoscaler = is_sized_by_replicas
+        && tracked
+            .groups()
+            .iter()
+            .any(|group| group.tags.contains_key("k8s.io/cluster-autoscaler/enabled"));
     let mut targets = tracked.all_hooks().filter_map(|hook| hook.target.as_ref());
-    check.has_direct_hook = targets.any(|arn| state.config.queues.iter().any(|queue| queue.has_arn(arn)));
+    check.has_direct_hook =
+        targets.any(|arn| state.config.queues.iter().any(|queue| queue.has_arn(arn)));
     check
 }
 
 /// Also adds the cluster to `selected` if a Machine outside pools is looked after.
-fn unprotected_nodes(state: &State, cluster: &Key, workload: &Workload, selected: &mut BTreeSet<Key>) -> Vec<String> {
+fn unprotected_nodes(
+    state: &State,
+    cluster: &Key,
+    workload: &Workload,
+    selected: &mut BTreeSet<Key>,
+) -> Vec<String> {
     // A standalone agent also knows Nodes that have no provider id.
     let mut of_members = BTreeSet::new();
     if let Mode::Standalone(standalone) = &state.config.mode {
-        for view in instances_of(state, &standalone.pool()).iter().filter_map(|key| instance_view(state, key)) {
+        for view in instances_of(state, &standalone.pool())
+            .iter()
+            .filter_map(|key| instance_view(state, key))
+        {
             of_members.extend(view.node.present().map(|node| node.meta.key.clone()));
         }
     }
     let mut unprotected = Vec::new();
     for node in workload.nodes.all() {
-        if node.is_control_plane || of_members.contains(&node.meta.key) { continue; }
-        match node.instance.as_ref().and_then(|id| instance_view(state, &InstanceKey::new(&cluster.namespace, id))) {
-            Some(view) if view.is_ours() && view.scope.stage != PoolStage::Orphaned => { selected.insert(view.scope.cluster_key); }
+        if node.is_control_plane || of_members.contains(&node.meta.key) {
+            continue;
+        }
+        match node
+            .instance
+            .as_ref()
+            .and_then(|id| instance_view(state, &InstanceKey::new(&cluster.namespace, id)))
+        {
+            Some(view) if view.is_ours() && view.scope.stage != PoolStage::Orphaned => {
+                selected.insert(view.scope.cluster_key);
+            }
             _ => unprotected.push(node.meta.key.name.clone()),
         }
     }

@@ -1,5 +1,14 @@
 //! Turns a change that many depend on into one for each of them.
 
+use std::sync::Arc;
+
+use super::state::State;
+use super::views::instance::instances_of;
+use super::wakes::{Audience, Change};
+use crate::model::api::names::capi;
+use crate::model::ids::Key;
+use crate::runtime::PassResult;
+
 pub async fn pass(state: Arc<State>, audience: Audience) -> PassResult {
     match &audience {
         Audience::MembersOf(pool) => wake_members(&state, pool),
@@ -7,20 +16,31 @@ pub async fn pass(state: Arc<State>, audience: Audience) -> PassResult {
         Audience::Namespace(namespace) => wake_namespace(&state, namespace),
         Audience::DrainsIn(namespace) => state.retirements.wake(namespace, |_| true),
         Audience::EveryNamespace => {
-            for policy in state.management.policies.all() { state.wakes.on(Change::Shared(Audience::Namespace(policy.meta.key.namespace.clone()))); }
+            for policy in state.management.policies.all() {
+                state.wakes.on(Change::Shared(Audience::Namespace(
+                    policy.meta.key.namespace.clone(),
+                )));
+            }
         }
     }
     Ok(None)
 }
 
 fn wake_members(state: &State, pool: &Key) {
-    for key in instances_of(state, pool) { state.wakes.on(Change::Instance(&key)); }
+    for key in instances_of(state, pool) {
+        state.wakes.on(Change::Instance(&key));
+    }
 }
 
 fn wake_cluster(state: &State, cluster: &Key) {
     for pool in state.scopes.pools_in(&cluster.namespace) {
         // A standalone agent's pool has no MachinePool, and there is no other cluster.
-        if state.management.machine_pools.get(&pool).is_none_or(|pool| pool.cluster == cluster.name) {
+        if state
+            .management
+            .machine_pools
+            .get(&pool)
+            .is_none_or(|pool| pool.cluster == cluster.name)
+        {
             state.wakes.on(Change::PoolFacts(&pool));
             wake_members(state, &pool);
         }
@@ -29,8 +49,12 @@ fn wake_cluster(state: &State, cluster: &Key) {
 }
 
 fn wake_namespace(state: &State, namespace: &str) {
-    for pool in state.scopes.pools_in(namespace) { state.wakes.on(Change::PoolObjects(&pool)); }
-    for template in state.management.machine_templates.within(namespace) { state.wakes.on(Change::Template(&template.meta.key)); }
+    for pool in state.scopes.pools_in(namespace) {
+        state.wakes.on(Change::PoolObjects(&pool));
+    }
+    for template in state.management.machine_templates.within(namespace) {
+        state.wakes.on(Change::Template(&template.meta.key));
+    }
     wake_strays(state, namespace);
     state.wakes.on(Change::PolicyStatus(namespace));
 }
@@ -39,9 +63,17 @@ fn wake_namespace(state: &State, namespace: &str) {
 fn wake_strays(state: &State, namespace: &str) {
     let management = &state.management;
     for machine in management.machines.within(namespace) {
-        if machine.meta.label(capi::POOL_NAME).is_none() && let Some(key) = management.instance_of(&machine) { state.wakes.on(Change::Instance(&key)); }
+        if machine.meta.label(capi::POOL_NAME).is_none()
+            && let Some(key) = management.instance_of(&machine)
+        {
+            state.wakes.on(Change::Instance(&key));
+        }
     }
     for stored in management.retirements.within(namespace) {
-        if stored.open_record().is_some() && let Some(key) = stored.instance_key() { state.wakes.on(Change::Instance(&key)); }
+        if stored.open_record().is_some()
+            && let Some(key) = stored.instance_key()
+        {
+            state.wakes.on(Change::Instance(&key));
+        }
     }
 }

@@ -1,5 +1,13 @@
 //! What `release` is still waiting for.
 
+use super::state::State;
+use super::views::instance::instance_view;
+use crate::k8s::management::Management;
+use crate::model::api::names;
+use crate::model::facts::mode::{Mode, Standalone};
+use crate::model::ids::InstanceKey;
+use crate::plan::pool::standalone::is_back;
+
 /// The objects that still carry a mark of ours, by kind and name.
 pub fn leftovers(state: &State) -> Vec<String> {
     match &state.config.mode {
@@ -11,26 +19,41 @@ pub fn leftovers(state: &State) -> Vec<String> {
 fn marked_objects(management: &Management) -> Vec<String> {
     let mut left = Vec::new();
     for policy in management.policies.all() {
-        if policy.meta.has_finalizer(names::FINALIZER) { left.push(format!("PoolPolicy {}", policy.meta.key)); }
+        if policy.meta.has_finalizer(names::FINALIZER) {
+            left.push(format!("PoolPolicy {}", policy.meta.key));
+        }
     }
     for machine in management.machines.all() {
-        if machine.has_our_hooks() && management.share.includes(&machine.meta) { left.push(format!("Machine {}", machine.meta.key)); }
+        if machine.has_our_hooks() && management.share.includes(&machine.meta) {
+            left.push(format!("Machine {}", machine.meta.key));
+        }
     }
     for aws in management.aws_machines.all() {
-        if aws.is_ours() && management.share.includes(&aws.meta) { left.push(format!("AWSMachine {}", aws.meta.key)); }
+        if aws.is_ours() && management.share.includes(&aws.meta) {
+            left.push(format!("AWSMachine {}", aws.meta.key));
+        }
     }
     left
 }
 
 /// Apart from those of instances that are down, warm or detached.
 fn marked_nodes(state: &State, standalone: &Standalone) -> Vec<String> {
-    let Some(workload) = state.clusters.get(&standalone.cluster()).filter(|workload| workload.nodes.health.borrow().is_current()) else {
+    let Some(workload) = state
+        .clusters
+        .get(&standalone.cluster())
+        .filter(|workload| workload.nodes.health.borrow().is_current())
+    else {
         return vec!["the Nodes, which cannot be listed".into()];
     };
     let mut left = Vec::new();
     for node in workload.nodes.all().iter().filter(|node| node.is_marked()) {
-        let view = node.instance.as_ref().and_then(|id| instance_view(state, &InstanceKey::new(&standalone.namespace, id)));
-        if is_back(view.as_ref()) { left.push(format!("Node {}", node.meta.key)); }
+        let view = node
+            .instance
+            .as_ref()
+            .and_then(|id| instance_view(state, &InstanceKey::new(&standalone.namespace, id)));
+        if is_back(view.as_ref()) {
+            left.push(format!("Node {}", node.meta.key));
+        }
     }
     left
 }

@@ -1,7 +1,19 @@
 //! The reads and wakes that stand in for every lost event, and forgetting what is past.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
+
 use tokio::time::Instant;
+
+use super::state::State;
+use super::state::inventory::Trigger;
+use super::views::instance::{instance_view, instances_of};
+use super::wakes::{Change, Wakes};
+use crate::model::ids::InstanceKey;
+use crate::model::time::mins;
+use crate::plan::reads::groups::hooks_at_risk;
+use crate::plan::reads::instances::is_still_needed;
 
 /// Half of a third of the shortest timeout that AWS allows a hook.
 const HOOK_CHECK: Duration = Duration::from_secs(5);
@@ -25,7 +37,12 @@ pub async fn look_for_waiting_hooks(state: Arc<State>) {
         tokio::time::sleep(HOOK_CHECK).await;
         for (pool, tracked) in state.inventory.pools() {
             let at_risk = hooks_at_risk(&tracked, state.clock.now());
-            if !at_risk.is_empty() && let Some(scope) = state.scopes.of_pool(&pool) && at_risk.iter().any(|hook| hook.is_served(&scope.settings.hooks, &state.config.queues)) {
+            if !at_risk.is_empty()
+                && let Some(scope) = state.scopes.of_pool(&pool)
+                && at_risk
+                    .iter()
+                    .any(|hook| hook.is_served(&scope.settings.hooks, &state.config.queues))
+            {
                 state.inventory.want_groups(&pool, Trigger::Resync, None);
             }
         }
@@ -40,24 +57,54 @@ pub fn resync(state: &State, trigger: Trigger) -> Vec<InstanceKey> {
         state.inventory.want_everything(pool, trigger);
         keys.extend(instances_of(state, pool));
     }
-    for template in management.machine_templates.all() { wakes.on(Change::Template(&template.meta.key)); }
-    for pool in state.scopes.pools() { wakes.on(Change::PoolObjects(&pool)); }
-    for policy in management.policies.all() { wakes.on(Change::PolicyStatus(&policy.meta.key.namespace)); }
-    keys.extend(management.machines.all().iter().filter_map(|machine| management.instance_of(machine)));
-    keys.extend(management.aws_machines.all().iter().filter_map(|aws| aws.instance_key()));
-    for key in management.retirements.all().iter().filter_map(|stored| stored.instance_key()) {
+    for template in management.machine_templates.all() {
+        wakes.on(Change::Template(&template.meta.key));
+    }
+    for pool in state.scopes.pools() {
+        wakes.on(Change::PoolObjects(&pool));
+    }
+    for policy in management.policies.all() {
+        wakes.on(Change::PolicyStatus(&policy.meta.key.namespace));
+    }
+    keys.extend(
+        management
+            .machines
+            .all()
+            .iter()
+            .filter_map(|machine| management.instance_of(machine)),
+    );
+    keys.extend(
+        management
+            .aws_machines
+            .all()
+            .iter()
+            .filter_map(|aws| aws.instance_key()),
+    );
+    for key in management
+        .retirements
+        .all()
+        .iter()
+        .filter_map(|stored| stored.instance_key())
+    {
         wakes.on(Change::Draft(&key));
         keys.insert(key);
     }
     let mut keys = Vec::from_iter(keys);
-    keys.sort_by_cached_key(|key| state.retirements.stored(key).is_none_or(|stored| stored.open_record().is_none()));
+    keys.sort_by_cached_key(|key| {
+        state
+            .retirements
+            .stored(key)
+            .is_none_or(|stored| stored.open_record().is_none())
+    });
     keys
 }
 
 /// Thousands of passes, woken at once, would all wait in memory and ahead of any Spot warning.
 pub async fn wake_in_turn(wakes: Arc<Wakes>, instances: Vec<InstanceKey>) {
     for batch in instances.chunks(WAKES_AT_ONCE) {
-        for key in batch { wakes.on(Change::Instance(key)); }
+        for key in batch {
+            wakes.on(Change::Instance(key));
+        }
         tokio::time::sleep(WAKE_PAUSE).await;
     }
 }
@@ -68,7 +115,9 @@ fn forget_the_past(state: &State) {
     state.clusters.close_unused_since(horizon);
     state.cordons.forget_before(horizon);
     for key in state.inventory.homeless_read_before(horizon) {
-        if !instance_view(state, &key).is_some_and(|view| is_still_needed(&view)) { state.inventory.forget_instance(&key); }
+        if !instance_view(state, &key).is_some_and(|view| is_still_needed(&view)) {
+            state.inventory.forget_instance(&key);
+        }
     }
     state.scopes.forget_deleted_clusters();
 }

@@ -1,6 +1,12 @@
 //! The one table from a change to the loops that it wakes.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::ids::{InstanceKey, Key};
+use crate::runtime::WorkQueue;
 
 /// Something that has happened. Whoever causes or sees it says so, and need not know who cares.
 pub enum Change<'a> {
@@ -67,11 +73,21 @@ pub struct Wakes {
 impl Wakes {
     pub fn on(&self, change: Change) {
         match change {
-            Change::Instance(key) => { self.retire.wake(key); self.lifecycle.wake(key); self.pair.wake(key); }
+            Change::Instance(key) => {
+                self.retire.wake(key);
+                self.lifecycle.wake(key);
+                self.pair.wake(key);
+            }
             Change::Drain(key) => self.retire.wake(key),
             Change::Draft(key) => self.record.wake(key),
-            Change::Phase(key) => { self.pair.wake(key); self.lifecycle.wake(key); }
-            Change::StoredRetirement(key) => { self.on(Change::Instance(key)); self.record.wake(key); }
+            Change::Phase(key) => {
+                self.pair.wake(key);
+                self.lifecycle.wake(key);
+            }
+            Change::StoredRetirement(key) => {
+                self.on(Change::Instance(key));
+                self.record.wake(key);
+            }
             Change::HookAnswered(key) => self.lifecycle.wake(key),
             Change::PoolObjects(pool) => self.track.wake(pool),
             Change::PoolFacts(pool) => self.pool.wake(pool),
@@ -110,16 +126,39 @@ impl Wakes {
 
     pub fn wedged(&self) -> Vec<String> {
         // Taken apart, so that a new queue does not compile until it is listed.
-        let Self { fan_out, track, read_hooks, read_groups, read_all_groups, read_instances, read_launch, propagate, policy, pool, pair, retire, record, lifecycle } = self;
+        let Self {
+            fan_out,
+            track,
+            read_hooks,
+            read_groups,
+            read_all_groups,
+            read_instances,
+            read_launch,
+            propagate,
+            policy,
+            pool,
+            pair,
+            retire,
+            record,
+            lifecycle,
+        } = self;
         let mut problems = Vec::from_iter(fan_out.wedged());
         problems.extend(policy.wedged());
-        for queue in [track, read_hooks, read_launch, propagate, pool] { problems.extend(queue.wedged()); }
-        for queue in [read_groups, read_all_groups, read_instances] { problems.extend(queue.wedged()); }
-        for queue in [pair, retire, record, lifecycle] { problems.extend(queue.wedged()); }
+        for queue in [track, read_hooks, read_launch, propagate, pool] {
+            problems.extend(queue.wedged());
+        }
+        for queue in [read_groups, read_all_groups, read_instances] {
+            problems.extend(queue.wedged());
+        }
+        for queue in [pair, retire, record, lifecycle] {
+            problems.extend(queue.wedged());
+        }
         problems
     }
 }
 
 impl fmt::Display for Audience {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { fmt::Debug::fmt(self, f) }
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }

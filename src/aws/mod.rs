@@ -42,13 +42,16 @@ pub trait Cloud: Send + Sync {
     fn default_region(&self) -> Option<String>;
 }
 
+/// A group, and its instances unless its warm pool could not be read.
+pub type GroupAnswer = (Group, Fallible<Vec<GroupMember>>);
+
 /// One identity in one region. Every read is complete or fails.
 #[async_trait]
 pub trait Account: Send + Sync {
     /// `None` if STS would not say.
     fn id(&self) -> Option<String>;
     /// Those of the named groups that exist, each with its instances and its warm pool's.
-    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>>;
+    async fn groups(&self, names: &[String]) -> Fallible<Vec<GroupAnswer>>;
     async fn hooks(&self, group: &str) -> Fallible<Vec<Hook>>;
     /// Those of the instances that EC2 knows.
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>>;

@@ -1,24 +1,23 @@
 //! Opens Kubernetes and AWS for a command.
 
-use crate::k8s::crds;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 
 use super::flags::Reach;
-use crate::agent::Config;
-use crate::agent::standalone::Standalone;
-use crate::aws::Queue;
-use crate::aws::sdk::{self, KeyReader, Sdk};
+use crate::agent::config::Config;
+use crate::aws::sdk::{KeyReader, Sdk};
+use crate::aws::{Queue, sdk};
 use crate::k8s::api::Api;
 use crate::k8s::client::Http;
-use crate::k8s::kinds;
 use crate::k8s::management::Share;
 use crate::k8s::store::Object;
+use crate::k8s::{crds, kinds};
 use crate::model::facts::aws_identity::StaticKeys;
 use crate::model::facts::cluster::Secret;
 use crate::model::facts::hook::SERVED_BY_DEFAULT;
+use crate::model::facts::mode::{Mode, Standalone};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::nth::Nth;
@@ -26,7 +25,8 @@ use crate::runtime::{Clock, Fence};
 
 /// The cluster that a command talks to.
 pub struct Connection {
-    pub api: Api, pub http: Arc<Http>,
+    pub api: Api,
+    pub http: Arc<Http>,
     /// The pod's, or that of the kubeconfig's context.
     pub own_namespace: String,
 }
@@ -39,7 +39,8 @@ pub async fn kubernetes(nth: &Nth, dry_run: bool) -> Fallible<Connection> {
         .or(variable("POD_NAMESPACE"))
         .unwrap_or_else(|| http.default_namespace().to_owned());
     Ok(Connection {
-        api: Api::management(http.clone(), Arc::new(Fence::new(dry_run)), Clock::System), http,
+        api: Api::management(http.clone(), Arc::new(Fence::new(dry_run)), Clock::System),
+        http,
         own_namespace,
     })
 }
@@ -55,8 +56,10 @@ impl Connection {
         let read_keys: KeyReader =
             Arc::new(move |name| static_keys(api.clone(), Key::new(&namespace, name)).boxed());
         let mut region = reach.nth.region.clone();
-if reach.standalone && region.is_none() { region = reach.queues.first().and_then(|queue| queue.region.clone()); }
-let config = sdk::load_config(region, reach.nth.endpoint.as_deref()).await?;
+        if reach.standalone && region.is_none() {
+            region = reach.queues.first().and_then(|queue| queue.region.clone());
+        }
+        let config = sdk::load_config(region, reach.nth.endpoint.as_deref()).await?;
         Ok(Arc::new(Sdk::new(
             config,
             self.api.fence.clone(),
@@ -65,23 +68,38 @@ let config = sdk::load_config(region, reach.nth.endpoint.as_deref()).await?;
         )))
     }
 
-pub fn share(&self, reach: &Reach) -> Share {
-    if reach.standalone { return Share { namespace: Some(self.standalone_namespace(reach)), watch_filter: None, standalone: true }; }
-    Share { namespace: reach.namespace.clone(), watch_filter: reach.watch_filter.clone(), standalone: false }
-}
-
-fn standalone_namespace(&self, reach: &Reach) -> String { reach.namespace.clone().unwrap_or_else(|| self.own_namespace.clone()) }
-
-/// Fails if the installed CRDs lack something of ours: the API server would silently drop it from every write.
-pub async fn check_crds(&self) -> Fallible {
-    match self.http.schemas(kinds::POLICY).await {
-        Ok(served) => crds::check(&served),
-        Err(failure) => {
-            tracing::warn!(error = %failure, "cannot read the schemas of the CRDs, so they are taken to be current");
-            Ok(())
+    pub fn share(&self, reach: &Reach) -> Share {
+        if reach.standalone {
+            return Share {
+                namespace: Some(self.standalone_namespace(reach)),
+                watch_filter: None,
+                standalone: true,
+            };
+        }
+        Share {
+            namespace: reach.namespace.clone(),
+            watch_filter: reach.watch_filter.clone(),
+            standalone: false,
         }
     }
-}
+
+    fn standalone_namespace(&self, reach: &Reach) -> String {
+        reach
+            .namespace
+            .clone()
+            .unwrap_or_else(|| self.own_namespace.clone())
+    }
+
+    /// Fails if the installed CRDs lack something of ours: the API server would silently drop it from every write.
+    pub async fn check_crds(&self) -> Fallible {
+        match self.http.schemas(kinds::POLICY).await {
+            Ok(served) => crds::check(&served),
+            Err(failure) => {
+                tracing::warn!(error = %failure, "cannot read the schemas of the CRDs, so they are taken to be current");
+                Ok(())
+            }
+        }
+    }
 
     pub fn config(&self, reach: &Reach, resync: Duration) -> Config {
         let mut settings = reach.nth.settings.clone();
@@ -93,14 +111,21 @@ pub async fn check_crds(&self) -> Fallible {
             .concat()
         });
         let mode = if reach.standalone {
-    Mode::Standalone(Standalone {
-        namespace: self.standalone_namespace(reach),
-        tag: if reach.nth.any_instance { None } else { Some(reach.managed_tag.clone()) },
-        cluster_name: reach.cluster_name.clone(),
-        settings: Arc::new(settings),
-    })
-} else { Mode::ClusterApi };
-Config { queues: reach.queues.as_slice().into(),
+            Mode::Standalone(Standalone {
+                namespace: self.standalone_namespace(reach),
+                tag: if reach.nth.any_instance {
+                    None
+                } else {
+                    Some(reach.managed_tag.clone())
+                },
+                cluster_name: reach.cluster_name.clone(),
+                settings: Arc::new(settings),
+            })
+        } else {
+            Mode::ClusterApi
+        };
+        Config {
+            queues: reach.queues.as_slice().into(),
             dry_run: self.api.is_dry_run(),
             own_pod: reach
                 .nth
@@ -109,7 +134,8 @@ Config { queues: reach.queues.as_slice().into(),
                 .or(variable("POD_NAME"))
                 .map(|name| Key::new(&self.own_namespace, name)),
             own_pod_uid: variable("POD_UID"),
-            mode, resync,
+            mode,
+            resync,
             ..Config::default()
         }
     }

@@ -9,6 +9,7 @@ use anyhow::bail;
 use super::connect;
 use super::flags::ReleaseArgs;
 use crate::agent::Agent;
+use crate::agent::leftovers::leftovers;
 use crate::k8s::management::Management;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
@@ -26,8 +27,11 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
         Management::open(connection.api.clone(), connection.share(&args.reach)).await?;
     management.listed().await?;
     if args.reach.standalone {
-        withdraw_choices(&management).await?; } else { mark_released(&management).await?; }
-let agent = Agent::start(
+        withdraw_choices(&management).await?;
+    } else {
+        mark_released(&management).await?;
+    }
+    let agent = Agent::start(
         connection.config(&args.reach, Duration::from_secs(5)),
         management,
         sdk,
@@ -39,8 +43,15 @@ let agent = Agent::start(
         let left = leftovers(&agent.state);
         if left.is_empty() {
             agent.wind_up().await;
-            if args.reach.standalone { println!("Released: no Node has a mark of ours."); } else { println!("Released. To resume, remove the annotation {} from each PoolPolicy.", names::RELEASED); }
-return Ok(());
+            if args.reach.standalone {
+                println!("Released: no Node has a mark of ours.");
+            } else {
+                println!(
+                    "Released. To resume, remove the annotation {} from each PoolPolicy.",
+                    names::RELEASED
+                );
+            }
+            return Ok(());
         }
         if tokio::time::Instant::now() >= until {
             let (count, named) = (left.len(), left[..left.len().min(10)].join(", "));
@@ -52,11 +63,13 @@ return Ok(());
     }
 }
 
-
-
 async fn withdraw_choices(management: &Management) -> Fallible {
     for stored in management.retirements.all() {
-        if stored.record.as_ref().is_ok_and(record::is_deleted_by_release) {
+        if stored
+            .record
+            .as_ref()
+            .is_ok_and(record::is_deleted_by_release)
+        {
             management
                 .write(
                     &ObjectWrite::Delete(Target::Retirement, stored.meta.clone()),
@@ -71,7 +84,9 @@ async fn withdraw_choices(management: &Management) -> Fallible {
 async fn mark_released(management: &Management) -> Fallible {
     for policy in management.policies.all() {
         if let Some(edit) = policy.meta.edit().set(names::RELEASED, "true").needed() {
-            management.write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First).await?;
+            management
+                .write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First)
+                .await?;
         }
     }
     Ok(())

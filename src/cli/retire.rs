@@ -7,21 +7,23 @@ use anyhow::{Context, bail};
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::connect::{self, Connection};
+use super::connect;
+use super::connect::Connection;
 use super::flags::RetireArgs;
 use super::status::follow;
 use crate::k8s::api::{Api, Filter, Request, Verb};
-use crate::k8s::kinds::{self, Kind};
+use crate::k8s::kinds;
+use crate::k8s::kinds::Kind;
 use crate::k8s::store::Object;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::Phase;
 use crate::model::facts::cluster::{Cluster, Secret};
 use crate::model::facts::machine::Machine;
 use crate::model::facts::meta::Meta;
-use crate::model::facts::objects::Retirement;
+use crate::model::facts::objects::{Retirement, UnreadableRecord};
 use crate::model::facts::pool::MachinePool;
 use crate::model::facts::workload::Node;
-use crate::model::failure::{Fallible, unless_gone};
+use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::text::{brief, line};
 use crate::runtime::Priority;
@@ -65,8 +67,18 @@ async fn find(connection: &Connection, args: &RetireArgs) -> anyhow::Result<Matc
     let id = InstanceId::from_provider_id(name).or_else(|| InstanceId::from_id_or_arn(name));
     let mut version = None;
     for served in ["v1beta1", "v1beta2"] {
-    if !args.standalone && api.transport.serves(Kind { version: served, ..kinds::MACHINE }).await? { version = Some(served); }
-}
+        if !args.standalone
+            && api
+                .transport
+                .serves(Kind {
+                    version: served,
+                    ..kinds::MACHINE
+                })
+                .await?
+        {
+            version = Some(served);
+        }
+    }
     let Some(version) = version else {
         let id = if id.is_some() {
             id
@@ -142,7 +154,11 @@ async fn find(connection: &Connection, args: &RetireArgs) -> anyhow::Result<Matc
         }
     }
     // The agent has the last word on whether it is a member.
-    if matches.is_empty() && let (Some(id), Some(namespace)) = (id, &args.namespace) { matches.insert(InstanceKey::new(namespace, &id), None); }
+    if matches.is_empty()
+        && let (Some(id), Some(namespace)) = (id, &args.namespace)
+    {
+        matches.insert(InstanceKey::new(namespace, &id), None);
+    }
     Ok(matches)
 }
 
@@ -152,8 +168,11 @@ async fn order(api: &Api, key: &Key, watch_filter: Option<String>) -> Fallible {
         .await?
         .map(|raw| Retirement::read(&raw));
     let request = match existing {
-Some(Retirement { record: Err(unreadable), .. }) => return Err(cannot_read(key, &unreadable)),
-Some(open) if open.open_record().is_some() => Request::merge(
+        Some(Retirement {
+            record: Err(unreadable),
+            ..
+        }) => return Err(cannot_read(key, &unreadable)),
+        Some(open) if open.open_record().is_some() => Request::merge(
             kinds::RETIREMENT,
             &open.meta,
             json!({"spec": {"origin": "User"}}),
@@ -181,7 +200,10 @@ Some(open) if open.open_record().is_some() => Request::merge(
 }
 
 fn cannot_read(key: &Key, unreadable: &UnreadableRecord) -> Failure {
-    let problem = format!("this version cannot read the Retirement {key} ({})", unreadable.error);
+    let problem = format!(
+        "this version cannot read the Retirement {key} ({})",
+        unreadable.error
+    );
     Failure::new(Class::Invalid, problem).with_fix("use the version that wrote it, or delete it")
 }
 
@@ -222,7 +244,11 @@ async fn wait(api: &Api, key: &Key) -> anyhow::Result<()> {
     let mut shown = String::new();
     loop {
         let stored = store.get(key).context("the Retirement was deleted")?;
-let status = &stored.record.as_ref().map_err(|unreadable| cannot_read(key, unreadable))?.status;
+        let status = &stored
+            .record
+            .as_ref()
+            .map_err(|unreadable| cannot_read(key, unreadable))?
+            .status;
         let message = if status.message.is_empty() {
             "waiting for the agent"
         } else {

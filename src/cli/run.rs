@@ -9,7 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::connect;
 use super::flags::RunArgs;
-use crate::agent::{Agent, Config};
+use crate::agent::config::Config;
+use crate::agent::{Agent, gauges};
 use crate::aws::Queue;
 use crate::aws::sqs::Sqs;
 use crate::k8s::api::Api;
@@ -17,12 +18,13 @@ use crate::k8s::lease::Lease;
 use crate::k8s::management::{Management, Share};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
-use crate::notify::{self, Listener, Webhook};
-use crate::nth;
+use crate::notify::{Listener, Webhook};
+use crate::plan::message::disposal::QueueUse;
 use crate::runtime::{Task, backoff};
 use crate::telemetry::health::Readiness;
-use crate::telemetry::server::{self, Probes};
-use crate::telemetry::{logs, metrics};
+use crate::telemetry::server::Probes;
+use crate::telemetry::{logs, metrics, server};
+use crate::{notify, nth};
 
 const STARTUP: &str = "start-up";
 
@@ -92,7 +94,7 @@ fn addresses(args: &RunArgs) -> Vec<SocketAddr> {
 
 fn webhook(args: &RunArgs) -> anyhow::Result<Option<Webhook>> {
     let given = args.webhook.clone();
-let filled = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+    let filled = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
     let Some(url) = filled(given.webhook_url) else {
         return Ok(None);
     };
@@ -173,8 +175,12 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
     .await?;
     let management = open(api.clone(), connection.share(reach), &process.readiness).await?;
     connection.check_crds().await?;
-let mut config = Config {
-        queue_use: if args.shared_queue { QueueUse::Shared } else { QueueUse::Exclusive },
+    let mut config = Config {
+        queue_use: if args.shared_queue {
+            QueueUse::Shared
+        } else {
+            QueueUse::Exclusive
+        },
         ..connection.config(reach, args.resync_period)
     };
     config
@@ -210,7 +216,9 @@ let mut config = Config {
         "started"
     );
     // Even a receive changes a queue: it hides the message and counts towards the dead-letter limit.
-    if args.dry_run && !args.consume_queue { queues.clear(); }
+    if args.dry_run && !args.consume_queue {
+        queues.clear();
+    }
     let Some(lease) = lease else {
         agent.lead(queues);
         return std::future::pending().await;

@@ -1,6 +1,5 @@
 //! `poolwarden status`: what the PoolPolicies and Retirements say.
 
-use crate::model::api::retirement::Status;
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +11,13 @@ use tokio::sync::Notify;
 use super::connect;
 use super::flags::StatusArgs;
 use crate::k8s::api::{Api, Filter};
-use crate::k8s::kinds::{self, Kind};
+use crate::k8s::kinds;
+use crate::k8s::kinds::Kind;
 use crate::k8s::store::{Object, Store};
-use crate::model::api::policy_status::RolloutPhase;
-use crate::model::facts::objects::{Policy, Retirement};
+use crate::model::api::policy_status::{PoolReport, RolloutPhase};
+use crate::model::api::retirement::Status;
+use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
+use crate::model::ids::Key;
 use crate::model::text::line;
 use crate::model::time::Time;
 use crate::runtime::Task;
@@ -83,7 +85,12 @@ fn as_json(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> Value {
     let mut pools = Vec::new();
     for policy in policies {
         let key = &policy.meta.key;
-        for pool in &policy.status.pools { pools.push(joined([json!(pool), json!({"namespace": key.namespace, "policy": key.name})])); }
+        for pool in &policy.status.pools {
+            pools.push(joined([
+                json!(pool),
+                json!({"namespace": key.namespace, "policy": key.name}),
+            ]));
+        }
     }
     let mut instances = Vec::new();
     for stored in retirements {
@@ -91,7 +98,16 @@ fn as_json(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> Value {
         let names = json!({"namespace": key.namespace, "instance": key.name});
         instances.push(match &stored.record {
             Ok(record) => joined([json!(record.spec), json!(record.status), names]),
-            Err(UnreadableRecord { error, spec, status }) => joined([spec.clone(), status.clone(), names, json!({"unreadable": error})]),
+            Err(UnreadableRecord {
+                error,
+                spec,
+                status,
+            }) => joined([
+                spec.clone(),
+                status.clone(),
+                names,
+                json!({"unreadable": error}),
+            ]),
         });
     }
     json!({"pools": pools, "retirements": instances})
@@ -101,17 +117,30 @@ fn as_json(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> Value {
 fn joined<const N: usize>(objects: [Value; N]) -> Value {
     let mut all = serde_json::Map::new();
     for object in objects {
-        if let Value::Object(fields) = object { all.extend(fields); }
+        if let Value::Object(fields) = object {
+            all.extend(fields);
+        }
     }
     Value::Object(all)
 }
 
 /// A line of a table, and the notes that go under it.
-struct Row<const N: usize> { cells: [String; N], notes: Vec<String> }
+struct Row<const N: usize> {
+    cells: [String; N],
+    notes: Vec<String>,
+}
 
 fn table<const N: usize>(head: [&str; N], mut rows: Vec<Row<N>>, empty: &str) -> String {
-    if rows.is_empty() { return format!("{empty}\n"); }
-    rows.insert(0, Row { cells: head.map(str::to_owned), notes: Vec::new() });
+    if rows.is_empty() {
+        return format!("{empty}\n");
+    }
+    rows.insert(
+        0,
+        Row {
+            cells: head.map(str::to_owned),
+            notes: Vec::new(),
+        },
+    );
     let mut widths = [0; N];
     for row in &mut rows {
         for (cell, width) in row.cells.iter_mut().zip(&mut widths) {
@@ -121,9 +150,16 @@ fn table<const N: usize>(head: [&str; N], mut rows: Vec<Row<N>>, empty: &str) ->
     }
     let mut text = String::new();
     for row in rows {
-        let cells: Vec<String> = row.cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<String> = row
+            .cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         text += &format!("{}\n", cells.join("  ").trim_end());
-        for note in row.notes { text += &format!("    {}\n", line(&note, 400)); }
+        for note in row.notes {
+            text += &format!("    {}\n", line(&note, 400));
+        }
     }
     text
 }
@@ -131,7 +167,9 @@ fn table<const N: usize>(head: [&str; N], mut rows: Vec<Row<N>>, empty: &str) ->
 fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String {
     let mut pools = Vec::new();
     for policy in policies {
-        for pool in &policy.status.pools { pools.push(pool_row(policy, pool)); }
+        for pool in &policy.status.pools {
+            pools.push(pool_row(policy, pool));
+        }
     }
     let mut drains = Vec::new();
     for stored in retirements {
@@ -141,35 +179,99 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
             Err(unreadable) => drains.push(unreadable_row(&stored.meta.key, unreadable)),
         }
     }
-    let pools = table(["POOL", "CLUSTER", "MEMBERS", "PAIRS", "PROTECTED", "ROLLOUT"], pools, "No PoolPolicy reports a pool.");
-    let drains = table(["INSTANCE", "NODE", "CAUSE", "PHASE", "PODS", "DEADLINE"], drains, "No instance is leaving.");
+    let pools = table(
+        [
+            "POOL",
+            "CLUSTER",
+            "MEMBERS",
+            "PAIRS",
+            "PROTECTED",
+            "ROLLOUT",
+        ],
+        pools,
+        "No PoolPolicy reports a pool.",
+    );
+    let drains = table(
+        ["INSTANCE", "NODE", "CAUSE", "PHASE", "PODS", "DEADLINE"],
+        drains,
+        "No instance is leaving.",
+    );
     format!("{pools}\n{drains}")
 }
 
 fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<6> {
-    let mut notes: Vec<String> = pool.problems().map(|problem| format!("{}: {}", problem.reason, problem.message)).collect();
+    let mut notes: Vec<String> = pool
+        .problems()
+        .map(|problem| format!("{}: {}", problem.reason, problem.message))
+        .collect();
     let protected = if notes.is_empty() { "yes" } else { "NO" };
-    if let Some(rollout) = &pool.rollout && !rollout.message.is_empty() { notes.push(format!("rollout: {}", rollout.message)); }
+    if let Some(rollout) = &pool.rollout
+        && !rollout.message.is_empty()
+    {
+        notes.push(format!("rollout: {}", rollout.message));
+    }
     let rollout = pool.rollout.as_ref().map(|rollout| match &rollout.phase {
         RolloutPhase::Done | RolloutPhase::Unknown => rollout.phase.to_string(),
-        phase => format!("{phase} {}/{} ({}%)", rollout.up_to_date, rollout.instances, rollout.percent),
+        phase => format!(
+            "{phase} {}/{} ({}%)",
+            rollout.up_to_date, rollout.instances, rollout.percent
+        ),
     });
-    let cells = [policy.meta.key.sibling(&pool.name).to_string(), pool.cluster.clone(), pool.members.to_string(), pool.pairs.to_string(), protected.into(), or_dash(rollout)];
+    let cells = [
+        policy.meta.key.sibling(&pool.name).to_string(),
+        pool.cluster.clone(),
+        pool.members.to_string(),
+        pool.pairs.to_string(),
+        protected.into(),
+        or_dash(rollout),
+    ];
     Row { cells, notes }
 }
 
 fn drain_row(key: &Key, status: &Status) -> Row<6> {
-    let mut notes: Vec<String> = status.blockers.iter().map(|blocker| format!("pod {}: {}", blocker.pod, blocker.reason)).collect();
-    if notes.is_empty() && !status.message.is_empty() { notes.push(status.message.clone()); }
-    let cells = [key.to_string(), or_dash(status.node.as_ref()), or_dash(status.cause.map(|cause| format!("{cause:?}"))), format!("{:?}", status.phase), or_dash(status.pods_remaining), or_dash(status.deadline.map(|deadline| Time(deadline.0 / 1000 * 1000)))];
+    let mut notes: Vec<String> = status
+        .blockers
+        .iter()
+        .map(|blocker| format!("pod {}: {}", blocker.pod, blocker.reason))
+        .collect();
+    if notes.is_empty() && !status.message.is_empty() {
+        notes.push(status.message.clone());
+    }
+    let cells = [
+        key.to_string(),
+        or_dash(status.node.as_ref()),
+        or_dash(status.cause.map(|cause| format!("{cause:?}"))),
+        format!("{:?}", status.phase),
+        or_dash(status.pods_remaining),
+        or_dash(
+            status
+                .deadline
+                .map(|deadline| Time(deadline.0 / 1000 * 1000)),
+        ),
+    ];
     Row { cells, notes }
 }
 
 fn unreadable_row(key: &Key, unreadable: &UnreadableRecord) -> Row<6> {
     let status = &unreadable.status;
     let word = |name: &str| or_dash(status[name].as_str());
-    let cells = [key.to_string(), word("node"), word("cause"), word("phase"), or_dash(status["podsRemaining"].as_i64()), word("deadline")];
-    Row { cells, notes: vec![format!("this version cannot read it, and leaves it alone: {}", unreadable.error)] }
+    let cells = [
+        key.to_string(),
+        word("node"),
+        word("cause"),
+        word("phase"),
+        or_dash(status["podsRemaining"].as_i64()),
+        word("deadline"),
+    ];
+    Row {
+        cells,
+        notes: vec![format!(
+            "this version cannot read it, and leaves it alone: {}",
+            unreadable.error
+        )],
+    }
 }
 
-fn or_dash(value: Option<impl ToString>) -> String { value.map_or_else(|| "-".to_owned(), |value| value.to_string()) }
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}

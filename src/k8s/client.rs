@@ -37,7 +37,9 @@ impl Http {
             .with_fix("set KUBECONFIG or run in a pod")
         })?;
         // Only a pod's own configuration has its token in a file that no kubeconfig names.
-        if let Some((host, port)) = in_cluster && config.auth_info.token_file.is_some() && Kubeconfig::read().is_err()
+        if let Some((host, port)) = in_cluster
+            && config.auth_info.token_file.is_some()
+            && Kubeconfig::read().is_err()
         {
             let host = if host.contains(':') {
                 format!("[{host}]")
@@ -67,14 +69,18 @@ impl Http {
         self.client.default_namespace()
     }
 
-/// The OpenAPI schemas of a kind's group and version, by name. Every account may read them, unlike the CRDs.
-pub async fn schemas(&self, kind: Kind) -> Fallible<Value> {
-    let request = http::Request::get(format!("/openapi/v3/apis/{}", kind.api_version())).body(Vec::new());
-    let request = request.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?;
-    let answer = tokio::time::timeout(CALL_TIMEOUT, self.client.request::<Value>(request)).await;
-    let mut document = answer.map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))?.map_err(failure)?;
-    Ok(document["components"]["schemas"].take())
-}
+    /// The OpenAPI schemas of a kind's group and version, by name. Every account may read them, unlike the CRDs.
+    pub async fn schemas(&self, kind: Kind) -> Fallible<Value> {
+        let request =
+            http::Request::get(format!("/openapi/v3/apis/{}", kind.api_version())).body(Vec::new());
+        let request = request.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?;
+        let answer =
+            tokio::time::timeout(CALL_TIMEOUT, self.client.request::<Value>(request)).await;
+        let mut document = answer
+            .map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))?
+            .map_err(failure)?;
+        Ok(document["components"]["schemas"].take())
+    }
 }
 
 fn resource(kind: Kind) -> ApiResource {
@@ -104,7 +110,9 @@ impl Transport for Http {
         }
         if request.verb != Verb::Create || request.subresource.is_some() {
             url = format!("{url}/{}", request.key.name);
-if let Some(subresource) = request.subresource { url = format!("{url}/{subresource}"); }
+            if let Some(subresource) = request.subresource {
+                url = format!("{url}/{subresource}");
+            }
         }
         let (method, content_type) = match request.verb {
             Verb::Get => ("GET", "application/json"),
@@ -141,7 +149,8 @@ if let Some(subresource) = request.subresource { url = format!("{url}/{subresour
             Ok(place) => place,
             Err(error) => return futures::stream::iter([Err(failure(error))]).boxed(),
         };
-        let api = match &filter.namespace { Some(namespace) if kind.namespaced => {
+        let api = match &filter.namespace {
+            Some(namespace) if kind.namespaced => {
                 kube::Api::namespaced_with(Client::clone(&place), namespace, &resource(kind))
             }
             _ => kube::Api::all_with(Client::clone(&place), &resource(kind)),

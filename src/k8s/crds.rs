@@ -5,10 +5,13 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::kinds::{self, Kind};
+use super::kinds;
+use super::kinds::Kind;
+use super::raw::items;
 use crate::model::api::policy::Settings;
 use crate::model::api::policy_status::PolicyStatus;
 use crate::model::api::retirement;
+use crate::model::failure::{Class, Failure, Fallible};
 
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3()
@@ -108,9 +111,16 @@ pub fn yaml() -> anyhow::Result<String> {
 pub fn check(served: &Value) -> Fallible {
     for crd in all() {
         let version = &crd["spec"]["versions"][0];
-        let is_of_kind = |schema: &&Value| schema["x-kubernetes-group-version-kind"][0]["kind"] == crd["spec"]["names"]["kind"];
+        let is_of_kind = |schema: &&Value| {
+            schema["x-kubernetes-group-version-kind"][0]["kind"] == crd["spec"]["names"]["kind"]
+        };
         // A CRD that was installed a moment ago may not be published yet.
-        let Some(installed) = served.as_object().and_then(|schemas| schemas.values().find(is_of_kind)) else { continue };
+        let Some(installed) = served
+            .as_object()
+            .and_then(|schemas| schemas.values().find(is_of_kind))
+        else {
+            continue;
+        };
         if let Some(lacking) = first_lacking(&version["schema"]["openAPIV3Schema"], installed, "") {
             let name = crd["metadata"]["name"].as_str().unwrap_or_default();
             let problem = format!("the CRD {name} is older than this version: it lacks {lacking}");
@@ -122,12 +132,24 @@ pub fn check(served: &Value) -> Fallible {
 
 /// The first field or enum value of ours that the installed schema does not have.
 fn first_lacking(ours: &Value, installed: &Value, path: &str) -> Option<String> {
-    if installed.is_null() { return Some(path.to_owned()); }
-    if let Some(allowed) = installed["enum"].as_array() && let Some(value) = items(&ours["enum"]).iter().find(|value| !value.is_null() && !allowed.contains(value)) {
+    if installed.is_null() {
+        return Some(path.to_owned());
+    }
+    if let Some(allowed) = installed["enum"].as_array()
+        && let Some(value) = items(&ours["enum"])
+            .iter()
+            .find(|value| !value.is_null() && !allowed.contains(value))
+    {
         return Some(format!("the value {value} of {path}"));
     }
     for (name, field) in ours["properties"].as_object().into_iter().flatten() {
-        if let Some(lacking) = first_lacking(field, &installed["properties"][name], &format!("{path}.{name}")) { return Some(lacking); }
+        if let Some(lacking) = first_lacking(
+            field,
+            &installed["properties"][name],
+            &format!("{path}.{name}"),
+        ) {
+            return Some(lacking);
+        }
     }
     first_lacking(ours.get("items")?, &installed["items"], path)
 }

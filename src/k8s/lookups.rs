@@ -1,6 +1,20 @@
 //! Follows the references between the cached objects of the management cluster.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::management::Management;
+use super::store::{in_namespace, pool_term};
+use crate::model::api::names;
+use crate::model::api::names::capi;
+use crate::model::facts::cluster::{AwsCluster, Cluster, Identity};
+use crate::model::facts::machine::{AwsMachine, Machine};
+use crate::model::facts::meta::{Meta, Reference};
+use crate::model::facts::objects::Policy;
+use crate::model::facts::pool::{InfraPool, MachinePool};
+use crate::model::facts::pool_spec::ClusterDefaults;
+use crate::model::facts::scope::Scope;
+use crate::model::ids::{InstanceKey, Key};
 
 impl Management {
     /// Oldest first.
@@ -11,36 +25,66 @@ impl Management {
     }
 
     pub fn infra_pool(&self, pool: &MachinePool) -> Option<Arc<InfraPool>> {
-        let store = [&self.aws_pools, &self.managed_pools].into_iter().find(|store| store.kind.kind == pool.infrastructure.kind)?;
+        let store = [&self.aws_pools, &self.managed_pools]
+            .into_iter()
+            .find(|store| store.kind.kind == pool.infrastructure.kind)?;
         store.get(&pool.meta.key.sibling(&pool.infrastructure.name))
     }
 
-    pub fn pools_referring_to(&self, infra: &Key) -> Vec<Arc<MachinePool>> { self.machine_pools.find(&in_namespace(&infra.namespace, "infra", &infra.name)) }
+    pub fn pools_referring_to(&self, infra: &Key) -> Vec<Arc<MachinePool>> {
+        self.machine_pools
+            .find(&in_namespace(&infra.namespace, "infra", &infra.name))
+    }
 
-    pub fn machines_referring_to(&self, aws: &Key) -> Vec<Arc<Machine>> { self.machines.find(&in_namespace(&aws.namespace, "infra", &aws.name)) }
+    pub fn machines_referring_to(&self, aws: &Key) -> Vec<Arc<Machine>> {
+        self.machines
+            .find(&in_namespace(&aws.namespace, "infra", &aws.name))
+    }
 
-    pub fn cloned_from(&self, template: &Key) -> Vec<Arc<AwsMachine>> { self.aws_machines.find(&in_namespace(&template.namespace, "template", &template.name)) }
+    pub fn cloned_from(&self, template: &Key) -> Vec<Arc<AwsMachine>> {
+        self.aws_machines.find(&in_namespace(
+            &template.namespace,
+            "template",
+            &template.name,
+        ))
+    }
 
-    pub fn has_pairs_by_capa(&self, pool: &Key) -> bool { self.aws_machines.has(&format!("{}/capa", pool_term(pool))) }
+    pub fn has_pairs_by_capa(&self, pool: &Key) -> bool {
+        self.aws_machines.has(&format!("{}/capa", pool_term(pool)))
+    }
 
     pub fn identity(&self, reference: &Reference) -> Option<Arc<Identity>> {
-        let store = self.identities.iter().find(|store| store.kind.kind == reference.kind)?;
+        let store = self
+            .identities
+            .iter()
+            .find(|store| store.kind.kind == reference.kind)?;
         store.get(&Key::global(&reference.name))
     }
 
     /// The object that has the cluster's region and identity. `None` if the Cluster names none.
     pub fn aws_cluster(&self, cluster: &Cluster) -> Result<Option<Arc<AwsCluster>>, String> {
-        for (reference, store) in [(&cluster.control_plane, &self.control_planes), (&cluster.infrastructure, &self.aws_clusters)] {
-            if let Some(Reference { kind, name }) = reference && kind == store.kind.kind {
+        for (reference, store) in [
+            (&cluster.control_plane, &self.control_planes),
+            (&cluster.infrastructure, &self.aws_clusters),
+        ] {
+            if let Some(Reference { kind, name }) = reference
+                && kind == store.kind.kind
+            {
                 let found = store.get(&cluster.meta.key.sibling(name));
-                return found.map(Some).ok_or_else(|| format!("{kind} {name} does not exist"));
+                return found
+                    .map(Some)
+                    .ok_or_else(|| format!("{kind} {name} does not exist"));
             }
         }
         Ok(None)
     }
 
     pub fn cluster_defaults(&self, scope: &Scope) -> Arc<ClusterDefaults> {
-        match scope.cluster.as_ref().map(|cluster| self.aws_cluster(cluster)) {
+        match scope
+            .cluster
+            .as_ref()
+            .map(|cluster| self.aws_cluster(cluster))
+        {
             Some(Ok(Some(aws))) => aws.defaults.clone(),
             _ => Arc::default(),
         }
@@ -48,17 +92,34 @@ impl Management {
 
     /// The pool that a Machine or an AWSMachine belongs to.
     pub fn pool_of(&self, meta: &Meta) -> Option<Key> {
-        if let Some(name) = meta.annotation(names::POOL) { return Some(meta.key.sibling(name)); }
+        if let Some(name) = meta.annotation(names::POOL) {
+            return Some(meta.key.sibling(name));
+        }
         // A long name is hashed in the label.
         let label = meta.label(capi::POOL_NAME)?;
-        let pools = self.machine_pools.find(&in_namespace(&meta.key.namespace, "pool", label));
-        Some(pools.first().map_or_else(|| meta.key.sibling(label), |pool| pool.meta.key.clone()))
+        let pools = self
+            .machine_pools
+            .find(&in_namespace(&meta.key.namespace, "pool", label));
+        Some(
+            pools
+                .first()
+                .map_or_else(|| meta.key.sibling(label), |pool| pool.meta.key.clone()),
+        )
     }
 
     pub fn instance_of(&self, machine: &Machine) -> Option<InstanceKey> {
         let key = &machine.meta.key;
-        let by_infra = || self.aws_machines.get(&key.sibling(&machine.infrastructure.name))?.instance.clone();
-        let id = machine.instance.clone().or_else(by_infra).or_else(|| machine.instance_by_name())?;
+        let by_infra = || {
+            self.aws_machines
+                .get(&key.sibling(&machine.infrastructure.name))?
+                .instance
+                .clone()
+        };
+        let id = machine
+            .instance
+            .clone()
+            .or_else(by_infra)
+            .or_else(|| machine.instance_by_name())?;
         Some(InstanceKey::new(&key.namespace, &id))
     }
 
@@ -66,9 +127,24 @@ impl Management {
     pub fn instances_with_objects(&self, pool: &Key) -> BTreeSet<InstanceKey> {
         let term = pool_term(pool);
         let mut keys = BTreeSet::new();
-        keys.extend(self.aws_machines.find(&term).iter().filter_map(|aws| aws.instance_key()));
-        keys.extend(self.machines.find(&term).iter().filter_map(|machine| self.instance_of(machine)));
-        keys.extend(self.retirements.find(&term).iter().filter_map(|stored| stored.instance_key()));
+        keys.extend(
+            self.aws_machines
+                .find(&term)
+                .iter()
+                .filter_map(|aws| aws.instance_key()),
+        );
+        keys.extend(
+            self.machines
+                .find(&term)
+                .iter()
+                .filter_map(|machine| self.instance_of(machine)),
+        );
+        keys.extend(
+            self.retirements
+                .find(&term)
+                .iter()
+                .filter_map(|stored| stored.instance_key()),
+        );
         keys
     }
 }

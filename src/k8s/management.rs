@@ -7,17 +7,19 @@ use tokio::sync::watch;
 
 use super::api::{Api, Filter, Request, Verb};
 use super::events::Event;
-use super::kinds::{self, Kind};
+use super::kinds;
+use super::kinds::Kind;
 use super::raw::field;
 use super::store::{Health, Object, Store};
 use crate::model::action::ObjectWrite;
-use crate::model::api::names::{self, capi};
+use crate::model::api::names;
+use crate::model::api::names::capi;
 use crate::model::api::selector::Labels;
 use crate::model::event::EventText;
 use crate::model::facts::cluster::{AwsCluster, Cluster, Identity, Namespace};
 use crate::model::facts::drain_rule::DrainRule;
 use crate::model::facts::machine::{AwsMachine, Machine, MachineTemplate};
-use crate::model::facts::meta::{Edit, Meta, Reference};
+use crate::model::facts::meta::{Edit, Meta};
 use crate::model::facts::objects::*;
 use crate::model::facts::pool::{InfraPool, MachinePool};
 use crate::model::failure::{Class, Failure, Fallible};
@@ -88,9 +90,20 @@ impl Opener<'_> {
         }
         if kind.group.is_empty() || self.api.transport.serves(kind).await? {
             // Only policies are filtered by the server: any other object that was filtered out would pass for deleted.
-            let mut filter = Filter { namespace: self.share.namespace.clone(), ..Filter::default() };
-if kind == kinds::POLICY && let Some(value) = &self.share.watch_filter { filter.labels = Some(format!("{}={value}", capi::WATCH_FILTER)); }
-if kind == kinds::NAMESPACE && let Some(name) = &self.share.namespace { filter.fields = Some(format!("metadata.name={name}")); }
+            let mut filter = Filter {
+                namespace: self.share.namespace.clone(),
+                ..Filter::default()
+            };
+            if kind == kinds::POLICY
+                && let Some(value) = &self.share.watch_filter
+            {
+                filter.labels = Some(format!("{}={value}", capi::WATCH_FILTER));
+            }
+            if kind == kinds::NAMESPACE
+                && let Some(name) = &self.share.namespace
+            {
+                filter.fields = Some(format!("metadata.name={name}"));
+            }
             self.watches.push(Watch {
                 kind,
                 health: store.health.subscribe(),
@@ -206,10 +219,6 @@ impl Management {
         };
         self.watches.iter().filter_map(problem).collect()
     }
-
-
-
-
 
     pub async fn write(&self, write: &ObjectWrite, priority: Priority) -> Fallible {
         match write.target() {

@@ -1,6 +1,5 @@
 //! The Kubernetes edge: the management cluster and the workload clusters.
 
-pub mod lookups;
 pub mod api;
 pub mod client;
 pub mod crds;
@@ -8,6 +7,7 @@ pub mod events;
 pub mod kinds;
 mod kubeconfig;
 pub mod lease;
+pub mod lookups;
 pub mod management;
 mod metadata;
 pub mod raw;

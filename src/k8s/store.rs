@@ -14,7 +14,7 @@ use super::kinds::Kind;
 use super::raw::Raw;
 use crate::model::facts::meta::Meta;
 use crate::model::failure::{Class, Failure};
-use crate::model::ids::Key;
+use crate::model::ids::{Key, pool_label};
 use crate::model::time::Time;
 use crate::runtime::backoff;
 
@@ -278,4 +278,6 @@ impl<T: Object> Store<T> {
 }
 
 /// The index term of a pool's Machines, AWSMachines and Retirements.
-pub fn pool_term(pool: &Key) -> String { in_namespace(&pool.namespace, "pool", &pool_label(&pool.name)) }
+pub fn pool_term(pool: &Key) -> String {
+    in_namespace(&pool.namespace, "pool", &pool_label(&pool.name))
+}

@@ -1,14 +1,14 @@
 //! Pure decisions: `plan(observation, now)` gives actions with reasons, the reads it lacks and the next wake.
 
-pub mod reads;
-pub mod message;
 #[cfg(test)]
 pub mod fixture;
 pub mod hooks;
+pub mod message;
 pub mod pair;
 pub mod policy;
 pub mod pool;
 pub mod propagate;
+pub mod reads;
 pub mod retire;
 pub mod select;
 pub mod wake;
@@ -77,7 +77,9 @@ impl Plan {
         };
         self.steps.extend(other.steps);
         self.instances_to_read.extend(other.instances_to_read);
-        if let Some(wake) = other.wake { self.wake_at(wake); }
+        if let Some(wake) = other.wake {
+            self.wake_at(wake);
+        }
     }
 
     pub fn act(&mut self, action: impl Into<Action>, reason: &'static str) {
@@ -89,9 +91,11 @@ impl Plan {
 
     /// Plans the edit if it changes anything, and says whether it did.
     pub fn edit(&mut self, target: Target, edit: Edit, reason: &'static str) -> bool {
-        let Some(edit) = edit.needed() else { return false };
-self.act(ObjectWrite::Edit(target, edit), reason);
-true
+        let Some(edit) = edit.needed() else {
+            return false;
+        };
+        self.act(ObjectWrite::Edit(target, edit), reason);
+        true
     }
 
     pub fn wake_at(&mut self, time: Time) {
@@ -117,9 +121,9 @@ true
 
     fn poll_due(&mut self, last: Option<Time>, since: Time, fastest: Span) -> bool {
         let due = match last {
-    Some(last) if last > since => last + ((last - since) / 2).clamp(fastest, SLOWEST_POLL),
-    _ => since,
-};
+            Some(last) if last > since => last + ((last - since) / 2).clamp(fastest, SLOWEST_POLL),
+            _ => since,
+        };
         // Unhurried polls meet on a grid, so that a burst's share their calls.
         let grid = if fastest > POLL_GRID { POLL_GRID.0 } else { 1 };
         self.reached(Time(due.0.saturating_add(grid - 1) / grid * grid))

@@ -53,7 +53,8 @@ async fn start_agent(sim: Shared, clock: Clock) {
     let cloud = Arc::new(cloud::Fake::new(sim));
     let agent = Agent::start(
         Config {
-            resync: Duration::from_secs(60), mode: standalone.map_or(Mode::ClusterApi, Mode::Standalone),
+            resync: Duration::from_secs(60),
+            mode: standalone.map_or(Mode::ClusterApi, Mode::Standalone),
             ..Config::default()
         },
         management,

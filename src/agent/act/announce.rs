@@ -1,21 +1,51 @@
 //! What is said when a retirement moves on: to the log, the metrics and the listeners.
 
-use crate::model::api::retirement::{Outcome,Status};
+use std::sync::Arc;
+
+use crate::agent::state::State;
+use crate::agent::wakes::Change;
+use crate::model::api::retirement::{Outcome, Phase, Record, Status};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::milestone::{Announcement, Milestone};
+use crate::model::facts::workload::Pod;
+use crate::model::time::Time;
+use crate::plan::retire::causes::table::Pressure;
+use crate::plan::retire::causes::table::rules;
+use crate::telemetry::metrics;
 
 pub fn tell(state: &State, milestone: Milestone, view: &InstanceView, evicted: &[Arc<Pod>]) {
-    if state.config.listeners.is_empty() || state.management.api.fence.has_lapsed() { return; }
-    let announcement = Announcement { milestone, view, evicted, now: state.clock.now() };
-    let cluster = state.clusters.connect(&view.scope).and_then(|workload| workload.api().ok());
-    for listener in &state.config.listeners { listener.hear(&announcement, cluster.as_ref()); }
+    if state.config.listeners.is_empty() || state.management.api.fence.has_lapsed() {
+        return;
+    }
+    let announcement = Announcement {
+        milestone,
+        view,
+        evicted,
+        now: state.clock.now(),
+    };
+    let cluster = state
+        .clusters
+        .connect(&view.scope)
+        .and_then(|workload| workload.api().ok());
+    for listener in &state.config.listeners {
+        listener.hear(&announcement, cluster.as_ref());
+    }
 }
 
 /// Logs and counts what has changed since `old`, and wakes whoever was waiting for it.
 pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc<Pod>]) {
-    let Some(record) = view.record.as_ref().filter(|record| record.status != *old) else { return };
+    let Some(record) = view.record.as_ref().filter(|record| record.status != *old) else {
+        return;
+    };
     let (key, new) = (&view.key, &record.status);
     let milestones = Milestone::between(old, new, view.scope.settings.drain.timeout);
-    for milestone in &milestones { tell(state, *milestone, view, evicted); }
-    let cause = match new.cause.or(record.spec.causes.first().map(|cause| cause.kind)) {
+    for milestone in &milestones {
+        tell(state, *milestone, view, evicted);
+    }
+    let cause = match new
+        .cause
+        .or(record.spec.causes.first().map(|cause| cause.kind))
+    {
         Some(kind) => format!("{kind:?}"),
         None => "None".to_owned(),
     };
@@ -24,27 +54,50 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
         state.wakes.on(Change::Phase(key));
     }
     count(record, old, &cause);
-    let has_ended = (old.drained_at.is_none() && new.drained_at.is_some()) || (old.finished_at.is_none() && new.finished_at.is_some());
-    if has_ended || milestones.contains(&Milestone::DrainFailed) { state.retirements.wake(&key.namespace, |phase| phase == Phase::Queued); }
+    let has_ended = (old.drained_at.is_none() && new.drained_at.is_some())
+        || (old.finished_at.is_none() && new.finished_at.is_some());
+    if has_ended || milestones.contains(&Milestone::DrainFailed) {
+        state
+            .retirements
+            .wake(&key.namespace, |phase| phase == Phase::Queued);
+    }
 }
 
 fn count(record: &Record, old: &Status, cause: &str) {
     let new = &record.status;
     let seconds = |from: Time, to: Time| (to - from).to_std().as_secs_f64();
-    if let (None, Some(at), Some(kind)) = (old.cordoned_at, new.cordoned_at, new.cause) && rules(kind).cordon_is_timed && let Some(lead) = record.standing(kind) {
-        metrics().time_to_cordon.with_label_values(&[cause]).observe(seconds(lead.noticed_at, at));
+    if let (None, Some(at), Some(kind)) = (old.cordoned_at, new.cordoned_at, new.cause)
+        && rules(kind).cordon_is_timed
+        && let Some(lead) = record.standing(kind)
+    {
+        metrics()
+            .time_to_cordon
+            .with_label_values(&[cause])
+            .observe(seconds(lead.noticed_at, at));
     }
-    if let (None, Some(at), Some(started)) = (old.drained_at, new.drained_at, new.drain_started_at) {
-        metrics().drain_duration.with_label_values(&[cause]).observe(seconds(started, at));
+    if let (None, Some(at), Some(started)) = (old.drained_at, new.drained_at, new.drain_started_at)
+    {
+        metrics()
+            .drain_duration
+            .with_label_values(&[cause])
+            .observe(seconds(started, at));
     }
-    let missed = |status: &Status| matches!(status.outcome, Some(Outcome::Forced | Outcome::Interrupted));
-    let had_no_notice = new.cause.is_some_and(|kind| rules(kind).pressure == Pressure::AlreadyDown);
-    if missed(new) && !missed(old) && !had_no_notice { metrics().deadlines_missed.with_label_values(&[cause]).inc(); }
+    let missed =
+        |status: &Status| matches!(status.outcome, Some(Outcome::Forced | Outcome::Interrupted));
+    let had_no_notice = new
+        .cause
+        .is_some_and(|kind| rules(kind).pressure == Pressure::AlreadyDown);
+    if missed(new) && !missed(old) && !had_no_notice {
+        metrics().deadlines_missed.with_label_values(&[cause]).inc();
+    }
     if old.finished_at.is_none() && new.finished_at.is_some() {
         let outcome = match (new.phase, new.outcome) {
             (Phase::Completed, Some(outcome)) => format!("{outcome:?}"),
             (phase, _) => format!("{phase:?}"),
         };
-        metrics().retirements.with_label_values(&[cause, &outcome]).inc();
+        metrics()
+            .retirements
+            .with_label_values(&[cause, &outcome])
+            .inc();
     }
 }

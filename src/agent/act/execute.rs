@@ -2,19 +2,40 @@
 
 use std::fmt::Display;
 use std::time::Duration;
+
 use futures::future::join_all;
 
+use crate::agent::state::State;
+use crate::model::action::{Action, AwsWrite, ObjectWrite, WorkloadWrite};
+use crate::model::facts::scope::Scope;
+use crate::model::failure::{Class, Failure, Fallible};
+use crate::model::ids::Key;
+use crate::plan::{Plan, Step};
+use crate::runtime::{PassResult, Priority};
+use crate::telemetry::metrics;
+
 /// All steps at once: one that fails stops no other.
-pub async fn execute(state: &State, plan: &Plan, scope: &Scope, subject: &(dyn Display + Sync), priority: Priority) -> Vec<Fallible> {
+pub async fn execute(
+    state: &State,
+    plan: &Plan,
+    scope: &Scope,
+    subject: &(dyn Display + Sync),
+    priority: Priority,
+) -> Vec<Fallible> {
     join_all(plan.steps.iter().map(|step| async move {
         write(state, &step.action, scope, priority).await?;
         log(state, step, subject);
         Ok(())
-    })).await
+    }))
+    .await
 }
 
 /// For a plan that writes only to the management cluster.
-pub async fn execute_on_objects(state: &State, plan: &Plan, subject: &(dyn Display + Sync)) -> PassResult {
+pub async fn execute_on_objects(
+    state: &State,
+    plan: &Plan,
+    subject: &(dyn Display + Sync),
+) -> PassResult {
     let writes = plan.steps.iter().map(|step| async move {
         if let Action::Object(write) = &step.action {
             state.management.write(write, Priority::Tidying).await?;
@@ -26,9 +47,17 @@ pub async fn execute_on_objects(state: &State, plan: &Plan, subject: &(dyn Displ
 }
 
 /// The first failure, or else when the plan wants to run again.
-pub fn conclude(state: &State, plan: &Plan, results: impl IntoIterator<Item = Fallible>) -> PassResult {
-    for result in results { result?; }
-    Ok(plan.wake.map(|wake| (wake - state.clock.now()).to_std() + Duration::from_millis(1)))
+pub fn conclude(
+    state: &State,
+    plan: &Plan,
+    results: impl IntoIterator<Item = Fallible>,
+) -> PassResult {
+    for result in results {
+        result?;
+    }
+    Ok(plan
+        .wake
+        .map(|wake| (wake - state.clock.now()).to_std() + Duration::from_millis(1)))
 }
 
 async fn write(state: &State, action: &Action, scope: &Scope, priority: Priority) -> Fallible {
@@ -37,8 +66,19 @@ async fn write(state: &State, action: &Action, scope: &Scope, priority: Priority
         Action::Object(write) => Box::pin(state.management.write(write, priority)).await,
         Action::Aws(write) => Box::pin(write_aws(state, write, scope)).await,
         Action::Workload(write) => {
-            let Some(workload) = state.clusters.connect(scope) else { return Err(Failure::new(Class::Unavailable, "the Cluster is gone")) };
-            workload.write(write, if action.is_cordon() { Priority::First } else { priority }).await?;
+            let Some(workload) = state.clusters.connect(scope) else {
+                return Err(Failure::new(Class::Unavailable, "the Cluster is gone"));
+            };
+            workload
+                .write(
+                    write,
+                    if action.is_cordon() {
+                        Priority::First
+                    } else {
+                        priority
+                    },
+                )
+                .await?;
             state.damper.add();
             Ok(())
         }
@@ -46,7 +86,12 @@ async fn write(state: &State, action: &Action, scope: &Scope, priority: Priority
 }
 
 fn log(state: &State, step: &Step, subject: &dyn Display) {
-    let is_routine = matches!(step.action, Action::Object(ObjectWrite::Edit(..) | ObjectWrite::PatchStatus { .. }) | Action::Aws(AwsWrite::Heartbeat(_)) | Action::Workload(WorkloadWrite::Evict { .. }));
+    let is_routine = matches!(
+        step.action,
+        Action::Object(ObjectWrite::Edit(..) | ObjectWrite::PatchStatus { .. })
+            | Action::Aws(AwsWrite::Heartbeat(_))
+            | Action::Workload(WorkloadWrite::Evict { .. })
+    );
     if state.config.dry_run {
         tracing::info!(%subject, reason = step.reason, "dry run: would {}", step.action);
     } else if is_routine {
@@ -57,16 +102,29 @@ fn log(state: &State, step: &Step, subject: &dyn Display) {
 }
 
 async fn write_aws(state: &State, write: &AwsWrite, scope: &Scope) -> Fallible {
-    let identity = scope.aws_identity.as_ref().map_err(|error| Failure::new(Class::Denied, error))?;
-    if write.ends_instances_by_choice() && let Some(pool) = scope.pool() { confirm_free(state, scope, &pool.machine_pool.meta.key).await?; }
+    let identity = scope
+        .aws_identity
+        .as_ref()
+        .map_err(|error| Failure::new(Class::Denied, error))?;
+    if write.ends_instances_by_choice()
+        && let Some(pool) = scope.pool()
+    {
+        confirm_free(state, scope, &pool.machine_pool.meta.key).await?;
+    }
     let result = state.cloud.account(identity).await.write(write).await;
     let action = match write {
         AwsWrite::Heartbeat(_) => "heartbeat".to_owned(),
         AwsWrite::Complete(_, result) => result.as_str().to_lowercase(),
         _ => return result,
     };
-    let outcome = result.as_ref().err().map_or("ok", |failure| failure.class.label());
-    metrics().lifecycle_actions.with_label_values(&[action.as_str(), outcome]).inc();
+    let outcome = result
+        .as_ref()
+        .err()
+        .map_or("ok", |failure| failure.class.label());
+    metrics()
+        .lifecycle_actions
+        .with_label_values(&[action.as_str(), outcome])
+        .inc();
     result
 }
 
@@ -81,6 +139,16 @@ async fn confirm_free(state: &State, scope: &Scope, pool: &Key) -> Fallible {
         management.fresh(&management.namespaces, &namespace)
     )?;
     let all_exist = machine_pool.is_some() && cluster.is_some() && namespace.is_some();
-    if all_exist && state.scopes.of_pool(pool).is_some_and(|scope| scope.is_free()) { return Ok(()); }
-    Err(Failure::new(Class::Conflict, "the pool has just been paused or deleted"))
+    if all_exist
+        && state
+            .scopes
+            .of_pool(pool)
+            .is_some_and(|scope| scope.is_free())
+    {
+        return Ok(());
+    }
+    Err(Failure::new(
+        Class::Conflict,
+        "the pool has just been paused or deleted",
+    ))
 }

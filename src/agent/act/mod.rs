@@ -1,13 +1,13 @@
 //! The loops that act. Each takes a snapshot, asks a planner, and carries out the plan.
 
-pub mod standalone;
-pub mod pair;
 pub mod announce;
 pub mod execute;
 pub mod intake;
 pub mod lifecycle;
+pub mod pair;
 pub mod policy;
 pub mod pool;
 pub mod propagate;
 pub mod record;
 pub mod retire;
+pub mod standalone;

@@ -1,7 +1,18 @@
 //! The loop that propagates an AWSMachineTemplate.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
-use crate::plan::propagate::{self, annotations};
+
+use super::execute::execute_on_objects;
+use crate::agent::state::State;
+use crate::model::api::names::capi;
+use crate::model::event::EventText;
+use crate::model::ids::Key;
+use crate::plan::propagate::annotations;
+use crate::plan::{Plan, propagate};
+use crate::runtime::PassResult;
 
 /// The error last reported for each template, so that it is reported once.
 #[derive(Default)]
@@ -10,13 +21,23 @@ pub struct ReportedErrors(Mutex<BTreeMap<Key, String>>);
 pub async fn pass(state: Arc<State>, errors: Arc<ReportedErrors>, key: Key) -> PassResult {
     let management = &state.management;
     let reported = errors.0.lock().remove(&key);
-    let Some(template) = management.machine_templates.get(&key).filter(|template| !template.meta.is_paused_by_user()) else { return Ok(None) };
+    let Some(template) = management
+        .machine_templates
+        .get(&key)
+        .filter(|template| !template.meta.is_paused_by_user())
+    else {
+        return Ok(None);
+    };
     let wanted = match annotations::wanted(&template) {
         Ok(wanted) => wanted,
         Err(error) => {
             if reported.as_ref() != Some(&error) && management.share.includes(&template.meta) {
                 tracing::warn!(template = %key, error, "nothing is propagated");
-                management.event(management.machine_templates.kind, &template.meta, EventText::warning("InvalidAnnotation", &error));
+                management.event(
+                    management.machine_templates.kind,
+                    &template.meta,
+                    EventText::warning("InvalidAnnotation", &error),
+                );
             }
             errors.0.lock().insert(key, error);
             return Ok(None);
@@ -24,8 +45,13 @@ pub async fn pass(state: Arc<State>, errors: Arc<ReportedErrors>, key: Key) -> P
     };
     let mut plan = Plan::new(state.clock.now());
     for machine in management.cloned_from(&key) {
-        let cluster = machine.meta.label(capi::CLUSTER_NAME).and_then(|name| management.clusters.get(&key.sibling(name)));
-        if !cluster.is_some_and(|cluster| cluster.is_paused()) && management.share.includes(&machine.meta) {
+        let cluster = machine
+            .meta
+            .label(capi::CLUSTER_NAME)
+            .and_then(|name| management.clusters.get(&key.sibling(name)));
+        if !cluster.is_some_and(|cluster| cluster.is_paused())
+            && management.share.includes(&machine.meta)
+        {
             propagate::plan(&template, wanted.as_ref(), &machine, &mut plan);
         }
     }

@@ -1,11 +1,31 @@
 //! The loop that writes drafts to Retirements, and removes finished ones.
 
-use crate::plan::retire::record::{self, SaveClock};
+use std::sync::Arc;
+
+use crate::agent::state::State;
+use crate::agent::state::retirements::Unsaved;
+use crate::agent::views::instance::instance_view;
+use crate::k8s::kinds;
+use crate::model::action::ObjectWrite;
+use crate::model::api::retirement::Record;
+use crate::model::facts::meta::Meta;
+use crate::model::facts::objects::Retirement;
+use crate::model::failure::Fallible;
+use crate::model::ids::InstanceKey;
+use crate::model::target::Target;
+use crate::plan::retire::record;
+use crate::plan::retire::record::SaveClock;
+use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     state.damper.lull().await;
     save(&state, &key, SaveClock::InSteps).await?;
-    if let Some(stored) = state.retirements.stored(&key) && let Ok(stored_record) = &stored.record && record::has_expired(stored_record, state.clock.now()) && state.retirements.unsaved(&key).is_none() && instance_view(&state, &key).is_some() {
+    if let Some(stored) = state.retirements.stored(&key)
+        && let Ok(stored_record) = &stored.record
+        && record::has_expired(stored_record, state.clock.now())
+        && state.retirements.unsaved(&key).is_none()
+        && instance_view(&state, &key).is_some()
+    {
         delete(&state, &stored.meta).await?;
     }
     Ok(None)
@@ -13,23 +33,38 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
 
 pub async fn save(state: &State, key: &InstanceKey, clock: SaveClock) -> Fallible {
     let retirements = &state.retirements;
-    let Some(draft) = retirements.unsaved(key) else { return Ok(()) };
+    let Some(draft) = retirements.unsaved(key) else {
+        return Ok(());
+    };
     if state.config.dry_run {
         retirements.causes_stored(key, &draft.record.spec.causes);
         return Ok(());
     }
     if let Err(failure) = save_spec(state, key, &draft).await {
-        if record::may_go_unsaved(&draft.record, &failure) { retirements.close(key, &draft.record); }
+        if record::may_go_unsaved(&draft.record, &failure) {
+            retirements.close(key, &draft.record);
+        }
         return Err(failure);
     }
 
-    let Some(stored) = retirements.stored(key).filter(|stored| draft.replaces.as_ref() != Some(&stored.meta.uid)) else { return Ok(()) };
-    let Ok(Record { spec, status: old }) = &stored.record else { return Ok(()) };
+    let Some(stored) = retirements
+        .stored(key)
+        .filter(|stored| draft.replaces.as_ref() != Some(&stored.meta.uid))
+    else {
+        return Ok(());
+    };
+    let Ok(Record { spec, status: old }) = &stored.record else {
+        return Ok(());
+    };
     retirements.causes_stored(key, &spec.causes);
     let new = &draft.record.status;
     if let Some(write) = record::status_write(&stored.meta, old, new, clock) {
         state.management.write(&write, Priority::Tidying).await?;
-        for text in record::events(old, new) { state.management.event(kinds::RETIREMENT, &stored.meta, text); }
+        for text in record::events(old, new) {
+            state
+                .management
+                .event(kinds::RETIREMENT, &stored.meta, text);
+        }
     }
     retirements.close(key, &draft.record);
     Ok(())
@@ -44,7 +79,10 @@ async fn save_spec(state: &State, key: &InstanceKey, draft: &Unsaved) -> Fallibl
             delete(state, &finished.meta).await?;
             None
         }
-        Some(Retirement { meta, record: Ok(record) }) => Some((meta, record)),
+        Some(Retirement {
+            meta,
+            record: Ok(record),
+        }) => Some((meta, record)),
         None => None,
     };
     let watch_filter = state.management.share.watch_filter.as_deref();
@@ -55,5 +93,11 @@ async fn save_spec(state: &State, key: &InstanceKey, draft: &Unsaved) -> Fallibl
 }
 
 async fn delete(state: &State, retirement: &Meta) -> Fallible {
-    state.management.write(&ObjectWrite::Delete(Target::Retirement, retirement.clone()), Priority::Tidying).await
+    state
+        .management
+        .write(
+            &ObjectWrite::Delete(Target::Retirement, retirement.clone()),
+            Priority::Tidying,
+        )
+        .await
 }

@@ -1,9 +1,26 @@
 //! The loop that drains.
 
+use std::sync::Arc;
+
+use super::announce::{announce, tell};
+use super::execute::{conclude, execute};
 use crate::agent::read;
+use crate::agent::state::State;
 use crate::agent::state::retirements::Revision;
-use crate::model::api::retirement::Status;
-use crate::plan::retire::{self, answers};
+use crate::agent::views::drain::drain_context;
+use crate::agent::views::instance::view_with_record;
+use crate::agent::wakes::Change;
+use crate::k8s::workload::Followed;
+use crate::model::api::retirement::{Phase, Status};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::workload::Pod;
+use crate::model::failure::Fallible;
+use crate::model::ids::{InstanceKey, Key};
+use crate::model::time::Time;
+use crate::plan::retire::answers;
+use crate::plan::retire::answers::Lesson;
+use crate::plan::{Plan, retire};
+use crate::runtime::{PassResult, Priority};
 
 /// What a pass has decided under the lock, to be carried out after it.
 struct Decided {
@@ -16,17 +33,41 @@ struct Decided {
 }
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
-    let decided = state.retirements.revise(&key, |revision| decide(&state, &key, revision));
-    let Some(Decided { view, plan, claims_to_look_up, change }) = decided else { return Ok(None) };
-    if let Some((before, evicted)) = change { announce(&state, &view, &before, &evicted); }
+    let decided = state
+        .retirements
+        .revise(&key, |revision| decide(&state, &key, revision));
+    let Some(Decided {
+        view,
+        plan,
+        claims_to_look_up,
+        change,
+    }) = decided
+    else {
+        return Ok(None);
+    };
+    if let Some((before, evicted)) = change {
+        announce(&state, &view, &before, &evicted);
+    }
     read::request(&state, plan.reads, &view.scope, Some(&key));
     let is_cordoning = plan.steps.iter().any(|step| step.action.is_cordon());
     if !is_cordoning && state.cordons.settle(&view.scope.cluster_key, &key.id) {
-        state.retirements.wake(&key.namespace, |phase| matches!(phase, Phase::Pending | Phase::Cordoned));
+        state.retirements.wake(&key.namespace, |phase| {
+            matches!(phase, Phase::Pending | Phase::Cordoned)
+        });
     }
 
-    let deadline = view.record.as_ref().and_then(|record| record.status.deadline);
-    let results = execute(&state, &plan, &view.scope, &key, Priority::By(deadline.unwrap_or(Time::NEVER))).await;
+    let deadline = view
+        .record
+        .as_ref()
+        .and_then(|record| record.status.deadline);
+    let results = execute(
+        &state,
+        &plan,
+        &view.scope,
+        &key,
+        Priority::By(deadline.unwrap_or(Time::NEVER)),
+    )
+    .await;
     let mut failures = Vec::new();
     let mut learn = |lesson: Fallible<Option<Lesson>>| match lesson {
         Ok(Some(lesson)) => state.retirements.learn(&key, lesson, state.clock.now()),
@@ -34,10 +75,14 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
         Err(failure) => failures.push(Err(failure)),
     };
     for (step, result) in plan.steps.iter().zip(results) {
-        if let Some(milestone) = answers::milestone(&step.action, &result) { tell(&state, milestone, &view, &[]); }
+        if let Some(milestone) = answers::milestone(&step.action, &result) {
+            tell(&state, milestone, &view, &[]);
+        }
         learn(answers::lesson(&step.action, result));
     }
-    if !claims_to_look_up.is_empty() && let Some(workload) = state.clusters.connect(&view.scope) {
+    if !claims_to_look_up.is_empty()
+        && let Some(workload) = state.clusters.connect(&view.scope)
+    {
         let handles = workload.volume_handles(&claims_to_look_up).await;
         learn(handles.map(|handles| Some(Lesson::StayingVolumes(handles))));
     }
@@ -49,7 +94,11 @@ fn decide(state: &State, key: &InstanceKey, revision: &mut Revision) -> Option<D
         revision.discard();
         return None;
     };
-    let decision = retire::plan(&view, &drain_context(state, revision, &view), state.clock.now());
+    let decision = retire::plan(
+        &view,
+        &drain_context(state, revision, &view),
+        state.clock.now(),
+    );
     let mut change = None;
     if let Some(draft) = decision.draft {
         let status = draft.record.status.clone();
@@ -59,19 +108,31 @@ fn decide(state: &State, key: &InstanceKey, revision: &mut Revision) -> Option<D
         };
         let open = revision.set(draft);
         if open.pods.as_ref().map(|(node, _)| node) != decision.watch_pods_on.as_ref() {
-            open.pods = decision.watch_pods_on.and_then(|node| watch_pods(state, &view, node));
+            open.pods = decision
+                .watch_pods_on
+                .and_then(|node| watch_pods(state, &view, node));
         }
         open.memory.follow(&status);
-        if before != status { change = Some((before, open.memory.evicted.clone())); }
+        if before != status {
+            change = Some((before, open.memory.evicted.clone()));
+        }
     }
-    Some(Decided { view, plan: decision.plan, claims_to_look_up: decision.claims_to_look_up, change })
+    Some(Decided {
+        view,
+        plan: decision.plan,
+        claims_to_look_up: decision.claims_to_look_up,
+        change,
+    })
 }
 
 fn watch_pods(state: &State, view: &InstanceView, node: String) -> Option<(String, Followed<Pod>)> {
     let (damper, wakes, key) = (state.damper.clone(), state.wakes.clone(), view.key.clone());
-    let pods = state.clusters.connect(&view.scope)?.pods_on(&node, move || {
-        damper.add();
-        wakes.on(Change::Drain(&key));
-    });
+    let pods = state
+        .clusters
+        .connect(&view.scope)?
+        .pods_on(&node, move || {
+            damper.add();
+            wakes.on(Change::Drain(&key));
+        });
     Some((node, pods))
 }

@@ -1,16 +1,34 @@
 //! Reads the groups of Cluster API's pools. Reads that are wanted at the same time share calls.
 
+use crate::aws::GroupAnswer;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::agent::state::State;
+use crate::agent::state::inventory::groups::GroupRead;
+use crate::agent::state::inventory::{Trigger, WantedGroups};
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::group::{Group, GroupListing, GroupMember};
+use crate::model::facts::tracked_pool::GroupProblem;
+use crate::model::failure::{Failure, Fallible};
+use crate::runtime::PassResult;
 
 pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     let inventory = &state.inventory;
     let account = state.cloud.account(&identity).await;
-    let WantedGroups { pools: wanted, mut askers } = inventory.take_wanted_groups(&identity);
+    let WantedGroups {
+        pools: wanted,
+        mut askers,
+    } = inventory.take_wanted_groups(&identity);
     let read_at = state.clock.now();
     let mut pools = Vec::new();
     let mut all_names = BTreeSet::new();
     for (key, trigger) in wanted {
-        if let Some(tracked) = inventory.pool(&key) && tracked.source.aws_identity == identity && let Some(names) = &tracked.group_names {
+        if let Some(tracked) = inventory.pool(&key)
+            && tracked.source.aws_identity == identity
+            && let Some(names) = &tracked.group_names
+        {
             all_names.extend(names.iter().cloned());
             pools.push((key, trigger, tracked.source.clone(), names.clone()));
         }
@@ -22,23 +40,43 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     for (key, trigger, source, names) in &pools {
         inventory.update(key, source, |tracked| tracked.account = account.id());
         match part_of(&answer, names) {
-            Ok(groups) => woken.extend(inventory.store_groups(key, source, GroupRead { groups, read_at, trigger: *trigger })),
+            Ok(groups) => woken.extend(inventory.store_groups(
+                key,
+                source,
+                GroupRead {
+                    groups,
+                    read_at,
+                    trigger: *trigger,
+                },
+            )),
             Err(failure) => {
-                inventory.fail_groups(key, source, GroupProblem::Unreadable(failure.clone()), *trigger);
+                inventory.fail_groups(
+                    key,
+                    source,
+                    GroupProblem::Unreadable(failure.clone()),
+                    *trigger,
+                );
                 result = Err(failure);
             }
         }
     }
-    if answer.is_ok() && !pools.is_empty() { woken.append(&mut askers); }
+    if answer.is_ok() && !pools.is_empty() {
+        woken.append(&mut askers);
+    }
     inventory.end_group_read(&identity, &woken, askers);
     result
 }
 
 /// One pool's groups, if each was read whole.
-fn part_of(answer: &Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>>, names: &[String]) -> Fallible<GroupListing> {
+fn part_of(
+    answer: &Fallible<Vec<GroupAnswer>>,
+    names: &[String],
+) -> Fallible<GroupListing> {
     let mut groups = Vec::new();
     for (group, members) in answer.as_ref().map_err(Failure::clone)? {
-        if names.contains(&group.name) { groups.push((group.clone(), members.clone()?)); }
+        if names.contains(&group.name) {
+            groups.push((group.clone(), members.clone()?));
+        }
     }
     Ok(groups)
 }
@@ -50,7 +88,10 @@ pub async fn all_groups_pass(state: Arc<State>, identity: AwsIdentity) -> PassRe
     for (key, tracked) in state.inventory.pools() {
         if tracked.source.aws_identity == identity {
             state.inventory.want_groups(&key, Trigger::Event, None);
-            members += tracked.snapshot.as_ref().map_or(0, |snapshot| snapshot.members.len() as u64);
+            members += tracked
+                .snapshot
+                .as_ref()
+                .map_or(0, |snapshot| snapshot.members.len() as u64);
         }
     }
     tokio::time::sleep(Duration::from_millis(members / 2)).await;

@@ -1,12 +1,25 @@
 //! Reads what a pool's rollout depends on: its launch template, its refreshes, and what its spec looks up.
 
+use std::sync::Arc;
+
+use crate::agent::state::State;
+use crate::aws::Account;
+use crate::model::facts::launch_template::LaunchFacts;
+use crate::model::facts::scope::Scope;
+use crate::model::facts::tracked_pool::{Locator, TrackedPool};
+use crate::model::failure::{Class, Fallible};
+use crate::model::ids::Key;
 use crate::plan::pool::full::lookup;
+use crate::runtime::PassResult;
 
 /// Under Shared, enough versions to see a change that CAPA made while no agent ran.
 const RECENT_VERSIONS: i64 = 20;
 
 pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
-    let (Some(tracked), Some(scope)) = (state.inventory.pool(&key), state.scopes.of_pool(&key)) else { return Ok(None) };
+    let (Some(tracked), Some(scope)) = (state.inventory.pool(&key), state.scopes.of_pool(&key))
+    else {
+        return Ok(None);
+    };
     let account = state.cloud.account(&tracked.source.aws_identity).await;
     match read(&state, account.as_ref(), &tracked, &scope).await {
         Ok(facts) => {
@@ -17,34 +30,71 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
             Ok(None)
         }
         Err(failure) => {
-            state.inventory.update(&key, &tracked.source, |tracked| tracked.launch_failure = Some(failure.to_string()));
+            state.inventory.update(&key, &tracked.source, |tracked| {
+                tracked.launch_failure = Some(failure.to_string())
+            });
             Err(failure)
         }
     }
 }
 
-async fn read(state: &State, account: &dyn Account, tracked: &TrackedPool, scope: &Scope) -> Fallible<LaunchFacts> {
-    let mut facts = LaunchFacts { read_at: state.clock.now(), ..LaunchFacts::default() };
+async fn read(
+    state: &State,
+    account: &dyn Account,
+    tracked: &TrackedPool,
+    scope: &Scope,
+) -> Fallible<LaunchFacts> {
+    let mut facts = LaunchFacts {
+        read_at: state.clock.now(),
+        ..LaunchFacts::default()
+    };
     let known = tracked.launch.as_deref();
     let name = match &tracked.source.locator {
         Locator::Group(name) => name,
         Locator::Tagged => return Ok(facts),
         Locator::NodeGroup(name) => {
-            facts.refreshes = account.updates(&tracked.source.aws_name, name, known.map_or(&[], |known| &known.refreshes)).await?;
+            facts.refreshes = account
+                .updates(
+                    &tracked.source.aws_name,
+                    name,
+                    known.map_or(&[], |known| &known.refreshes),
+                )
+                .await?;
             return Ok(facts);
         }
     };
     let full = scope.pool().filter(|pool| pool.operator.is_or_will_be_us());
     // Only our own writes change the older versions without adding a newer one.
-    let unchanged = known.filter(|known| known.read_at > tracked.written_at && known.lookup.is_some() == full.is_some());
-    let depth = if full.is_some() { i64::MAX } else { RECENT_VERSIONS };
+    let unchanged = known.filter(|known| {
+        known.read_at > tracked.written_at && known.lookup.is_some() == full.is_some()
+    });
+    let depth = if full.is_some() {
+        i64::MAX
+    } else {
+        RECENT_VERSIONS
+    };
     // In this order, so that the refresh which CAPA starts with a new version is never missed.
-    facts.template = account.template(name, unchanged.and_then(|known| known.template.as_ref()), depth).await?;
+    facts.template = account
+        .template(
+            name,
+            unchanged.and_then(|known| known.template.as_ref()),
+            depth,
+        )
+        .await?;
     facts.refreshes = account.refreshes(name).await?;
 
-    if let Some(pool) = full && let Ok(spec) = &pool.infra.spec && let Ok(query) = lookup::query(spec, &pool.machine_pool, &state.management.cluster_defaults(scope)) {
+    if let Some(pool) = full
+        && let Ok(spec) = &pool.infra.spec
+        && let Ok(query) = lookup::query(
+            spec,
+            &pool.machine_pool,
+            &state.management.cluster_defaults(scope),
+        )
+    {
         let found = match account.look_up(&query).await {
-            Err(failure) if matches!(failure.class, Class::Unavailable | Class::Throttled) => return Err(failure),
+            Err(failure) if matches!(failure.class, Class::Unavailable | Class::Throttled) => {
+                return Err(failure);
+            }
             other => other.map_err(|failure| failure.to_string()),
         };
         facts.lookup = Some((query, found));

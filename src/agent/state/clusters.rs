@@ -1,8 +1,22 @@
 //! The connections to the workload clusters that are in use.
 
-use tokio::sync::watch;
-use crate::k8s::store::Health;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::inventory::Inventory;
+use crate::agent::wakes::{Audience, Change, Wakes};
+use crate::k8s::api::Api;
+use crate::k8s::store::Health;
+use crate::k8s::workload::Workload;
+use crate::model::facts::mode::Mode;
+use crate::model::facts::scope::Scope;
+use crate::model::facts::workload::Node;
+use crate::model::ids::{InstanceKey, Key};
+use crate::model::time::Time;
+use crate::runtime::Task;
 
 /// Connects to each cluster on first use, and announces the changes to its Nodes.
 pub struct Clusters {
@@ -13,53 +27,102 @@ pub struct Clusters {
     wakes: Arc<Wakes>,
 }
 
-struct Connection { workload: Arc<Workload>, used_at: Time, _tasks: [Task; 2] }
+struct Connection {
+    workload: Arc<Workload>,
+    used_at: Time,
+    _tasks: [Task; 2],
+}
 
 impl Clusters {
     pub fn new(management: Api, mode: Mode, inventory: Arc<Inventory>, wakes: Arc<Wakes>) -> Self {
-        Self { connections: Mutex::default(), management, mode, inventory, wakes }
+        Self {
+            connections: Mutex::default(),
+            management,
+            mode,
+            inventory,
+            wakes,
+        }
     }
 
     /// `None` if the Cluster is gone.
     pub fn connect(&self, scope: &Scope) -> Option<Arc<Workload>> {
-        if !scope.has_cluster() { return None; }
+        if !scope.has_cluster() {
+            return None;
+        }
         let mut connections = self.connections.lock();
-        let connection = connections.entry(scope.cluster_key.clone()).or_insert_with_key(|cluster| self.open(cluster));
+        let connection = connections
+            .entry(scope.cluster_key.clone())
+            .or_insert_with_key(|cluster| self.open(cluster));
         connection.used_at = self.management.clock.now();
         Some(connection.workload.clone())
     }
 
     /// Makes no connection, and keeps none alive.
-    pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> { Some(self.connections.lock().get(cluster)?.workload.clone()) }
-
-    pub fn all(&self) -> Vec<(Key, Arc<Workload>)> {
-        self.connections.lock().iter().map(|(key, connection)| (key.clone(), connection.workload.clone())).collect()
+    pub fn get(&self, cluster: &Key) -> Option<Arc<Workload>> {
+        Some(self.connections.lock().get(cluster)?.workload.clone())
     }
 
-    pub fn close(&self, cluster: &Key) { self.connections.lock().remove(cluster); }
+    pub fn all(&self) -> Vec<(Key, Arc<Workload>)> {
+        self.connections
+            .lock()
+            .iter()
+            .map(|(key, connection)| (key.clone(), connection.workload.clone()))
+            .collect()
+    }
 
-    pub fn close_unused_since(&self, time: Time) { self.connections.lock().retain(|_, connection| connection.used_at >= time); }
+    pub fn close(&self, cluster: &Key) {
+        self.connections.lock().remove(cluster);
+    }
+
+    pub fn close_unused_since(&self, time: Time) {
+        self.connections
+            .lock()
+            .retain(|_, connection| connection.used_at >= time);
+    }
 
     fn open(&self, cluster: &Key) -> Connection {
         let workload = Workload::new();
-        let nodes = NodeWatch { namespace: cluster.namespace.clone(), mode: self.mode.clone(), inventory: self.inventory.clone(), wakes: self.wakes.clone() };
-        workload.nodes.on_change(move |old, new| nodes.changed(old, new));
-        let report = report_health(workload.clone(), workload.nodes.health.subscribe(), cluster.clone(), self.wakes.clone());
+        let nodes = NodeWatch {
+            namespace: cluster.namespace.clone(),
+            mode: self.mode.clone(),
+            inventory: self.inventory.clone(),
+            wakes: self.wakes.clone(),
+        };
+        workload
+            .nodes
+            .on_change(move |old, new| nodes.changed(old, new));
+        let report = report_health(
+            workload.clone(),
+            workload.nodes.health.subscribe(),
+            cluster.clone(),
+            self.wakes.clone(),
+        );
         let (followed, api, cluster) = (workload.clone(), self.management.clone(), cluster.clone());
         let follow = match self.mode {
             Mode::ClusterApi => Task::spawn(async move { followed.connect(api, cluster).await }),
             Mode::Standalone(_) => Task::spawn(async move { followed.attach(api).await }),
         };
-        Connection { workload, used_at: self.management.clock.now(), _tasks: [follow, Task::spawn(report)] }
+        Connection {
+            workload,
+            used_at: self.management.clock.now(),
+            _tasks: [follow, Task::spawn(report)],
+        }
     }
 }
 
-async fn report_health(workload: Arc<Workload>, mut health: watch::Receiver<Health>, cluster: Key, wakes: Arc<Wakes>) {
+async fn report_health(
+    workload: Arc<Workload>,
+    mut health: watch::Receiver<Health>,
+    cluster: Key,
+    wakes: Arc<Wakes>,
+) {
     let mut last = None;
     while health.changed().await.is_ok() {
         let failure = workload.failure();
         match (&failure, &last) {
-            (Some(error), None) => tracing::warn!(%cluster, error, "cannot reach the workload cluster"),
+            (Some(error), None) => {
+                tracing::warn!(%cluster, error, "cannot reach the workload cluster")
+            }
             (None, Some(_)) => tracing::info!(%cluster, "reached the workload cluster"),
             _ => {}
         }
@@ -68,21 +131,45 @@ async fn report_health(workload: Arc<Workload>, mut health: watch::Receiver<Heal
     }
 }
 
-struct NodeWatch { namespace: String, mode: Mode, inventory: Arc<Inventory>, wakes: Arc<Wakes> }
+struct NodeWatch {
+    namespace: String,
+    mode: Mode,
+    inventory: Arc<Inventory>,
+    wakes: Arc<Wakes>,
+}
 
 impl NodeWatch {
     fn changed(&self, old: Option<&Node>, new: Option<&Node>) {
         let readiness_changed = old.map(|node| node.readiness) != new.map(|node| node.readiness);
-        for id in old.into_iter().chain(new).filter_map(|node| node.instance.as_ref()) {
-            self.wakes.on(Change::Instance(&InstanceKey::new(&self.namespace, id)));
-            if readiness_changed && let Some(pool) = self.inventory.home(id) { self.wakes.on(Change::PoolFacts(&pool)); }
+        for id in old
+            .into_iter()
+            .chain(new)
+            .filter_map(|node| node.instance.as_ref())
+        {
+            self.wakes
+                .on(Change::Instance(&InstanceKey::new(&self.namespace, id)));
+            if readiness_changed && let Some(pool) = self.inventory.home(id) {
+                self.wakes.on(Change::PoolFacts(&pool));
+            }
         }
 
         // Without Cluster API, a new Node may be the first sign of a new member.
-        let (Mode::Standalone(standalone), Some(node)) = (&self.mode, new.or(old)) else { return };
-        let is_stranger = old.is_none() && node.instance.as_ref().is_none_or(|id| self.inventory.home(id).is_none());
-        if is_stranger && let Some(tracked) = self.inventory.pool(&standalone.pool()) { self.wakes.on(Change::Stranger(&tracked.source.aws_identity)); }
+        let (Mode::Standalone(standalone), Some(node)) = (&self.mode, new.or(old)) else {
+            return;
+        };
+        let is_stranger = old.is_none()
+            && node
+                .instance
+                .as_ref()
+                .is_none_or(|id| self.inventory.home(id).is_none());
+        if is_stranger && let Some(tracked) = self.inventory.pool(&standalone.pool()) {
+            self.wakes
+                .on(Change::Stranger(&tracked.source.aws_identity));
+        }
         // It has no provider id, so it may be any member's.
-        if !node.hostnames.is_empty() { self.wakes.on(Change::Shared(Audience::MembersOf(standalone.pool()))); }
+        if !node.hostnames.is_empty() {
+            self.wakes
+                .on(Change::Shared(Audience::MembersOf(standalone.pool())));
+        }
     }
 }

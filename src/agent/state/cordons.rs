@@ -1,6 +1,11 @@
 //! The nodes that are known to be leaving and are not cordoned yet. Evictions wait for them, so that no pod moves twice.
 
+use std::collections::BTreeMap;
+
 use parking_lot::Mutex;
+
+use crate::model::ids::{InstanceId, Key};
+use crate::model::time::{Span, Time, secs};
 
 /// A cordon that takes longer holds up no other node.
 const PATIENCE: Span = secs(10);
@@ -10,21 +15,35 @@ const PATIENCE: Span = secs(10);
 pub struct Cordons(Mutex<BTreeMap<Key, BTreeMap<InstanceId, Time>>>);
 
 impl Cordons {
-    pub fn expect(&self, cluster: &Key, id: &InstanceId, now: Time) { self.0.lock().entry(cluster.clone()).or_default().insert(id.clone(), now); }
+    pub fn expect(&self, cluster: &Key, id: &InstanceId, now: Time) {
+        self.0
+            .lock()
+            .entry(cluster.clone())
+            .or_default()
+            .insert(id.clone(), now);
+    }
 
     /// The instance needs no cordon any more. Says whether it was the cluster's last.
     pub fn settle(&self, cluster: &Key, id: &InstanceId) -> bool {
         let mut clusters = self.0.lock();
-        let Some(expected) = clusters.get_mut(cluster) else { return false };
+        let Some(expected) = clusters.get_mut(cluster) else {
+            return false;
+        };
         let was_last = expected.remove(id).is_some() && expected.is_empty();
-        if was_last { clusters.remove(cluster); }
+        if was_last {
+            clusters.remove(cluster);
+        }
         was_last
     }
 
     pub fn are_pending(&self, cluster: &Key, besides: &InstanceId, now: Time) -> bool {
         let clusters = self.0.lock();
-        let Some(expected) = clusters.get(cluster) else { return false };
-        expected.iter().any(|(id, since)| id != besides && now - *since < PATIENCE)
+        let Some(expected) = clusters.get(cluster) else {
+            return false;
+        };
+        expected
+            .iter()
+            .any(|(id, since)| id != besides && now - *since < PATIENCE)
     }
 
     pub fn forget_before(&self, time: Time) {

@@ -1,10 +1,22 @@
 //! Standalone mode: the hooks whose messages have reached the queue, and how much of that is stored.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::agent::wakes::{Change, Wakes};
+use crate::model::facts::hook::Transition;
+use crate::model::ids::Key;
+use crate::plan::hooks::heard::{Heard, Hearing};
+
 /// What has been heard, beside what the ConfigMap has.
-pub struct HeardHooks { contents: Mutex<Contents>, stored_changed: Notify, wakes: Arc<Wakes> }
+pub struct HeardHooks {
+    contents: Mutex<Contents>,
+    stored_changed: Notify,
+    wakes: Arc<Wakes>,
+}
 
 #[derive(Default)]
 struct Contents {
@@ -15,7 +27,13 @@ struct Contents {
 }
 
 impl HeardHooks {
-    pub fn new(wakes: Arc<Wakes>) -> Self { Self { contents: Mutex::default(), stored_changed: Notify::new(), wakes } }
+    pub fn new(wakes: Arc<Wakes>) -> Self {
+        Self {
+            contents: Mutex::default(),
+            stored_changed: Notify::new(),
+            wakes,
+        }
+    }
 
     pub fn hear(&self, pool: &Key, group: &str, name: &str, transition: Transition) -> Hearing {
         let hearing = self.contents.lock().heard.hear(group, name, transition);
@@ -26,12 +44,16 @@ impl HeardHooks {
         hearing
     }
 
-    pub fn heard(&self) -> Heard { self.contents.lock().heard.clone() }
+    pub fn heard(&self) -> Heard {
+        self.contents.lock().heard.clone()
+    }
 
     /// What to write to the ConfigMap, if that is behind.
     pub fn unsaved(&self, groups_in_use: &BTreeSet<String>) -> Option<Heard> {
         let mut contents = self.contents.lock();
-        if *contents.stored.as_ref()? == contents.heard { return None; }
+        if *contents.stored.as_ref()? == contents.heard {
+            return None;
+        }
         contents.heard.keep_groups(groups_in_use);
         Some(contents.heard.clone())
     }
@@ -47,13 +69,25 @@ impl HeardHooks {
     pub async fn until_stored(&self, group: &str, name: &str) {
         loop {
             let changed = self.stored_changed.notified();
-            if self.contents.lock().stored.as_ref().is_some_and(|stored| stored.has(group, name)) { return; }
+            if self
+                .contents
+                .lock()
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.has(group, name))
+            {
+                return;
+            }
             changed.await;
         }
     }
 
     /// Whether IAM keeps us from reading the hooks' definitions.
-    pub fn reading_is_denied(&self) -> bool { self.contents.lock().reading_is_denied }
+    pub fn reading_is_denied(&self) -> bool {
+        self.contents.lock().reading_is_denied
+    }
 
-    pub fn set_reading_is_denied(&self, is_denied: bool) { self.contents.lock().reading_is_denied = is_denied; }
+    pub fn set_reading_is_denied(&self, is_denied: bool) {
+        self.contents.lock().reading_is_denied = is_denied;
+    }
 }

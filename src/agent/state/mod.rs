@@ -2,14 +2,30 @@
 //!
 //! Only `Retirements::revise` holds a lock while other owners are asked.
 
-pub mod tagged;
-pub mod scopes;
-pub mod retirements;
-pub mod pools;
-pub mod inventory;
-pub mod heard_hooks;
-pub mod cordons;
 pub mod clusters;
+pub mod cordons;
+pub mod heard_hooks;
+pub mod inventory;
+pub mod pools;
+pub mod retirements;
+pub mod scopes;
+pub mod tagged;
+
+use std::sync::Arc;
+
+use crate::agent::config::Config;
+use crate::agent::state::clusters::Clusters;
+use crate::agent::state::cordons::Cordons;
+use crate::agent::state::heard_hooks::HeardHooks;
+use crate::agent::state::inventory::Inventory;
+use crate::agent::state::pools::Pools;
+use crate::agent::state::retirements::Retirements;
+use crate::agent::state::scopes::Scopes;
+use crate::agent::state::tagged::Tagged;
+use crate::agent::wakes::Wakes;
+use crate::aws::Cloud;
+use crate::k8s::management::Management;
+use crate::runtime::{BurstDamper, Clock};
 
 /// The owners and the two edges, for the loops to use. It has no behaviour of its own.
 pub struct State {
@@ -39,13 +55,33 @@ impl State {
         let inventory = Arc::new(Inventory::new(wakes.clone(), cordons.clone()));
         Self {
             clock: api.clock,
-            scopes: Scopes::new(management.clone(), config.mode.clone(), cloud.default_region()),
-            clusters: Clusters::new(api.clone(), config.mode.clone(), inventory.clone(), wakes.clone()),
-            retirements: Retirements::new(management.retirements.clone(), cordons.clone(), damper.clone(), wakes.clone()),
+            scopes: Scopes::new(
+                management.clone(),
+                config.mode.clone(),
+                cloud.default_region(),
+            ),
+            clusters: Clusters::new(
+                api.clone(),
+                config.mode.clone(),
+                inventory.clone(),
+                wakes.clone(),
+            ),
+            retirements: Retirements::new(
+                management.retirements.clone(),
+                cordons.clone(),
+                damper.clone(),
+                wakes.clone(),
+            ),
             pools: Pools::new(api.clone(), wakes.clone()),
             tagged: Tagged::default(),
             heard_hooks: HeardHooks::new(wakes.clone()),
-            config, management, cloud, wakes, damper, inventory, cordons,
+            config,
+            management,
+            cloud,
+            wakes,
+            damper,
+            inventory,
+            cordons,
         }
     }
 }

@@ -1,34 +1,94 @@
 //! What is kept for each selected pool between passes: its last report, and the watch of its bootstrap Secret.
 
-use crate::k8s::api::Filter;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
+use crate::agent::wakes::{Audience, Change, Wakes};
+use crate::k8s::api::{Api, Filter};
+use crate::k8s::kinds;
+use crate::k8s::store::Store;
+use crate::model::api::policy::Settings;
+use crate::model::api::policy_status::PoolReport;
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::cluster::Secret;
+use crate::model::facts::known::Known;
+use crate::model::facts::pool_spec::{Bootstrap, UserData};
+use crate::model::facts::scope::{Operator, Pairing, Pool, PoolStage, Scope};
+use crate::model::ids::Key;
+use crate::model::text::sha256_hex;
+use crate::model::time::Time;
+use crate::plan::pool::answers::PoolMemory;
+use crate::runtime::Task;
+
 /// An entry for each pool that a policy has, from `track` until it is gone.
-pub struct Pools { entries: Mutex<BTreeMap<Key, Entry>>, management: Api, wakes: Arc<Wakes> }
+pub struct Pools {
+    entries: Mutex<BTreeMap<Key, Entry>>,
+    management: Api,
+    wakes: Arc<Wakes>,
+}
 
 #[derive(Default)]
-struct Entry { bearing: Option<Bearing>, report: Option<PoolReport>, memory: PoolMemory, secret: Option<SecretWatch> }
+struct Entry {
+    bearing: Option<Bearing>,
+    report: Option<PoolReport>,
+    memory: PoolMemory,
+    secret: Option<SecretWatch>,
+}
 
 /// The parts of a scope that its instances' plans depend on.
 #[derive(PartialEq)]
-struct Bearing { stage: PoolStage, paused: bool, settings: Arc<Settings>, aws_identity: Result<AwsIdentity, String>, pairing: Option<Pairing> }
+struct Bearing {
+    stage: PoolStage,
+    paused: bool,
+    settings: Arc<Settings>,
+    aws_identity: Result<AwsIdentity, String>,
+    pairing: Option<Pairing>,
+}
 
 /// One watch per Secret, so that no other Secret is ever in memory.
-struct SecretWatch { key: Key, store: Arc<Store<Secret>>, _tasks: [Task; 2] }
+struct SecretWatch {
+    key: Key,
+    store: Arc<Store<Secret>>,
+    _tasks: [Task; 2],
+}
 
 /// What a pool's entry adds to its view.
-pub struct Recollection { pub injections: usize, pub replicas_seen_at: Time, pub bootstrap: Known<Bootstrap>, pub bootstrap_watch_failed: bool }
+pub struct Recollection {
+    pub injections: usize,
+    pub replicas_seen_at: Time,
+    pub bootstrap: Known<Bootstrap>,
+    pub bootstrap_watch_failed: bool,
+}
 
 impl Pools {
-    pub fn new(management: Api, wakes: Arc<Wakes>) -> Self { Self { entries: Mutex::default(), management, wakes } }
+    pub fn new(management: Api, wakes: Arc<Wakes>) -> Self {
+        Self {
+            entries: Mutex::default(),
+            management,
+            wakes,
+        }
+    }
 
     /// `None` drops the pool's entry.
     pub fn track(&self, key: &Key, scope: Option<&Scope>) {
-        let bearing = scope.map(|scope| Bearing { stage: scope.stage, paused: scope.paused, settings: scope.settings.clone(), aws_identity: scope.aws_identity.clone(), pairing: scope.pool().map(|pool| pool.pairing) });
+        let bearing = scope.map(|scope| Bearing {
+            stage: scope.stage,
+            paused: scope.paused,
+            settings: scope.settings.clone(),
+            aws_identity: scope.aws_identity.clone(),
+            pairing: scope.pool().map(|pool| pool.pairing),
+        });
         let mut entries = self.entries.lock();
         if entries.get(key).and_then(|entry| entry.bearing.as_ref()) != bearing.as_ref() {
-            if bearing.is_some() { entries.entry(key.clone()).or_default().bearing = bearing; } else { entries.remove(key); }
-            self.wakes.on(Change::Shared(Audience::MembersOf(key.clone())));
+            if bearing.is_some() {
+                entries.entry(key.clone()).or_default().bearing = bearing;
+            } else {
+                entries.remove(key);
+            }
+            self.wakes
+                .on(Change::Shared(Audience::MembersOf(key.clone())));
         }
         self.wakes.on(Change::PoolFacts(key));
     }
@@ -38,33 +98,56 @@ impl Pools {
         let key = &pool.machine_pool.meta.key;
         let mut entries = self.entries.lock();
         let Some(entry) = entries.get_mut(key) else {
-            return Recollection { injections: 0, replicas_seen_at: now, bootstrap: Known::Unknown, bootstrap_watch_failed: false };
+            return Recollection {
+                injections: 0,
+                replicas_seen_at: now,
+                bootstrap: Known::Unknown,
+                bootstrap_watch_failed: false,
+            };
         };
         let secret = match &pool.machine_pool.bootstrap_secret {
             Some(name) if pool.operator != Operator::Eks => Some(key.sibling(name)),
             _ => None,
         };
-        if entry.secret.as_ref().map(|watch| &watch.key) != secret.as_ref() { entry.secret = secret.map(|secret| self.watch(secret, key.clone())); }
+        if entry.secret.as_ref().map(|watch| &watch.key) != secret.as_ref() {
+            entry.secret = secret.map(|secret| self.watch(secret, key.clone()));
+        }
         Recollection {
             injections: entry.memory.recent_injections(now),
             replicas_seen_at: entry.memory.see_replicas(pool.machine_pool.replicas, now),
-            bootstrap: entry.secret.as_ref().map_or(Known::Absent, SecretWatch::bootstrap),
-            bootstrap_watch_failed: entry.secret.as_ref().is_some_and(|watch| watch.store.health.borrow().failure.is_some()),
+            bootstrap: entry
+                .secret
+                .as_ref()
+                .map_or(Known::Absent, SecretWatch::bootstrap),
+            bootstrap_watch_failed: entry
+                .secret
+                .as_ref()
+                .is_some_and(|watch| watch.store.health.borrow().failure.is_some()),
         }
     }
 
     pub fn note_injection(&self, key: &Key, now: Time) {
-        if let Some(entry) = self.entries.lock().get_mut(key) { entry.memory.note_injection(now); }
+        if let Some(entry) = self.entries.lock().get_mut(key) {
+            entry.memory.note_injection(now);
+        }
     }
 
-    pub fn report(&self, key: &Key) -> Option<PoolReport> { self.entries.lock().get(key)?.report.clone() }
+    pub fn report(&self, key: &Key) -> Option<PoolReport> {
+        self.entries.lock().get(key)?.report.clone()
+    }
 
     pub fn reports(&self) -> Vec<(Key, PoolReport)> {
-        self.entries.lock().iter().filter_map(|(key, entry)| Some((key.clone(), entry.report.clone()?))).collect()
+        self.entries
+            .lock()
+            .iter()
+            .filter_map(|(key, entry)| Some((key.clone(), entry.report.clone()?)))
+            .collect()
     }
 
     pub fn set_report(&self, key: &Key, report: PoolReport) {
-        if let Some(entry) = self.entries.lock().get_mut(key) && entry.report.as_ref() != Some(&report) {
+        if let Some(entry) = self.entries.lock().get_mut(key)
+            && entry.report.as_ref() != Some(&report)
+        {
             entry.report = Some(report);
             self.wakes.on(Change::PolicyStatus(&key.namespace));
         }
@@ -77,17 +160,39 @@ impl Pools {
         let on_change = wake.clone();
         store.on_change(move |_, _| on_change());
         let mut health = store.health.subscribe();
-        let keep = Task::spawn(store.clone().keep(self.management.clone(), Filter::only(&key)));
-        let report = Task::spawn(async move { while health.changed().await.is_ok() { wake(); } });
-        SecretWatch { key, store, _tasks: [keep, report] }
+        let keep = Task::spawn(
+            store
+                .clone()
+                .keep(self.management.clone(), Filter::only(&key)),
+        );
+        let report = Task::spawn(async move {
+            while health.changed().await.is_ok() {
+                wake();
+            }
+        });
+        SecretWatch {
+            key,
+            store,
+            _tasks: [keep, report],
+        }
     }
 }
 
 impl SecretWatch {
     fn bootstrap(&self) -> Known<Bootstrap> {
-        if !self.store.health.borrow().is_current() { return Known::Unknown; }
-        match self.store.get(&self.key).and_then(|secret| secret.data.get("value").cloned()) {
-            Some(value) if !value.is_empty() => Known::Present(Bootstrap { secret: self.key.to_string(), hash: sha256_hex(&value), data: UserData(value) }),
+        if !self.store.health.borrow().is_current() {
+            return Known::Unknown;
+        }
+        match self
+            .store
+            .get(&self.key)
+            .and_then(|secret| secret.data.get("value").cloned())
+        {
+            Some(value) if !value.is_empty() => Known::Present(Bootstrap {
+                secret: self.key.to_string(),
+                hash: sha256_hex(&value),
+                data: UserData(value),
+            }),
             _ => Known::Absent,
         }
     }

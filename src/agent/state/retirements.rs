@@ -1,7 +1,26 @@
 //! Retirements in progress. A draft runs ahead of its Retirement, so that no drain waits for a status write.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+
+use super::cordons::Cordons;
+use crate::agent::wakes::{Change, Wakes};
+use crate::k8s::store::Store;
+use crate::k8s::workload::Followed;
+use crate::model::api::retirement::{Cause, Phase, Record};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::objects::Retirement;
+use crate::model::facts::workload::Pod;
+use crate::model::ids::{InstanceId, InstanceKey};
+use crate::model::time::Time;
+use crate::plan::retire::admission::Peer;
+use crate::plan::retire::answers::{DrainMemory, Lesson};
+use crate::plan::retire::record;
+use crate::plan::retire::record::Draft;
+use crate::runtime::BurstDamper;
 
 /// The drafts, laid over the stored Retirements.
 pub struct Retirements {
@@ -40,29 +59,58 @@ pub struct Revision<'a> {
 }
 
 impl Retirements {
-    pub fn new(stored: Arc<Store<Retirement>>, cordons: Arc<Cordons>, damper: Arc<BurstDamper>, wakes: Arc<Wakes>) -> Self {
-        Self { open: Mutex::default(), stored, cordons, damper, wakes }
+    pub fn new(
+        stored: Arc<Store<Retirement>>,
+        cordons: Arc<Cordons>,
+        damper: Arc<BurstDamper>,
+        wakes: Arc<Wakes>,
+    ) -> Self {
+        Self {
+            open: Mutex::default(),
+            stored,
+            cordons,
+            damper,
+            wakes,
+        }
     }
 
     /// Runs under the lock, so that two drains never take the same turn. `change` must not call back into this owner.
     pub fn revise<T>(&self, key: &InstanceKey, change: impl FnOnce(&mut Revision) -> T) -> T {
-        change(&mut Revision { key, owner: self, open: &mut self.open.lock() })
+        change(&mut Revision {
+            key,
+            owner: self,
+            open: &mut self.open.lock(),
+        })
     }
 
-    pub fn record(&self, key: &InstanceKey) -> Option<Record> { self.revise(key, |revision| revision.record()) }
+    pub fn record(&self, key: &InstanceKey) -> Option<Record> {
+        self.revise(key, |revision| revision.record())
+    }
 
-    pub fn stored(&self, key: &InstanceKey) -> Option<Arc<Retirement>> { self.stored.get(&key.retirement()) }
+    pub fn stored(&self, key: &InstanceKey) -> Option<Arc<Retirement>> {
+        self.stored.get(&key.retirement())
+    }
 
     /// The instances that have a draft.
-    pub fn keys(&self) -> Vec<InstanceKey> { self.open.lock().keys().cloned().collect() }
+    pub fn keys(&self) -> Vec<InstanceKey> {
+        self.open.lock().keys().cloned().collect()
+    }
 
-/// The namespaces in which the instance has a draft.
-pub fn namespaces_of(&self, id: &InstanceId) -> Vec<String> {
-    self.open.lock().keys().filter(|key| key.id == *id).map(|key| key.namespace.clone()).collect()
-}
+    /// The namespaces in which the instance has a draft.
+    pub fn namespaces_of(&self, id: &InstanceId) -> Vec<String> {
+        self.open
+            .lock()
+            .keys()
+            .filter(|key| key.id == *id)
+            .map(|key| key.namespace.clone())
+            .collect()
+    }
 
     pub fn unsaved(&self, key: &InstanceKey) -> Option<Unsaved> {
-        self.open.lock().get(key).map(|open| Unsaved { record: open.draft.clone(), replaces: open.replaces.clone() })
+        self.open.lock().get(key).map(|open| Unsaved {
+            record: open.draft.clone(),
+            replaces: open.replaces.clone(),
+        })
     }
 
     /// Adds the cause that a message carries. The receiver resolves once it is stored.
@@ -71,7 +119,8 @@ pub fn namespaces_of(&self, id: &InstanceId) -> Vec<String> {
         let noticed_at = cause.noticed_at;
         self.revise(key, |revision| {
             if let Some(draft) = Draft::with_cause(revision.record().as_ref(), &view.scope, cause) {
-                self.cordons.expect(&view.scope.cluster_key, &key.id, noticed_at);
+                self.cordons
+                    .expect(&view.scope.cluster_key, &key.id, noticed_at);
                 self.damper.add();
                 self.wakes.on(Change::Instance(key));
                 revision.set(draft);
@@ -86,29 +135,46 @@ pub fn namespaces_of(&self, id: &InstanceId) -> Vec<String> {
     }
 
     pub fn learn(&self, key: &InstanceKey, lesson: Lesson, now: Time) {
-        if let Some(open) = self.open.lock().get_mut(key) { open.memory.learn(lesson, &mut open.draft.status, now); }
+        if let Some(open) = self.open.lock().get_mut(key) {
+            open.memory.learn(lesson, &mut open.draft.status, now);
+        }
         self.wakes.on(Change::Instance(key));
     }
 
     /// Lets the waiting messages be deleted, unless a cause has been added since these were stored.
     pub fn causes_stored(&self, key: &InstanceKey, causes: &[Cause]) {
-        if let Some(open) = self.open.lock().get_mut(key) && open.draft.spec.causes == causes {
-            for message in open.messages.drain(..) { let _ = message.send(()); }
+        if let Some(open) = self.open.lock().get_mut(key)
+            && open.draft.spec.causes == causes
+        {
+            for message in open.messages.drain(..) {
+                let _ = message.send(());
+            }
         }
     }
 
     /// Drops a finished draft, unless it has changed since it was saved.
     pub fn close(&self, key: &InstanceKey, saved: &Record) {
         let mut open = self.open.lock();
-        if saved.is_finished() && open.get(key).is_some_and(|open| open.draft == *saved) { open.remove(key); }
+        if saved.is_finished() && open.get(key).is_some_and(|open| open.draft == *saved) {
+            open.remove(key);
+        }
     }
 
     /// For the watch of the Retirement objects.
     pub fn stored_changed(&self, old: Option<&Retirement>, new: Option<&Retirement>) {
-        let Some(key) = old.or(new).and_then(Retirement::instance_key) else { return };
-        if let Some(old) = old && record::voids_draft(old, new) {
+        let Some(key) = old.or(new).and_then(Retirement::instance_key) else {
+            return;
+        };
+        if let Some(old) = old
+            && record::voids_draft(old, new)
+        {
             let mut open = self.open.lock();
-            if open.get(&key).is_some_and(|open| open.replaces.as_ref() != Some(&old.meta.uid)) { open.remove(&key); }
+            if open
+                .get(&key)
+                .is_some_and(|open| open.replaces.as_ref() != Some(&old.meta.uid))
+            {
+                open.remove(&key);
+            }
         }
         self.wakes.on(Change::StoredRetirement(&key));
     }
@@ -116,7 +182,9 @@ pub fn namespaces_of(&self, id: &InstanceId) -> Vec<String> {
     /// Has the namespace's drains in these phases planned again.
     pub fn wake(&self, namespace: &str, in_phase: impl Fn(Phase) -> bool) {
         for (key, open) in self.open.lock().iter() {
-            if key.namespace == namespace && in_phase(open.draft.status.phase) { self.wakes.on(Change::Drain(key)); }
+            if key.namespace == namespace && in_phase(open.draft.status.phase) {
+                self.wakes.on(Change::Drain(key));
+            }
         }
     }
 }
@@ -125,27 +193,44 @@ impl Revision<'_> {
     /// The draft if there is one, else what is stored. The origin is always the user's to change.
     pub fn record(&self) -> Option<Record> {
         let stored = self.owner.stored(self.key);
-        let Some(open) = self.open.get(self.key) else { return stored?.record.clone().ok() };
+        let Some(open) = self.open.get(self.key) else {
+            return stored?.record.clone().ok();
+        };
         let mut record = open.draft.clone();
-        if let Some(stored) = &stored && open.replaces.as_ref() != Some(&stored.meta.uid) && let Ok(stored) = &stored.record {
+        if let Some(stored) = &stored
+            && open.replaces.as_ref() != Some(&stored.meta.uid)
+            && let Ok(stored) = &stored.record
+        {
             record.spec.origin = stored.spec.origin;
         }
         Some(record)
     }
 
-    pub fn open(&self) -> Option<&OpenRetirement> { self.open.get(self.key) }
+    pub fn open(&self) -> Option<&OpenRetirement> {
+        self.open.get(self.key)
+    }
 
     /// The retirements of the namespace.
     pub fn peers(&self) -> Vec<Peer> {
         let namespace = &self.key.namespace;
         let mut peers = Vec::new();
         for stored in self.owner.stored.within(namespace) {
-            if let (Some(key), Some(record)) = (stored.instance_key(), stored.open_record()) && !self.open.contains_key(&key) {
-                peers.push(Peer { id: key.id, record: record.clone() });
+            if let (Some(key), Some(record)) = (stored.instance_key(), stored.open_record())
+                && !self.open.contains_key(&key)
+            {
+                peers.push(Peer {
+                    id: key.id,
+                    record: record.clone(),
+                });
             }
         }
         for (key, open) in self.open.iter() {
-            if key.namespace == *namespace { peers.push(Peer { id: key.id.clone(), record: open.draft.clone() }); }
+            if key.namespace == *namespace {
+                peers.push(Peer {
+                    id: key.id.clone(),
+                    record: open.draft.clone(),
+                });
+            }
         }
         peers
     }
@@ -154,12 +239,20 @@ impl Revision<'_> {
         self.owner.wakes.on(Change::Draft(self.key));
         let open = self.open.entry(self.key.clone()).or_default();
         if draft.renewed {
-            let finished = self.owner.stored(self.key).filter(|stored| stored.record.is_ok());
-            *open = OpenRetirement { replaces: finished.map(|stored| stored.meta.uid.clone()), ..OpenRetirement::default() };
+            let finished = self
+                .owner
+                .stored(self.key)
+                .filter(|stored| stored.record.is_ok());
+            *open = OpenRetirement {
+                replaces: finished.map(|stored| stored.meta.uid.clone()),
+                ..OpenRetirement::default()
+            };
         }
         open.draft = draft.record;
         open
     }
 
-    pub fn discard(&mut self) { self.open.remove(self.key); }
+    pub fn discard(&mut self) {
+        self.open.remove(self.key);
+    }
 }

@@ -1,7 +1,21 @@
 //! Gathers the objects that say what a pool or a Machine comes under.
 
-use crate::plan::select::{identity,scope};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
+
+use crate::k8s::kinds;
+use crate::k8s::management::Management;
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::cluster::{AwsCluster, Namespace};
+use crate::model::facts::machine::Machine;
+use crate::model::facts::mode::{Mode, Standalone};
+use crate::model::facts::pool::MachinePool;
+use crate::model::facts::scope::{PoolStage, Scope};
+use crate::model::ids::Key;
+use crate::plan::select::scope::{PoolObjects, Surroundings};
+use crate::plan::select::{identity, scope};
 
 /// Gives scopes from the watched objects, and remembers each Cluster's last AWS identity for when those are deleted.
 pub struct Scopes {
@@ -13,13 +27,24 @@ pub struct Scopes {
 
 impl Scopes {
     pub fn new(management: Arc<Management>, mode: Mode, default_region: Option<String>) -> Self {
-        Self { management, mode, default_region, last_identities: Mutex::default() }
+        Self {
+            management,
+            mode,
+            default_region,
+            last_identities: Mutex::default(),
+        }
     }
 
     /// Every pool that exists, selected or not.
     pub fn pools(&self) -> Vec<Key> {
         match &self.mode {
-            Mode::ClusterApi => self.management.machine_pools.all().iter().map(|pool| pool.meta.key.clone()).collect(),
+            Mode::ClusterApi => self
+                .management
+                .machine_pools
+                .all()
+                .iter()
+                .map(|pool| pool.meta.key.clone())
+                .collect(),
             Mode::Standalone(standalone) => vec![standalone.pool()],
         }
     }
@@ -32,65 +57,118 @@ impl Scopes {
 
     /// `None` if the pool is gone, or is another agent's.
     pub fn of_pool(&self, key: &Key) -> Option<Scope> {
-        if let Mode::Standalone(standalone) = &self.mode && standalone.pool() == *key { return Some(self.of_standalone(standalone)); }
+        if let Mode::Standalone(standalone) = &self.mode
+            && standalone.pool() == *key
+        {
+            return Some(self.of_standalone(standalone));
+        }
         let machine_pool = self.management.machine_pools.get(key)?;
         self.of_machine_pool(key, &machine_pool.cluster, Some(machine_pool.clone()))
     }
 
     /// Also for a pool that is gone, while an instance still names it. `None` if it is another agent's.
     pub fn of_named_pool(&self, key: &Key, cluster: &str) -> Option<Scope> {
-        if let Mode::Standalone(standalone) = &self.mode && standalone.pool() == *key { return Some(self.of_standalone(standalone)); }
+        if let Mode::Standalone(standalone) = &self.mode
+            && standalone.pool() == *key
+        {
+            return Some(self.of_standalone(standalone));
+        }
         match self.management.machine_pools.get(key) {
             Some(pool) => self.of_machine_pool(key, &pool.cluster, Some(pool.clone())),
             None => self.of_machine_pool(key, cluster, None),
         }
     }
 
-    pub fn of_machine(&self, cluster: Key, machine: Option<&Machine>) -> Scope { scope::of_machine(self.surroundings(cluster), machine) }
+    pub fn of_machine(&self, cluster: Key, machine: Option<&Machine>) -> Scope {
+        scope::of_machine(self.surroundings(cluster), machine)
+    }
 
     /// For an instance that only a Retirement names. It is active, so that the Retirement gets an answer.
     pub fn of_stranger(&self, namespace: &str) -> Scope {
-        Scope { stage: PoolStage::Active, ..self.of_machine(Key::new(namespace, ""), None) }
+        Scope {
+            stage: PoolStage::Active,
+            ..self.of_machine(Key::new(namespace, ""), None)
+        }
     }
 
     /// Forgets the identity of a deleted Cluster once its namespace has no AWSMachine left.
     pub fn forget_deleted_clusters(&self) {
         let management = &self.management;
-        self.last_identities.lock().retain(|cluster, _| management.clusters.get(cluster).is_some() || !management.aws_machines.within(&cluster.namespace).is_empty());
+        self.last_identities.lock().retain(|cluster, _| {
+            management.clusters.get(cluster).is_some()
+                || !management
+                    .aws_machines
+                    .within(&cluster.namespace)
+                    .is_empty()
+        });
     }
 
-    fn of_machine_pool(&self, key: &Key, cluster: &str, machine_pool: Option<Arc<MachinePool>>) -> Option<Scope> {
+    fn of_machine_pool(
+        &self,
+        key: &Key,
+        cluster: &str,
+        machine_pool: Option<Arc<MachinePool>>,
+    ) -> Option<Scope> {
         let management = &self.management;
-        if machine_pool.as_ref().is_some_and(|pool| !management.share.includes(&pool.meta)) { return None; }
+        if machine_pool
+            .as_ref()
+            .is_some_and(|pool| !management.share.includes(&pool.meta))
+        {
+            return None;
+        }
         let objects = PoolObjects {
             name: key.name.clone(),
-            infra: machine_pool.as_ref().and_then(|pool| management.infra_pool(pool)),
+            infra: machine_pool
+                .as_ref()
+                .and_then(|pool| management.infra_pool(pool)),
             machine_pool,
             capa_makes_pairs: management.has_pairs_by_capa(key),
             // The release that began to read paused objects also brought this CRD.
             capi_reads_paused: management.is_served(kinds::DRAIN_RULE),
         };
-        Some(scope::of_pool(self.surroundings(key.sibling(cluster)), objects))
+        Some(scope::of_pool(
+            self.surroundings(key.sibling(cluster)),
+            objects,
+        ))
     }
 
     fn of_standalone(&self, standalone: &Standalone) -> Scope {
-        let namespace = self.management.namespaces.get(&Key::global(&standalone.namespace));
+        let namespace = self
+            .management
+            .namespaces
+            .get(&Key::global(&standalone.namespace));
         let policies = self.management.policies_in(&standalone.namespace);
         let aws_identity = self.identity(None, namespace.as_deref());
-        scope::of_standalone(standalone, namespace.as_ref().map(|namespace| &namespace.meta), &policies, aws_identity)
+        scope::of_standalone(
+            standalone,
+            namespace.as_ref().map(|namespace| &namespace.meta),
+            &policies,
+            aws_identity,
+        )
     }
 
-    fn identity(&self, aws: Option<&AwsCluster>, namespace: Option<&Namespace>) -> Result<AwsIdentity, String> {
-        let region = aws.and_then(|aws| aws.region.as_ref()).or(self.default_region.as_ref());
+    fn identity(
+        &self,
+        aws: Option<&AwsCluster>,
+        namespace: Option<&Namespace>,
+    ) -> Result<AwsIdentity, String> {
+        let region = aws
+            .and_then(|aws| aws.region.as_ref())
+            .or(self.default_region.as_ref());
         let region = region.ok_or("the cluster names no region, and AWS_REGION is not set")?;
         let namespace = namespace.ok_or("its namespace has not been seen yet")?;
         let first = aws.and_then(|aws| aws.identity.as_ref());
-        identity::resolve(region, first, &namespace.meta, |link| self.management.identity(link))
+        identity::resolve(region, first, &namespace.meta, |link| {
+            self.management.identity(link)
+        })
     }
 
     fn surroundings(&self, cluster_key: Key) -> Surroundings {
         let cluster = self.management.clusters.get(&cluster_key);
-        let namespace = self.management.namespaces.get(&Key::global(&cluster_key.namespace));
+        let namespace = self
+            .management
+            .namespaces
+            .get(&Key::global(&cluster_key.namespace));
         let aws_cluster = match &cluster {
             Some(cluster) => self.management.aws_cluster(cluster),
             None => Err(format!("Cluster {} does not exist", cluster_key.name)),
@@ -107,7 +185,10 @@ impl Scopes {
             namespace_deleting: namespace.is_some_and(|namespace| namespace.meta.is_deleting()),
             policies: self.management.policies_in(&cluster_key.namespace),
             aws_name: eks_name.unwrap_or_else(|| cluster_key.name.clone()),
-            last_aws_identity, aws_identity, cluster, cluster_key,
+            last_aws_identity,
+            aws_identity,
+            cluster,
+            cluster_key,
         }
     }
 
@@ -115,9 +196,13 @@ impl Scopes {
         let mut last = self.last_identities.lock();
         match resolved {
             Ok(identity) if last.get(cluster) == Some(identity) => {}
-            Ok(identity) => { last.insert(cluster.clone(), identity.clone()); }
+            Ok(identity) => {
+                last.insert(cluster.clone(), identity.clone());
+            }
             // A refusal by the identity is not to be outlived by deleting the Cluster.
-            Err(_) => { last.remove(cluster); }
+            Err(_) => {
+                last.remove(cluster);
+            }
         }
     }
 }

@@ -1,11 +1,20 @@
 //! Standalone mode: the instances that carry the managed tag, whichever cluster's they are.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
 use parking_lot::Mutex;
+
+use crate::model::facts::instance::Instance;
+use crate::model::ids::InstanceId;
 
 /// The last listing by tag, and whether another is wanted.
 #[derive(Default)]
-pub struct Tagged { listing: Mutex<Arc<TagListing>>, is_wanted: AtomicBool }
+pub struct Tagged {
+    listing: Mutex<Arc<TagListing>>,
+    is_wanted: AtomicBool,
+}
 
 /// One complete listing by tag.
 #[derive(Default)]
@@ -16,12 +25,20 @@ pub struct TagListing {
 }
 
 impl Tagged {
-    pub fn listing(&self) -> Arc<TagListing> { self.listing.lock().clone() }
+    pub fn listing(&self) -> Arc<TagListing> {
+        self.listing.lock().clone()
+    }
 
-    pub fn store(&self, listing: TagListing) { *self.listing.lock() = Arc::new(listing); }
+    pub fn store(&self, listing: TagListing) {
+        *self.listing.lock() = Arc::new(listing);
+    }
 
     /// The next read of the groups has to list the instances again, and not only ask where the known ones are.
-    pub fn want_listing(&self) { self.is_wanted.store(true, Ordering::SeqCst); }
+    pub fn want_listing(&self) {
+        self.is_wanted.store(true, Ordering::SeqCst);
+    }
 
-    pub fn take_wanted(&self) -> bool { self.is_wanted.swap(false, Ordering::SeqCst) }
+    pub fn take_wanted(&self) -> bool {
+        self.is_wanted.swap(false, Ordering::SeqCst)
+    }
 }

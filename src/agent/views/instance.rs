@@ -1,40 +1,82 @@
 //! The view of one instance.
 
-use crate::plan::select::instance::{self as select, Home, Interest};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::agent::state::State;
+use crate::k8s::management::Management;
+use crate::k8s::store::Store;
+use crate::model::api::retirement::Record;
+use crate::model::facts::hook::Hook;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::known::Known;
+use crate::model::facts::mode::Mode;
+use crate::model::facts::scope::Scope;
+use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::facts::workload::Node;
+use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::plan::select::instance as select;
+use crate::plan::select::instance::{Home, Interest};
+use crate::plan::select::pair::Pair;
 
 /// `None` if nothing about the instance is any business of this agent's.
-pub fn instance_view(state: &State, key: &InstanceKey) -> Option<InstanceView> { view_with_record(state, key, state.retirements.record(key)) }
+pub fn instance_view(state: &State, key: &InstanceKey) -> Option<InstanceView> {
+    view_with_record(state, key, state.retirements.record(key))
+}
 
-pub fn view_with_record(state: &State, key: &InstanceKey, record: Option<Record>) -> Option<InstanceView> {
+pub fn view_with_record(
+    state: &State,
+    key: &InstanceKey,
+    record: Option<Record>,
+) -> Option<InstanceView> {
     let management = &state.management;
     let pair = pair(management, key);
     let stored = state.retirements.stored(key);
     let pool_of_pair = pair.meta().and_then(|meta| management.pool_of(meta));
-    let home = select::home(key, &pair, pool_of_pair, state.inventory.home(&key.id), record.as_ref())?;
+    let home = select::home(
+        key,
+        &pair,
+        pool_of_pair,
+        state.inventory.home(&key.id),
+        record.as_ref(),
+    )?;
     let scope = match &home {
         Home::Pool { pool, cluster } => state.scopes.of_named_pool(pool, cluster)?,
-        Home::Machine(cluster) => state.scopes.of_machine(cluster.clone(), pair.machine.as_deref()),
+        Home::Machine(cluster) => state
+            .scopes
+            .of_machine(cluster.clone(), pair.machine.as_deref()),
         Home::Nowhere => state.scopes.of_stranger(&key.namespace),
     };
     // Without a pool to go by, the label on the pair or the Retirement says whose it is.
     let labelled = pair.meta().or(stored.as_ref().map(|stored| &stored.meta));
-    if scope.pool().is_none() && labelled.is_some_and(|meta| !management.share.includes(meta)) { return None; }
+    if scope.pool().is_none() && labelled.is_some_and(|meta| !management.share.includes(meta)) {
+        return None;
+    }
     let workload = match select::interest(&scope, &pair, record.as_ref()) {
         Interest::None => return None,
         Interest::Past => state.clusters.get(&scope.cluster_key),
         Interest::Current => state.clusters.connect(&scope),
     };
     // Before the Nodes are looked at, or half a list could pass for the whole.
-    let health = workload.as_ref().map(|workload| workload.nodes.health.borrow().clone()).unwrap_or_default();
+    let health = workload
+        .as_ref()
+        .map(|workload| workload.nodes.health.borrow().clone())
+        .unwrap_or_default();
 
     let mut aws = state.inventory.of_instance(&scope, &key.id);
     let tracked = aws.tracked.as_deref();
     let membership = match home {
-        Home::Pool { .. } => select::membership(tracked.and_then(|tracked| tracked.snapshot.as_deref()), &key.id),
+        Home::Pool { .. } => select::membership(
+            tracked.and_then(|tracked| tracked.snapshot.as_deref()),
+            &key.id,
+        ),
         Home::Machine(_) => Membership::Ungrouped,
         Home::Nowhere => {
             let pools = state.inventory.pools();
-            let of_namespace = pools.iter().filter(|(pool, _)| pool.namespace == key.namespace);
+            let of_namespace = pools
+                .iter()
+                .filter(|(pool, _)| pool.namespace == key.namespace);
             select::membership_of_none(of_namespace.map(|(_, tracked)| &**tracked), &key.id)
         }
     };
@@ -49,11 +91,18 @@ pub fn view_with_record(state: &State, key: &InstanceKey, record: Option<Record>
         node: Known::Unknown,
         node_name_reused: false,
         nodes_listed_at: None,
-        workload_failure: match &workload { Some(workload) => workload.failure(), None => Some("the Cluster is gone".to_owned()) },
+        workload_failure: match &workload {
+            Some(workload) => workload.failure(),
+            None => Some("the Cluster is gone".to_owned()),
+        },
         has_unreadable_record: stored.is_some_and(|stored| stored.record.is_err()),
-        scope, membership, record,
+        scope,
+        membership,
+        record,
     };
-    if let Some(workload) = workload && health.is_current() {
+    if let Some(workload) = workload
+        && health.is_current()
+    {
         view.nodes_listed_at = health.listed_at;
         add_node(&mut view, &workload.nodes, &state.config.mode);
     }
@@ -61,15 +110,25 @@ pub fn view_with_record(state: &State, key: &InstanceKey, record: Option<Record>
 }
 
 /// Given the instance, a Node without a provider id is found too.
-pub fn node_of(nodes: &Store<Node>, id: &InstanceId, instance: Option<&Instance>) -> Option<Arc<Node>> {
-    select::node(nodes.find(id.as_str()), instance, |name| nodes.find(&format!("host/{name}")))
+pub fn node_of(
+    nodes: &Store<Node>,
+    id: &InstanceId,
+    instance: Option<&Instance>,
+) -> Option<Arc<Node>> {
+    select::node(nodes.find(id.as_str()), instance, |name| {
+        nodes.find(&format!("host/{name}"))
+    })
 }
 
 /// Every instance that the pool has, lately had, or has objects for.
 pub fn instances_of(state: &State, pool: &Key) -> BTreeSet<InstanceKey> {
     let mut keys = state.management.instances_with_objects(pool);
-    if let Some(tracked) = state.inventory.pool(pool) && let Some(snapshot) = &tracked.snapshot {
-        for id in snapshot.members.keys().chain(snapshot.departed.keys()) { keys.insert(InstanceKey::new(&pool.namespace, id)); }
+    if let Some(tracked) = state.inventory.pool(pool)
+        && let Some(snapshot) = &tracked.snapshot
+    {
+        for id in snapshot.members.keys().chain(snapshot.departed.keys()) {
+            keys.insert(InstanceKey::new(&pool.namespace, id));
+        }
     }
     keys
 }
@@ -79,21 +138,41 @@ fn pair(management: &Management, key: &InstanceKey) -> Pair {
     aws_machines.retain(|aws| aws.meta.key.namespace == key.namespace);
     let mut machines = management.machines.find(key.id.as_str());
     machines.retain(|machine| machine.meta.key.namespace == key.namespace);
-    Pair::choose(&aws_machines, machines, |aws| management.machines_referring_to(&aws.meta.key))
+    Pair::choose(&aws_machines, machines, |aws| {
+        management.machines_referring_to(&aws.meta.key)
+    })
 }
 
-fn served_hooks(state: &State, scope: &Scope, tracked: Option<&TrackedPool>, membership: &Membership) -> Option<Vec<Hook>> {
-    let Membership::Listed { member, .. } = membership else { return None };
-    let mut hooks = tracked?.hooks.as_ref()?.by_group.get(&*member.group)?.clone();
+fn served_hooks(
+    state: &State,
+    scope: &Scope,
+    tracked: Option<&TrackedPool>,
+    membership: &Membership,
+) -> Option<Vec<Hook>> {
+    let Membership::Listed { member, .. } = membership else {
+        return None;
+    };
+    let mut hooks = tracked?
+        .hooks
+        .as_ref()?
+        .by_group
+        .get(&*member.group)?
+        .clone();
     hooks.retain(|hook| hook.is_served(&scope.settings.hooks, &state.config.queues));
     Some(hooks)
 }
 
 fn add_node(view: &mut InstanceView, nodes: &Store<Node>, mode: &Mode) {
     // Cluster API itself needs every Node to have a provider id.
-    let instance = match mode { Mode::ClusterApi => None, Mode::Standalone(_) => view.instance() };
+    let instance = match mode {
+        Mode::ClusterApi => None,
+        Mode::Standalone(_) => view.instance(),
+    };
     view.node = node_of(nodes, &view.key.id, instance).map_or(Known::Absent, Known::Present);
-    if let Some(machine) = &view.machine && let Some(name) = &machine.node && let Some(namesake) = nodes.get(&Key::global(name)) {
+    if let Some(machine) = &view.machine
+        && let Some(name) = &machine.node
+        && let Some(namesake) = nodes.get(&Key::global(name))
+    {
         view.node_name_reused = namesake.instance.as_ref() != Some(&view.key.id);
     }
 }

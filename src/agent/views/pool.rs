@@ -1,6 +1,18 @@
 //! The view of one pool.
 
+use std::collections::BTreeSet;
+
+use super::instance::instance_view;
+use crate::agent::state::State;
+use crate::k8s::management::Management;
+use crate::k8s::store::pool_term;
+use crate::k8s::workload::Workload;
+use crate::model::api::names::capi;
+use crate::model::facts::group::Stage;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::{Pool, Scope};
 use crate::model::facts::workload::Readiness;
+use crate::model::ids::{InstanceKey, Key};
 use crate::plan::pool::is_draining;
 
 pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
@@ -14,11 +26,18 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         snapshot: tracked.and_then(|tracked| tracked.snapshot.clone()),
         group_problem: tracked.and_then(|tracked| tracked.group_problem.clone()),
         hooks: tracked.and_then(|tracked| tracked.hooks.clone()),
-        hook_refusal: tracked.and_then(|tracked| tracked.hook_refusal.clone().or(tracked.hooks_failure.clone())),
+        hook_refusal: tracked.and_then(|tracked| {
+            tracked
+                .hook_refusal
+                .clone()
+                .or(tracked.hooks_failure.clone())
+        }),
         launch: tracked.and_then(|tracked| tracked.launch.clone()),
         launch_failure: tracked.and_then(|tracked| tracked.launch_failure.clone()),
         write_refusal: tracked.and_then(|tracked| tracked.write_refusal.clone()),
-        written_at: tracked.map(|tracked| tracked.written_at).unwrap_or_default(),
+        written_at: tracked
+            .map(|tracked| tracked.written_at)
+            .unwrap_or_default(),
         instance_reads: aws.instance_reads,
         instance_reads_failing: aws.instance_reads_failing,
         queues: state.config.queues.clone(),
@@ -37,7 +56,9 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         unlisted_draining: BTreeSet::new(),
     };
     add_objects(&mut view, &state.management, key);
-    if let Some(workload) = state.clusters.connect(scope) { add_nodes(&mut view, &workload); }
+    if let Some(workload) = state.clusters.connect(scope) {
+        add_nodes(&mut view, &workload);
+    }
     add_unlisted(&mut view, state);
     view
 }
@@ -48,33 +69,62 @@ fn add_objects(view: &mut PoolView, management: &Management, pool: &Key) {
     let mut referenced = BTreeSet::new();
     for machine in &machines {
         referenced.insert(&machine.infrastructure.name);
-        if machine.ready { view.ready_machines += 1; }
-        if machine.has_our_hooks() { view.leftovers += 1; }
+        if machine.ready {
+            view.ready_machines += 1;
+        }
+        if machine.has_our_hooks() {
+            view.leftovers += 1;
+        }
         if machine.meta.has(capi::DELETE_MACHINE) && !machine.meta.is_paused_by_user() {
-            view.marked_for_deletion.extend(management.instance_of(machine).map(|key| key.id));
+            view.marked_for_deletion
+                .extend(management.instance_of(machine).map(|key| key.id));
         }
     }
     for aws in management.aws_machines.find(&term) {
-        if referenced.contains(&aws.meta.key.name) { view.paired.extend(aws.instance.clone()); }
-        if aws.is_ours() { view.leftovers += 1; }
+        if referenced.contains(&aws.meta.key.name) {
+            view.paired.extend(aws.instance.clone());
+        }
+        if aws.is_ours() {
+            view.leftovers += 1;
+        }
     }
-    view.leftovers += management.retirements.find(&term).iter().filter_map(|stored| stored.open_record()).count();
+    view.leftovers += management
+        .retirements
+        .find(&term)
+        .iter()
+        .filter_map(|stored| stored.open_record())
+        .count();
 }
 
 fn add_nodes(view: &mut PoolView, workload: &Workload) {
     // Before the Nodes are counted, or half a list could pass for the whole.
     view.nodes_listed = workload.nodes.health.borrow().listed_at.is_some();
     view.workload_failure = workload.failure();
-    for id in view.snapshot.iter().flat_map(|snapshot| snapshot.members.keys()) {
-        if workload.nodes.find(id.as_str()).iter().any(|node| node.readiness == Readiness::Ready) { view.ready.insert(id.clone()); }
+    for id in view
+        .snapshot
+        .iter()
+        .flat_map(|snapshot| snapshot.members.keys())
+    {
+        if workload
+            .nodes
+            .find(id.as_str())
+            .iter()
+            .any(|node| node.readiness == Readiness::Ready)
+        {
+            view.ready.insert(id.clone());
+        }
     }
 }
 
 fn add_unlisted(view: &mut PoolView, state: &State) {
-    let Some(snapshot) = &view.snapshot else { return };
+    let Some(snapshot) = &view.snapshot else {
+        return;
+    };
     for id in &view.pool.infra.listed {
         let key = InstanceKey::new(&view.scope.cluster_key.namespace, id);
-        if snapshot.stage_of(id).is_none_or(Stage::is_warm) && instance_view(state, &key).is_some_and(|instance| is_draining(&instance)) {
+        if snapshot.stage_of(id).is_none_or(Stage::is_warm)
+            && instance_view(state, &key).is_some_and(|instance| is_draining(&instance))
+        {
             view.unlisted_draining.insert(id.clone());
         }
     }

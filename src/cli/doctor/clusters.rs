@@ -5,8 +5,9 @@ use crate::agent::doctor::{ClusterCheck, PoolCheck};
 use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
 use crate::k8s::management::Management;
+use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names::capi;
-use crate::model::api::policy_status::{self, Condition, RolloutPhase};
+use crate::model::api::policy_status::RolloutPhase;
 
 /// The group, the resources and the verbs. Reads need no asking: the agent has just made them.
 type Rights = &'static [(&'static str, &'static str, &'static str)];
@@ -110,14 +111,24 @@ pub async fn own_rights(management: &Management, own_namespace: &str, findings: 
 }
 
 fn fix(problem: &Condition) -> &str {
-    if let Some(fix) = &problem.fix { return fix; }
+    if let Some(fix) = &problem.fix {
+        return fix;
+    }
     match (&problem.r#type, &problem.reason) {
         (_, Reason::NoAccess) => "mend the cluster's region and identity",
-        (_, Reason::NotOwned) => "give the pool another name, or tag the group if it really is this cluster's",
-        (_, Reason::NotFound) => "see the AWSMachinePool's conditions, or wait for its group to be made",
+        (_, Reason::NotOwned) => {
+            "give the pool another name, or tag the group if it really is this cluster's"
+        }
+        (_, Reason::NotFound) => {
+            "see the AWSMachinePool's conditions, or wait for its group to be made"
+        }
         (_, Reason::InvalidHook) => "correct the pool's spec.lifecycleHooks",
-        (ConditionType::LifecycleHookReady, Reason::Pending) => "start the agent, which puts the hook in place",
-        (ConditionType::WorkloadReachable, _) => "check the cluster's kubeconfig Secret and the network path to its API server",
+        (ConditionType::LifecycleHookReady, Reason::Pending) => {
+            "start the agent, which puts the hook in place"
+        }
+        (ConditionType::WorkloadReachable, _) => {
+            "check the cluster's kubeconfig Secret and the network path to its API server"
+        }
         _ => "mend what the message names",
     }
 }
@@ -147,7 +158,11 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
             ));
         }
         for problem in report.problems() {
-            findings.note(true, &format!("{whose}: {}: {}", problem.reason, problem.message), fix(problem));
+            findings.note(
+                true,
+                &format!("{whose}: {}: {}", problem.reason, problem.message),
+                fix(problem),
+            );
         }
         for condition in &report.conditions {
             let fix = match (&condition.r#type, &condition.reason) {
@@ -192,7 +207,7 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
 pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut Findings) {
     let whose = format!("cluster {}", cluster.key);
     let is_current = cluster.workload.nodes.health.borrow().is_current();
-let (Ok(api), true) = (cluster.workload.api(), is_current) else {
+    let (Ok(api), true) = (cluster.workload.api(), is_current) else {
         let why = cluster
             .workload
             .failure()

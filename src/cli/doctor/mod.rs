@@ -30,15 +30,23 @@ impl Findings {
     }
 
     fn note(&mut self, fails: bool, what: &str, fix: &str) {
-        if fails { self.failures += 1; } else { self.warnings += 1; }
+        if fails {
+            self.failures += 1;
+        } else {
+            self.warnings += 1;
+        }
         println!(
             "{}  {}",
             if fails { "FAIL" } else { "warn" },
             line(what, 2000)
         );
         for (index, text) in fix.lines().enumerate() {
-    println!("      {} {}", if index == 0 { "fix:" } else { "    " }, line(text, 2000));
-}
+            println!(
+                "      {} {}",
+                if index == 0 { "fix:" } else { "    " },
+                line(text, 2000)
+            );
+        }
     }
 
     /// Notes a failure, and gives what did not fail.
@@ -74,7 +82,7 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
     let opened = async {
         let management = Management::open(connection.api.clone(), connection.share(reach)).await?;
         management.listed().await?;
-connection.check_crds().await.map(|()| management)
+        connection.check_crds().await.map(|()| management)
     };
     let management = findings
         .require("Kubernetes", opened.await)

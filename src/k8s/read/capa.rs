@@ -1,24 +1,23 @@
 //! Reads the kinds of Cluster API's AWS provider.
 
-use super::fields::{instance,labelled_pool,listed};
 use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
-use crate::model::api::names::{self, capi, node};
-use crate::model::api::policy::Settings;
-use crate::model::api::retirement::Record;
+
+use super::fields::{instance, labelled_pool, listed};
+use crate::k8s::kinds;
+use crate::k8s::raw::{Raw, field, text};
+use crate::k8s::store::{Object, in_namespace};
+use crate::model::api::names::capi;
 use crate::model::api::selector::Labels;
-use crate::model::facts::cluster::{AwsCluster, Cluster, Identity, Namespace, Secret};
-use crate::model::facts::drain_rule::DrainRule;
-use crate::model::facts::machine::{AwsMachine, Extras, Machine, MachineTemplate};
+use crate::model::facts::cluster::{AwsCluster, Identity};
+use crate::model::facts::machine::{AwsMachine, Extras, MachineTemplate};
 use crate::model::facts::meta::Meta;
-use crate::model::facts::objects::*;
-use crate::model::facts::pool::{InfraPool, MachinePool};
+use crate::model::facts::pool::{InfraKind, InfraPool};
 use crate::model::facts::pool_spec::{ClusterDefaults, PoolSpec};
-use crate::model::facts::workload::{Node, Pod, Readiness};
-use crate::model::ids::{InstanceId, pool_label};
+use crate::model::ids::InstanceId;
 use crate::model::text::line;
-use crate::model::time::secs;
 
 fn security_groups(by_role: &Value) -> Labels {
     by_role
@@ -66,15 +65,34 @@ fn cloned(raw: &Raw, meta: &Meta) -> Option<Box<(String, Extras)>> {
 impl Object for MachineTemplate {
     meta_field!();
 
-    fn read(raw: &Raw) -> Self { Self { meta: raw.meta(), extras: field(&raw.spec["template"]["spec"]) } }
+    fn read(raw: &Raw) -> Self {
+        Self {
+            meta: raw.meta(),
+            extras: field(&raw.spec["template"]["spec"]),
+        }
+    }
 }
 
 impl Object for AwsCluster {
     meta_field!();
 
     fn read(raw: &Raw) -> Self {
-        let defaults = ClusterDefaults { is_eks: raw.kind == kinds::AWS_CONTROL_PLANE.kind, tags: field(&raw.spec["additionalTags"]), image_lookup_format: field(&raw.spec["imageLookupFormat"]), image_lookup_org: field(&raw.spec["imageLookupOrg"]), image_lookup_base_os: field(&raw.spec["imageLookupBaseOS"]), subnets: field(&raw.spec["network"]["subnets"]), security_groups: security_groups(&raw.status["networkStatus"]["securityGroups"]) };
-        Self { meta: raw.meta(), region: text(&raw.spec["region"]), identity: field(&raw.spec["identityRef"]), eks_name: text(&raw.spec["eksClusterName"]), defaults: Arc::new(defaults) }
+        let defaults = ClusterDefaults {
+            is_eks: raw.kind == kinds::AWS_CONTROL_PLANE.kind,
+            tags: field(&raw.spec["additionalTags"]),
+            image_lookup_format: field(&raw.spec["imageLookupFormat"]),
+            image_lookup_org: field(&raw.spec["imageLookupOrg"]),
+            image_lookup_base_os: field(&raw.spec["imageLookupBaseOS"]),
+            subnets: field(&raw.spec["network"]["subnets"]),
+            security_groups: security_groups(&raw.status["networkStatus"]["securityGroups"]),
+        };
+        Self {
+            meta: raw.meta(),
+            region: text(&raw.spec["region"]),
+            identity: field(&raw.spec["identityRef"]),
+            eks_name: text(&raw.spec["eksClusterName"]),
+            defaults: Arc::new(defaults),
+        }
     }
 }
 
@@ -82,7 +100,13 @@ impl Object for Identity {
     meta_field!();
 
     fn read(raw: &Raw) -> Self {
-        Self { meta: raw.meta(), allowed: field(&raw.spec["allowedNamespaces"]), role: raw.spec.get("roleARN").map(|_| field(&raw.spec)), source: field(&raw.spec["sourceIdentityRef"]), secret: raw.spec.get("secretRef").map(field) }
+        Self {
+            meta: raw.meta(),
+            allowed: field(&raw.spec["allowedNamespaces"]),
+            role: raw.spec.get("roleARN").map(|_| field(&raw.spec)),
+            source: field(&raw.spec["sourceIdentityRef"]),
+            secret: raw.spec.get("secretRef").map(field),
+        }
     }
 }
 
@@ -90,9 +114,34 @@ impl Object for InfraPool {
     meta_field!();
 
     fn read(raw: &Raw) -> Self {
-        let kind = if raw.kind == kinds::AWS_MANAGED_MACHINE_POOL.kind { InfraKind::NodeGroup } else { InfraKind::Group };
-        let ours_under_full = ["ready", "replicas", "conditions", "launchTemplateID", "launchTemplateVersion"];
-        Self { meta: raw.meta(), kind, node_group: text(&raw.spec["eksNodegroupName"]), listed: listed(raw), hooks: field(&raw.spec["lifecycleHooks"]), hooks_claimed: raw.metadata.hooks_claimed, tags: field(&raw.spec["additionalTags"]), has_machine_kind: text(&raw.status["infrastructureMachineKind"]).is_some(), machine_kind_claimed: raw.metadata.machine_kind_claimed, spec: pool_spec(&raw.spec), refresh: field(&raw.spec["refreshPreferences"]), provider_id: text(&raw.spec["providerID"]), provider_ids: field(&raw.spec["providerIDList"]), status: Value::from_iter(ours_under_full.map(|name| (name, raw.status[name].clone()))) }
+        let kind = if raw.kind == kinds::AWS_MANAGED_MACHINE_POOL.kind {
+            InfraKind::NodeGroup
+        } else {
+            InfraKind::Group
+        };
+        let ours_under_full = [
+            "ready",
+            "replicas",
+            "conditions",
+            "launchTemplateID",
+            "launchTemplateVersion",
+        ];
+        Self {
+            meta: raw.meta(),
+            kind,
+            node_group: text(&raw.spec["eksNodegroupName"]),
+            listed: listed(raw),
+            hooks: field(&raw.spec["lifecycleHooks"]),
+            hooks_claimed: raw.metadata.hooks_claimed,
+            tags: field(&raw.spec["additionalTags"]),
+            has_machine_kind: text(&raw.status["infrastructureMachineKind"]).is_some(),
+            machine_kind_claimed: raw.metadata.machine_kind_claimed,
+            spec: pool_spec(&raw.spec),
+            refresh: field(&raw.spec["refreshPreferences"]),
+            provider_id: text(&raw.spec["providerID"]),
+            provider_ids: field(&raw.spec["providerIDList"]),
+            status: Value::from_iter(ours_under_full.map(|name| (name, raw.status[name].clone()))),
+        }
     }
 }
 
@@ -101,17 +150,27 @@ impl Object for AwsMachine {
 
     fn read(raw: &Raw) -> Self {
         let meta = raw.meta();
-        Self { cloned: cloned(raw, &meta), meta, instance: instance(&raw.spec["providerID"]), generated_name: raw.metadata.generate_name.is_some(), status: field(&raw.status) }
+        Self {
+            cloned: cloned(raw, &meta),
+            meta,
+            instance: instance(&raw.spec["providerID"]),
+            generated_name: raw.metadata.generate_name.is_some(),
+            status: field(&raw.status),
+        }
     }
 
     fn index(&self) -> Vec<String> {
         let mut terms = Vec::from_iter(self.instance.as_ref().map(InstanceId::to_string));
         if let Some(pool) = labelled_pool(&self.meta) {
             // Only CAPA generates the names of a pool's AWSMachines.
-            if self.generated_name { terms.push(format!("{pool}/capa")); }
+            if self.generated_name {
+                terms.push(format!("{pool}/capa"));
+            }
             terms.push(pool);
         }
-        if let Some((template, _)) = self.cloned.as_deref() { terms.push(in_namespace(&self.meta.key.namespace, "template", template)); }
+        if let Some((template, _)) = self.cloned.as_deref() {
+            terms.push(in_namespace(&self.meta.key.namespace, "template", template));
+        }
         terms
     }
 }

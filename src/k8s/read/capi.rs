@@ -1,14 +1,23 @@
 //! Reads Cluster API's kinds. Both of its API versions read into the same types.
 
 use super::fields::{condition, instance, labelled_pool, listed};
-use crate::k8s::raw::{field, text};
-use crate::k8s::store::Object;
+use crate::k8s::raw::{Raw, field, text};
+use crate::k8s::store::{Object, in_namespace, pool_term};
+use crate::model::facts::cluster::Cluster;
+use crate::model::facts::drain_rule::DrainRule;
+use crate::model::facts::machine::Machine;
+use crate::model::facts::pool::MachinePool;
 
 impl Object for Cluster {
     meta_field!();
 
     fn read(raw: &Raw) -> Self {
-        Self { meta: raw.meta(), paused: raw.spec["paused"] == true, infrastructure: field(&raw.spec["infrastructureRef"]), control_plane: field(&raw.spec["controlPlaneRef"]) }
+        Self {
+            meta: raw.meta(),
+            paused: raw.spec["paused"] == true,
+            infrastructure: field(&raw.spec["infrastructureRef"]),
+            control_plane: field(&raw.spec["controlPlaneRef"]),
+        }
     }
 }
 
@@ -18,12 +27,31 @@ impl Object for MachinePool {
     fn read(raw: &Raw) -> Self {
         let template = &raw.spec["template"];
         let is_v1beta2 = raw.status.get("initialization").is_some();
-        Self { meta: raw.meta(), cluster: field(&raw.spec["clusterName"]), replicas: field(&raw.spec["replicas"]), infrastructure: field(&template["spec"]["infrastructureRef"]), template_labels: field(&template["metadata"]["labels"]), template_annotations: field(&template["metadata"]["annotations"]), bootstrap_secret: text(&template["spec"]["bootstrap"]["dataSecretName"]), version: text(&template["spec"]["version"]), ready_replicas: if is_v1beta2 { field(&raw.status["readyReplicas"]) } else { None }, failure_domains: field(&raw.spec["failureDomains"]), listed: listed(raw) }
+        Self {
+            meta: raw.meta(),
+            cluster: field(&raw.spec["clusterName"]),
+            replicas: field(&raw.spec["replicas"]),
+            infrastructure: field(&template["spec"]["infrastructureRef"]),
+            template_labels: field(&template["metadata"]["labels"]),
+            template_annotations: field(&template["metadata"]["annotations"]),
+            bootstrap_secret: text(&template["spec"]["bootstrap"]["dataSecretName"]),
+            version: text(&template["spec"]["version"]),
+            ready_replicas: if is_v1beta2 {
+                field(&raw.status["readyReplicas"])
+            } else {
+                None
+            },
+            failure_domains: field(&raw.spec["failureDomains"]),
+            listed: listed(raw),
+        }
     }
 
     fn index(&self) -> Vec<String> {
         let key = &self.meta.key;
-        vec![pool_term(key), in_namespace(&key.namespace, "infra", &self.infrastructure.name)]
+        vec![
+            pool_term(key),
+            in_namespace(&key.namespace, "infra", &self.infrastructure.name),
+        ]
     }
 }
 
@@ -32,13 +60,30 @@ impl Object for Machine {
 
     fn read(raw: &Raw) -> Self {
         let conditions = &raw.status["conditions"];
-        Self { meta: raw.meta(), cluster: field(&raw.spec["clusterName"]), instance: instance(&raw.spec["providerID"]), infrastructure: field(&raw.spec["infrastructureRef"]), node: text(&raw.status["nodeRef"]["name"]), provisioned: raw.status["initialization"]["infrastructureProvisioned"] == true || raw.status["infrastructureReady"] == true, ready: condition(conditions, "Ready") == Some("True"), needs_remediation: condition(conditions, "OwnerRemediated") == Some("False") && condition(conditions, "HealthCheckSucceeded") != Some("True") }
+        Self {
+            meta: raw.meta(),
+            cluster: field(&raw.spec["clusterName"]),
+            instance: instance(&raw.spec["providerID"]),
+            infrastructure: field(&raw.spec["infrastructureRef"]),
+            node: text(&raw.status["nodeRef"]["name"]),
+            provisioned: raw.status["initialization"]["infrastructureProvisioned"] == true
+                || raw.status["infrastructureReady"] == true,
+            ready: condition(conditions, "Ready") == Some("True"),
+            needs_remediation: condition(conditions, "OwnerRemediated") == Some("False")
+                && condition(conditions, "HealthCheckSucceeded") != Some("True"),
+        }
     }
 
     fn index(&self) -> Vec<String> {
-        let mut terms = vec![in_namespace(&self.meta.key.namespace, "infra", &self.infrastructure.name)];
+        let mut terms = vec![in_namespace(
+            &self.meta.key.namespace,
+            "infra",
+            &self.infrastructure.name,
+        )];
         terms.extend(labelled_pool(&self.meta));
-        if let Some(id) = self.instance.clone().or_else(|| self.instance_by_name()) { terms.push(id.to_string()); }
+        if let Some(id) = self.instance.clone().or_else(|| self.instance_by_name()) {
+            terms.push(id.to_string());
+        }
         terms
     }
 }
@@ -46,5 +91,10 @@ impl Object for Machine {
 impl Object for DrainRule {
     meta_field!();
 
-    fn read(raw: &Raw) -> Self { Self { meta: raw.meta(), spec: field(&raw.spec) } }
+    fn read(raw: &Raw) -> Self {
+        Self {
+            meta: raw.meta(),
+            spec: field(&raw.spec),
+        }
+    }
 }

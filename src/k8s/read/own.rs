@@ -1,11 +1,17 @@
 //! Reads our own two kinds. A later version may have written them, so what cannot be read never passes for unset.
 
-use serde::de::DeserializeOwned;
-use crate::k8s::store::pool_term;
+use std::sync::Arc;
+
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use crate::k8s::store::Object;
-use crate::model::api::retirement::{Spec, Status};
+
+use crate::k8s::raw::{Raw, field};
+use crate::k8s::store::{Object, pool_term};
+use crate::model::api::policy::{AtDeadline, Settings};
+use crate::model::api::retirement::{Record, Spec, Status};
+use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
+use crate::model::text::line;
 
 impl Object for Policy {
     meta_field!();
@@ -15,7 +21,12 @@ impl Object for Policy {
             Ok(settings) => (settings, None),
             Err(error) => (readable_fields(&raw.spec), Some(error)),
         };
-        Self { meta: raw.meta(), settings: Arc::new(settings), unreadable, status: field(&raw.status) }
+        Self {
+            meta: raw.meta(),
+            settings: Arc::new(settings),
+            unreadable,
+            status: field(&raw.status),
+        }
     }
 }
 
@@ -25,13 +36,24 @@ impl Object for Retirement {
     fn read(raw: &Raw) -> Self {
         let record = match (parse::<Spec>(&raw.spec), parse::<Status>(&raw.status)) {
             (Ok(spec), Ok(status)) => Ok(Record { spec, status }),
-            (Err(error), _) | (_, Err(error)) => Err(UnreadableRecord { error, spec: raw.spec.clone(), status: raw.status.clone() }),
+            (Err(error), _) | (_, Err(error)) => Err(UnreadableRecord {
+                error,
+                spec: raw.spec.clone(),
+                status: raw.status.clone(),
+            }),
         };
-        Self { meta: raw.meta(), record }
+        Self {
+            meta: raw.meta(),
+            record,
+        }
     }
 
     fn index(&self) -> Vec<String> {
-        let pool = self.record.as_ref().ok().and_then(|record| record.spec.pool.as_ref());
+        let pool = self
+            .record
+            .as_ref()
+            .ok()
+            .and_then(|record| record.spec.pool.as_ref());
         Vec::from_iter(pool.map(|pool| pool_term(&self.meta.key.sibling(pool))))
     }
 }
@@ -49,17 +71,27 @@ fn readable_fields(spec: &Value) -> Settings {
     let mut readable = json!({});
     let mut add = |path: &[&String], value: &Value| {
         let mut tried = readable.clone();
-        *path.iter().fold(&mut tried, |parent, name| &mut parent[name.as_str()]) = value.clone();
-        if Settings::deserialize(&tried).is_ok() { readable = tried; }
+        *path
+            .iter()
+            .fold(&mut tried, |parent, name| &mut parent[name.as_str()]) = value.clone();
+        if Settings::deserialize(&tried).is_ok() {
+            readable = tried;
+        }
     };
     for (name, section) in spec.as_object().into_iter().flatten() {
         match section.as_object() {
-            Some(fields) => for (field, value) in fields { add(&[name, field], value); },
+            Some(fields) => {
+                for (field, value) in fields {
+                    add(&[name, field], value);
+                }
+            }
             None => add(&[name], section),
         }
     }
     let mut settings: Settings = field(&readable);
     // An unknown choice breaks no budget.
-    if readable["drain"]["atDeadline"] != spec["drain"]["atDeadline"] { settings.drain.at_deadline = AtDeadline::Hold; }
+    if readable["drain"]["atDeadline"] != spec["drain"]["atDeadline"] {
+        settings.drain.at_deadline = AtDeadline::Hold;
+    }
     settings
 }

@@ -1,7 +1,11 @@
 //! The conditions of a PoolPolicy and of its pools. The doc comments on fields are what `kubectl explain` prints.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::model::time::Time;
 
 /// One thing that does or does not hold, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +34,17 @@ pub struct Condition {
 
 /// What a condition is about. The names are stored, so none is ever changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ConditionType { Ready, Conflict, GroupReady, WorkloadReachable, LifecycleHookReady, PairsManaged, Owned, Provisioned, Paused, DrainsOnDeletion,
+pub enum ConditionType {
+    Ready,
+    Conflict,
+    GroupReady,
+    WorkloadReachable,
+    LifecycleHookReady,
+    PairsManaged,
+    Owned,
+    Provisioned,
+    Paused,
+    DrainsOnDeletion,
     #[serde(untagged)]
     FromLaterVersion(String),
 }
@@ -39,65 +53,129 @@ pub enum ConditionType { Ready, Conflict, GroupReady, WorkloadReachable, Lifecyc
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reason {
     // Of several conditions.
-    Pending, InvalidSpec, NotOwned, Unreadable,
+    Pending,
+    InvalidSpec,
+    NotOwned,
+    Unreadable,
     #[serde(rename = "RefusedByAWS")]
     RefusedByAws,
     #[serde(rename = "ClusterAPITooOld")]
     ClusterApiTooOld,
     // Ready and Conflict.
-    Protected, PoolsNotProtected, Releasing, Released, None, OlderPolicyWins,
+    Protected,
+    PoolsNotProtected,
+    Releasing,
+    Released,
+    None,
+    OlderPolicyWins,
     // GroupReady.
-    Found, NotFound, NoAccess,
+    Found,
+    NotFound,
+    NoAccess,
     // WorkloadReachable.
-    Connected, Unreachable, ProtectionLost,
+    Connected,
+    Unreachable,
+    ProtectionLost,
     // LifecycleHookReady.
-    InPlace, NotChecked, InvalidHook, DrainHookMissing,
+    InPlace,
+    NotChecked,
+    InvalidHook,
+    DrainHookMissing,
     // PairsManaged.
-    Created, Adopted, Off,
+    Created,
+    Adopted,
+    Off,
     // Owned.
-    Full, ManagedPool, UnsupportedSpec,
+    Full,
+    ManagedPool,
+    UnsupportedSpec,
     // Provisioned.
-    AsDeclared, Deleting, LookupFailed, NoSubnets, UserDataTooLarge, WaitingForBootstrapData, WaitingForCluster, WaitingForTemplate,
+    AsDeclared,
+    Deleting,
+    LookupFailed,
+    NoSubnets,
+    UserDataTooLarge,
+    WaitingForBootstrapData,
+    WaitingForCluster,
+    WaitingForTemplate,
     // Paused.
-    Paused, NotPaused,
+    Paused,
+    NotPaused,
     // DrainsOnDeletion.
-    FullOwnership, SharedOwnership,
+    FullOwnership,
+    SharedOwnership,
     #[serde(untagged)]
     FromLaterVersion(String),
 }
 
 /// What keeps a condition from holding.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Obstacle { pub reason: Reason, pub message: String }
+pub struct Obstacle {
+    pub reason: Reason,
+    pub message: String,
+}
 
 impl Condition {
     /// The time and generation are filled in when the status is written.
     pub fn met(kind: ConditionType, reason: Reason, message: impl Into<String>) -> Self {
-        Self { r#type: kind, status: "True".into(), reason, message: message.into(), fix: None, last_transition_time: Time::default(), observed_generation: 0 }
+        Self {
+            r#type: kind,
+            status: "True".into(),
+            reason,
+            message: message.into(),
+            fix: None,
+            last_transition_time: Time::default(),
+            observed_generation: 0,
+        }
     }
 
     pub fn unmet(kind: ConditionType, reason: Reason, message: impl Into<String>) -> Self {
-        Self { status: "False".into(), ..Self::met(kind, reason, message) }
+        Self {
+            status: "False".into(),
+            ..Self::met(kind, reason, message)
+        }
     }
 
-    pub fn with_fix(self, fix: impl Into<String>) -> Self { Self { fix: Some(fix.into()), ..self } }
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self {
+            fix: Some(fix.into()),
+            ..self
+        }
+    }
 
-    pub fn holds(&self) -> bool { self.status == "True" }
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
 }
 
 impl ConditionType {
     /// A pool is protected unless one of these is false. The others only inform.
     pub fn is_required(&self) -> bool {
-        matches!(self, Self::GroupReady | Self::WorkloadReachable | Self::LifecycleHookReady | Self::Provisioned)
+        matches!(
+            self,
+            Self::GroupReady
+                | Self::WorkloadReachable
+                | Self::LifecycleHookReady
+                | Self::Provisioned
+        )
     }
 }
 
 impl Obstacle {
-    pub fn new(reason: Reason, message: impl Into<String>) -> Self { Self { reason, message: message.into() } }
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+        }
+    }
 
-    pub fn condition(self, kind: ConditionType) -> Condition { Condition::unmet(kind, self.reason, self.message) }
+    pub fn condition(self, kind: ConditionType) -> Condition {
+        Condition::unmet(kind, self.reason, self.message)
+    }
 }
 
 impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { self.serialize(f) }
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
 }

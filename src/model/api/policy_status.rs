@@ -1,9 +1,11 @@
 //! The status of a PoolPolicy. The doc comments are what `kubectl explain` prints.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::time::Time;
+use super::condition::Condition;
 
 /// What poolwarden sees of the selected pools.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,35 +64,28 @@ pub struct RolloutReport {
 
 /// Where a pool's rollout stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum RolloutPhase { #[default] Done, Pending, Held, Rolling, WaitingForNodes, Failed, Unknown,
+pub enum RolloutPhase {
+    #[default]
+    Done,
+    Pending,
+    Held,
+    Rolling,
+    WaitingForNodes,
+    Failed,
+    Unknown,
     #[serde(untagged)]
     #[schemars(skip)]
     FromLaterVersion(String),
 }
 
 impl fmt::Display for RolloutPhase {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { self.serialize(f) }
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 impl PoolReport {
-/// The conditions that leave the pool unprotected.
+    /// The conditions that leave the pool unprotected.
     pub fn problems(&self) -> impl Iterator<Item = &Condition> {
         self.conditions
             .iter()

@@ -26,7 +26,9 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn is_paused(&self) -> bool { self.paused || self.meta.is_paused_by_user() }
+    pub fn is_paused(&self) -> bool {
+        self.paused || self.meta.is_paused_by_user()
+    }
 }
 
 /// An AWSCluster or an AWSManagedControlPlane.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::hook::Hook;
+use super::hook::{Hook, Transition};
 use super::launch_template::TemplateRef;
 use super::pool_spec::Mixed;
 use crate::model::api::selector::Labels;
@@ -157,11 +157,15 @@ impl GroupSnapshot {
             next.groups.push(group);
         }
         if let Some(previous) = previous {
-            for id in previous.members.keys() { next.departed.insert(id.clone(), read_at); }
-for (id, &since) in &previous.departed {
-    if read_at - since < mins(if is_terminated(id) { 1 } else { 10 }) { next.departed.insert(id.clone(), since); }
-}
-next.departed.retain(|id, _| !next.members.contains_key(id));
+            for id in previous.members.keys() {
+                next.departed.insert(id.clone(), read_at);
+            }
+            for (id, &since) in &previous.departed {
+                if read_at - since < mins(if is_terminated(id) { 1 } else { 10 }) {
+                    next.departed.insert(id.clone(), since);
+                }
+            }
+            next.departed.retain(|id, _| !next.members.contains_key(id));
         }
         next
     }
@@ -173,19 +177,23 @@ next.departed.retain(|id, _| !next.members.contains_key(id));
             .filter(|member| !member.reported.lifecycle.stage.is_warm())
     }
 
-/// Whether a hook of this transition may be holding one of the group's instances.
-pub fn has_waiting(&self, group: &str, transition: Transition) -> bool {
-    self.members.values().any(|member| {
-        let Lifecycle { stage, waiting } = member.reported.lifecycle;
-        let is_same_way = stage.is_terminating() == (transition == Transition::Terminating);
-        &*member.group == group && waiting && (stage.is_warm() || is_same_way)
-    })
-}
+    /// Whether a hook of this transition may be holding one of the group's instances.
+    pub fn has_waiting(&self, group: &str, transition: Transition) -> bool {
+        self.members.values().any(|member| {
+            let Lifecycle { stage, waiting } = member.reported.lifecycle;
+            let is_same_way = stage.is_terminating() == (transition == Transition::Terminating);
+            &*member.group == group && waiting && (stage.is_warm() || is_same_way)
+        })
+    }
 
-/// Members and recent members.
-pub fn knows(&self, id: &InstanceId) -> bool { self.members.contains_key(id) || self.departed.contains_key(id) }
+    /// Members and recent members.
+    pub fn knows(&self, id: &InstanceId) -> bool {
+        self.members.contains_key(id) || self.departed.contains_key(id)
+    }
 
-pub fn stage_of(&self, id: &InstanceId) -> Option<Stage> { Some(self.members.get(id)?.reported.lifecycle.stage) }
+    pub fn stage_of(&self, id: &InstanceId) -> Option<Stage> {
+        Some(self.members.get(id)?.reported.lifecycle.stage)
+    }
 }
 
 /// One complete read of the hooks on a pool's groups.

@@ -93,7 +93,9 @@ impl Hook {
             .target
             .as_ref()
             .is_some_and(|arn| queues.iter().any(|queue| queue.has_arn(arn)));
-        self.heard || is_served_by_name(&self.name, settings) || (settings.serve.is_none() && targets_our_queue && !is_eks(&self.name))
+        self.heard
+            || is_served_by_name(&self.name, settings)
+            || (settings.serve.is_none() && targets_our_queue && !is_eks(&self.name))
     }
 }
 

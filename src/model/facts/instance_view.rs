@@ -57,8 +57,8 @@ pub struct InstanceView {
     /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
     pub workload_failure: Option<String>,
     pub record: Option<Record>,
-/// Its stored Retirement is a later version's. `record` is then only what this process has seen for itself.
-pub has_unreadable_record: bool,
+    /// Its stored Retirement is a later version's. `record` is then only what this process has seen for itself.
+    pub has_unreadable_record: bool,
 }
 
 impl InstanceView {
@@ -208,8 +208,8 @@ impl InstanceView {
 
     pub fn is_paused(&self) -> bool {
         // What a later version has begun is not ours to finish or to undo.
-let awaits_later_version = self.has_unreadable_record && !self.is_gone();
-self.scope.paused || awaits_later_version || self.pair_metas().any(Meta::is_paused_by_user)
+        let awaits_later_version = self.has_unreadable_record && !self.is_gone();
+        self.scope.paused || awaits_later_version || self.pair_metas().any(Meta::is_paused_by_user)
     }
 
     /// Whether we may do things of our own choosing to this instance.

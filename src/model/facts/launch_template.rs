@@ -17,7 +17,9 @@ pub struct TemplateRef {
 
 impl TemplateRef {
     /// `None` for `$Latest` and `$Default`.
-    pub fn number(&self) -> Option<i64> { self.version.parse().ok() }
+    pub fn number(&self) -> Option<i64> {
+        self.version.parse().ok()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,9 +5,10 @@ use serde::Deserialize;
 use super::instance::Address;
 use super::meta::{Meta, Reference};
 use super::pool_spec::Resource;
-use crate::model::api::names::{self, capi};
+use crate::model::api::names;
+use crate::model::api::names::capi;
 use crate::model::api::selector::Labels;
-use crate::model::ids::InstanceId;
+use crate::model::ids::{InstanceId, InstanceKey};
 
 /// The fields of a Machine that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,11 +37,11 @@ impl Machine {
         self.meta.has(names::PRE_DRAIN_HOOK) || self.meta.has(names::PRE_TERMINATE_HOOK)
     }
 
-/// Until Cluster API copies the provider id, only the name of a pool's Machine tells which instance it is.
-pub fn instance_by_name(&self) -> Option<InstanceId> {
-    self.meta.label(capi::POOL_NAME)?;
-    InstanceId::from_pair_name(&self.meta.key.name)
-}
+    /// Until Cluster API copies the provider id, only the name of a pool's Machine tells which instance it is.
+    pub fn instance_by_name(&self) -> Option<InstanceId> {
+        self.meta.label(capi::POOL_NAME)?;
+        InstanceId::from_pair_name(&self.meta.key.name)
+    }
 
     pub fn foreign_hooks(&self, prefix: &str) -> Vec<&str> {
         let foreign = |key: &&str| {
@@ -72,7 +73,12 @@ impl AwsMachine {
         self.meta.has(names::POOL) || self.meta.has_finalizer(names::FINALIZER)
     }
 
-pub fn instance_key(&self) -> Option<InstanceKey> { Some(InstanceKey::new(&self.meta.key.namespace, self.instance.as_ref()?)) }
+    pub fn instance_key(&self) -> Option<InstanceKey> {
+        Some(InstanceKey::new(
+            &self.meta.key.namespace,
+            self.instance.as_ref()?,
+        ))
+    }
 }
 
 /// The part of an AWSMachine's status that we write.

@@ -1,8 +1,5 @@
 //! What was seen in AWS and in Kubernetes, cut down to what planners read.
 
-mod tracked_pool;
-mod pool_view;
-mod mode;
 pub mod aws_identity;
 pub mod cluster;
 pub mod drain_rule;
@@ -16,13 +13,13 @@ pub mod machine;
 pub mod message;
 pub mod meta;
 pub mod milestone;
+pub mod mode;
 pub mod notice;
 pub mod objects;
 pub mod pool;
 pub mod pool_spec;
+pub mod pool_view;
 pub mod queue_address;
 pub mod scope;
+pub mod tracked_pool;
 pub mod workload;
-pub use mode::*;
-pub use pool_view::*;
-pub use tracked_pool::*;

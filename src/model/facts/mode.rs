@@ -1,5 +1,11 @@
 //! The two ways in which an agent finds its instances.
 
+use std::sync::Arc;
+
+use crate::model::api::names;
+use crate::model::api::policy::Settings;
+use crate::model::ids::Key;
+
 /// Where the agent's pools come from.
 #[derive(Clone, Debug, Default)]
 pub enum Mode {
@@ -22,12 +28,19 @@ pub struct Standalone {
 
 impl Mode {
     pub fn standalone(&self) -> Option<&Standalone> {
-        match self { Self::Standalone(standalone) => Some(standalone), Self::ClusterApi => None }
+        match self {
+            Self::Standalone(standalone) => Some(standalone),
+            Self::ClusterApi => None,
+        }
     }
 }
 
 impl Standalone {
-    pub fn pool(&self) -> Key { Key::new(&self.namespace, names::standalone::POOL) }
+    pub fn pool(&self) -> Key {
+        Key::new(&self.namespace, names::standalone::POOL)
+    }
 
-    pub fn cluster(&self) -> Key { Key::new(&self.namespace, names::standalone::CLUSTER) }
+    pub fn cluster(&self) -> Key {
+        Key::new(&self.namespace, names::standalone::CLUSTER)
+    }
 }

@@ -1,5 +1,14 @@
 //! Our own two kinds, as they were read.
 
+use std::sync::Arc;
+
+use super::meta::Meta;
+use crate::model::api::names;
+use crate::model::api::policy::Settings;
+use crate::model::api::policy_status::PolicyStatus;
+use crate::model::api::retirement::Record;
+use crate::model::ids::InstanceKey;
+
 /// A PoolPolicy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -12,20 +21,36 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn is_leaving(&self) -> bool { self.meta.is_deleting() || self.meta.has(names::RELEASED) }
+    pub fn is_leaving(&self) -> bool {
+        self.meta.is_deleting() || self.meta.has(names::RELEASED)
+    }
 }
 
 /// A stored Retirement.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Retirement { pub meta: Meta, pub record: Result<Record, UnreadableRecord> }
+pub struct Retirement {
+    pub meta: Meta,
+    pub record: Result<Record, UnreadableRecord>,
+}
 
 /// A Retirement with a value that this version does not know. It is shown, and never written or deleted.
 #[derive(Clone, Debug, PartialEq)]
-pub struct UnreadableRecord { pub error: String, pub spec: serde_json::Value, pub status: serde_json::Value }
+pub struct UnreadableRecord {
+    pub error: String,
+    pub spec: serde_json::Value,
+    pub status: serde_json::Value,
+}
 
 impl Retirement {
     /// `None` if it is finished or unreadable.
-    pub fn open_record(&self) -> Option<&Record> { self.record.as_ref().ok().filter(|record| !record.is_finished()) }
+    pub fn open_record(&self) -> Option<&Record> {
+        self.record
+            .as_ref()
+            .ok()
+            .filter(|record| !record.is_finished())
+    }
 
-pub fn instance_key(&self) -> Option<InstanceKey> { InstanceKey::of_retirement(&self.meta.key) }
+    pub fn instance_key(&self) -> Option<InstanceKey> {
+        InstanceKey::of_retirement(&self.meta.key)
+    }
 }

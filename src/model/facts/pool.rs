@@ -82,6 +82,9 @@ impl InfraPool {
     }
 
     pub fn target(&self) -> Target {
-        match self.kind { InfraKind::Group => Target::AwsMachinePool, InfraKind::NodeGroup => Target::AwsManagedMachinePool }
+        match self.kind {
+            InfraKind::Group => Target::AwsMachinePool,
+            InfraKind::NodeGroup => Target::AwsManagedMachinePool,
+        }
     }
 }

@@ -1,5 +1,21 @@
 //! Everything that a planner knows about one pool.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::group::{GroupSnapshot, HookSet};
+use super::hook::{Hook, Transition};
+use super::instance::InstanceRead;
+use super::known::Known;
+use super::launch_template::{LaunchFacts, Template};
+use super::pool_spec::{Bootstrap, ClusterDefaults};
+use super::queue_address::QueueAddress;
+use super::scope::{Pool, Scope};
+use super::tracked_pool::GroupProblem;
+use crate::model::api::names::capa;
+use crate::model::ids::InstanceId;
+use crate::model::time::Time;
+
 /// One pool in AWS, in Cluster API and in its workload cluster, at one moment.
 #[derive(Clone, Debug)]
 pub struct PoolView {
@@ -43,18 +59,23 @@ pub struct PoolView {
 impl PoolView {
     /// There is no group that we could clean up, however long we waited.
     pub fn is_out_of_reach(&self) -> bool {
-        self.scope.aws_identity.is_err() || matches!(self.group_problem, Some(GroupProblem::NotOwned(_)))
+        self.scope.aws_identity.is_err()
+            || matches!(self.group_problem, Some(GroupProblem::NotOwned(_)))
     }
 
-    pub fn template(&self) -> Option<&Template> { self.launch.as_ref()?.template.as_ref() }
+    pub fn template(&self) -> Option<&Template> {
+        self.launch.as_ref()?.template.as_ref()
+    }
 
     /// CAPA names a template after its pool alone, so only the cluster's tag shows whose it is.
     pub fn own_template(&self) -> Option<&Template> {
-        self.template().filter(|template| capa::is_owned(&template.latest.tags, &self.scope.aws_name))
+        self.template()
+            .filter(|template| capa::is_owned(&template.latest.tags, &self.scope.aws_name))
     }
 
     /// Whether we would hold an instance with this hook, and drain it.
     pub fn drains_with(&self, hook: &Hook) -> bool {
-        hook.transition == Transition::Terminating && hook.is_served(&self.scope.settings.hooks, &self.queues)
+        hook.transition == Transition::Terminating
+            && hook.is_served(&self.scope.settings.hooks, &self.queues)
     }
 }

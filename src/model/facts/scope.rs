@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::aws_identity::AwsIdentity;
 use super::cluster::Cluster;
 use super::pool::{InfraPool, MachinePool};
+use crate::model::api::condition::Obstacle;
+use crate::model::api::names;
 use crate::model::api::policy::Settings;
 use crate::model::ids::Key;
 
@@ -29,7 +31,7 @@ pub struct Scope {
     pub settings: Arc<Settings>,
     pub cluster_key: Key,
     /// `None` once it is deleted, and in standalone mode.
-pub cluster: Option<Arc<Cluster>>,
+    pub cluster: Option<Arc<Cluster>>,
     /// The cluster's name in AWS tags and the EKS API.
     pub aws_name: String,
     pub aws_identity: Result<AwsIdentity, String>,
@@ -38,24 +40,31 @@ pub cluster: Option<Arc<Cluster>>,
 
 impl Scope {
     /// `None` unless both of a pool's Cluster API objects exist.
-pub fn pool(&self) -> Option<&Pool> {
-    match &self.owner { Owner::Pool(pool) => Some(pool), _ => None }
-}
-
-/// `None` for a Machine outside pools.
-pub fn pool_name(&self) -> Option<&str> {
-    match &self.owner {
-        Owner::Pool(pool) => Some(&pool.machine_pool.meta.key.name),
-        Owner::MissingPool(name) => Some(name),
-        Owner::Standalone => Some(names::standalone::POOL),
-        Owner::Machine => None,
+    pub fn pool(&self) -> Option<&Pool> {
+        match &self.owner {
+            Owner::Pool(pool) => Some(pool),
+            _ => None,
+        }
     }
-}
 
-pub fn pool_key(&self) -> Option<Key> { Some(self.cluster_key.sibling(self.pool_name()?)) }
+    /// `None` for a Machine outside pools.
+    pub fn pool_name(&self) -> Option<&str> {
+        match &self.owner {
+            Owner::Pool(pool) => Some(&pool.machine_pool.meta.key.name),
+            Owner::MissingPool(name) => Some(name),
+            Owner::Standalone => Some(names::standalone::POOL),
+            Owner::Machine => None,
+        }
+    }
 
-/// Whether there still is a workload cluster to talk to.
-pub fn has_cluster(&self) -> bool { self.cluster.is_some() || self.owner == Owner::Standalone }
+    pub fn pool_key(&self) -> Option<Key> {
+        Some(self.cluster_key.sibling(self.pool_name()?))
+    }
+
+    /// Whether there still is a workload cluster to talk to.
+    pub fn has_cluster(&self) -> bool {
+        self.cluster.is_some() || self.owner == Owner::Standalone
+    }
 
     /// Whether we may do things of our own choosing.
     pub fn is_free(&self) -> bool {
@@ -103,11 +112,17 @@ pub enum Operator {
 
 impl Operator {
     /// Whether the hooks on the groups are ours to define. CAPA defines those of a pool that it runs.
-    pub fn leaves_hooks_to_us(self) -> bool { matches!(self, Self::Eks | Self::Poolwarden) }
+    pub fn leaves_hooks_to_us(self) -> bool {
+        matches!(self, Self::Eks | Self::Poolwarden)
+    }
 
-    pub fn is_or_will_be_us(self) -> bool { matches!(self, Self::TakingOver | Self::Poolwarden) }
+    pub fn is_or_will_be_us(self) -> bool {
+        matches!(self, Self::TakingOver | Self::Poolwarden)
+    }
 
-    pub fn keeps_capa_paused(self) -> bool { matches!(self, Self::Poolwarden | Self::HandingBack) }
+    pub fn keeps_capa_paused(self) -> bool {
+        matches!(self, Self::Poolwarden | Self::HandingBack)
+    }
 }
 
 /// Who makes a pool's AWSMachine and Machine pairs.

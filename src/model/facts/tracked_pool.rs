@@ -1,5 +1,18 @@
 //! What has been read from AWS about one pool.
 
+use std::sync::Arc;
+
+use super::aws_identity::{AwsIdentity, arn_account};
+use super::group::{Group, GroupSnapshot, HookSet};
+use super::hook::Hook;
+use super::launch_template::LaunchFacts;
+use super::notice::Notice;
+use super::pool::{InfraKind, InfraPool};
+use super::scope::{Owner, Scope};
+use crate::model::failure::Failure;
+use crate::model::ids::Key;
+use crate::model::time::Time;
+
 /// Where a pool's groups are. When it changes, all that was read about the pool is void.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
@@ -62,7 +75,13 @@ impl Source {
             Owner::Standalone => (Locator::Tagged, Time::default()),
             Owner::MissingPool(_) | Owner::Machine => return None,
         };
-        Some(Self { aws_identity: scope.aws_identity.clone().ok()?, locator, cluster: scope.cluster_key.clone(), aws_name: scope.aws_name.clone(), created })
+        Some(Self {
+            aws_identity: scope.aws_identity.clone().ok()?,
+            locator,
+            cluster: scope.cluster_key.clone(),
+            aws_name: scope.aws_name.clone(),
+            created,
+        })
     }
 }
 
@@ -73,7 +92,9 @@ impl Locator {
         match (infra.kind, &infra.node_group) {
             (InfraKind::Group, _) => Self::Group(key.name.clone()),
             (InfraKind::NodeGroup, Some(name)) => Self::NodeGroup(name.clone()),
-            (InfraKind::NodeGroup, None) => Self::NodeGroup(format!("{}_{}", key.namespace, key.name).replace('.', "_")),
+            (InfraKind::NodeGroup, None) => {
+                Self::NodeGroup(format!("{}_{}", key.namespace, key.name).replace('.', "_"))
+            }
         }
     }
 }
@@ -84,18 +105,46 @@ impl TrackedPool {
             Locator::Group(name) => Some([name.clone()].into()),
             Locator::NodeGroup(_) | Locator::Tagged => None,
         };
-        Self { source, group_names, snapshot: None, members_read_at: None, group_problem: None, hooks: None, hooks_failure: None, hook_refusal: None, launch: None, launch_failure: None, write_refusal: None, written_at: Time::default(), account: None }
+        Self {
+            source,
+            group_names,
+            snapshot: None,
+            members_read_at: None,
+            group_problem: None,
+            hooks: None,
+            hooks_failure: None,
+            hook_refusal: None,
+            launch: None,
+            launch_failure: None,
+            write_refusal: None,
+            written_at: Time::default(),
+            account: None,
+        }
     }
 
     /// Empty until they are read.
-    pub fn groups(&self) -> &[Group] { self.snapshot.as_ref().map_or(&[], |snapshot| &snapshot.groups) }
+    pub fn groups(&self) -> &[Group] {
+        self.snapshot
+            .as_ref()
+            .map_or(&[], |snapshot| &snapshot.groups)
+    }
 
     /// Those of all its groups.
-    pub fn all_hooks(&self) -> impl Iterator<Item = &Hook> { self.hooks.iter().flat_map(|hooks| hooks.by_group.values().flatten()) }
+    pub fn all_hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.hooks
+            .iter()
+            .flat_map(|hooks| hooks.by_group.values().flatten())
+    }
 
     /// Whether the notice may be about this pool's account and region.
     pub fn may_concern(&self, notice: &Notice) -> bool {
-        let by_arn = self.groups().first().and_then(|group| arn_account(&group.arn));
-        notice.is_from(by_arn.or(self.account.as_deref()), &self.source.aws_identity.region)
+        let by_arn = self
+            .groups()
+            .first()
+            .and_then(|group| arn_account(&group.arn));
+        notice.is_from(
+            by_arn.or(self.account.as_deref()),
+            &self.source.aws_identity.region,
+        )
     }
 }

@@ -1,24 +1,15 @@
 //! The lifecycle hooks of one pool: the drain hook in its spec, and the definitions on its groups.
 
-use std::collections::BTreeSet;
-
-use serde_json::json;
-
-use crate::model::action::{AwsWrite, ObjectWrite};
+use super::wanted::WantedHooks;
+use super::{in_spec, on_groups};
+use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
-use crate::model::api::policy_status::{Condition, LIFECYCLE_HOOK_READY};
-use crate::model::facts::group::GroupSnapshot;
-use crate::model::facts::hook::{self, DRAIN_HOOK, DeclaredHook, Hook, Transition};
+use crate::model::facts::hook::Hook;
+use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::PoolStage;
-use crate::model::text::brief;
-use crate::plan::pool::ownership;
-use crate::plan::pool::view::PoolView;
-use crate::plan::{FRESH, Plan};
+use crate::plan::Plan;
 
-
-
-const LINES_TO_ADD: &str =
-    "add this to spec.lifecycleHooks:
+const LINES_TO_ADD: &str = "add this to spec.lifecycleHooks:
 - name: poolwarden-drain
   lifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
   heartbeatTimeout: 15m
@@ -36,49 +27,55 @@ pub struct Outcome {
     pub may_end_instances: bool,
 }
 
-
-
-
-
-
-
-
-
-
-
 pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
     let scope = &view.scope;
     // A deleted pool of ours still needs its drain hook.
-    let is_draining = scope.stage == PoolStage::WindingDown && view.pool.operator.keeps_capa_paused();
-    let may_write = !scope.paused && (is_draining || matches!(scope.stage, PoolStage::Active | PoolStage::Releasing));
+    let is_draining =
+        scope.stage == PoolStage::WindingDown && view.pool.operator.keeps_capa_paused();
+    let may_write = !scope.paused
+        && (is_draining || matches!(scope.stage, PoolStage::Active | PoolStage::Releasing));
     let wanted = WantedHooks::of(view);
     let spec_changes = may_write && !is_draining && in_spec::plan(view, plan);
     let mut group_plan = Plan::new(plan.now);
     let comparison = on_groups::plan(view, &wanted, &mut group_plan);
-    if may_write && !spec_changes { plan.absorb(group_plan); }
+    if may_write && !spec_changes {
+        plan.absorb(group_plan);
+    }
 
-    let has_groups = view.hooks.as_ref().is_some_and(|set| !set.by_group.is_empty());
+    let has_groups = view
+        .hooks
+        .as_ref()
+        .is_some_and(|set| !set.by_group.is_empty());
     let all_drain = every_group_drains(view);
-    let is_declared = wanted.has_drain_hook(view) || (view.pool.operator.leaves_hooks_to_us() && all_drain);
+    let is_declared =
+        wanted.has_drain_hook(view) || (view.pool.operator.leaves_hooks_to_us() && all_drain);
     let mut differences = comparison.differences;
     let settled = has_groups && (differences.is_empty() || view.hook_refusal.is_some());
 
-    let unmet = |reason, message: &str| Condition::unmet(ConditionType::LifecycleHookReady, reason, message);
+    let unmet = |reason, message: &str| {
+        Condition::unmet(ConditionType::LifecycleHookReady, reason, message)
+    };
     let condition = if !wanted.errors.is_empty() {
         unmet(Reason::InvalidHook, &wanted.errors.join("; "))
-    } else if let Some(refusal) = &view.hook_refusal && (!differences.is_empty() || view.hooks.is_none()) {
+    } else if let Some(refusal) = &view.hook_refusal
+        && (!differences.is_empty() || view.hooks.is_none())
+    {
         unmet(Reason::RefusedByAws, refusal)
     } else if !spec_changes && !is_declared {
         let problem = "no terminate hook is served, so instances leave undrained";
         unmet(Reason::DrainHookMissing, problem).with_fix(LINES_TO_ADD)
     } else if !differences.is_empty() || !all_drain {
-        if !all_drain { differences.push("no group has the drain hook yet".into()); }
+        if !all_drain {
+            differences.push("no group has the drain hook yet".into());
+        }
         unmet(Reason::Pending, &differences.join("; "))
     } else {
         Condition::met(ConditionType::LifecycleHookReady, Reason::InPlace, "")
     };
     Outcome {
-        released: !spec_changes && !comparison.has_leftovers && !view.pool.infra.meta.has(names::INJECTED_HOOK),
+        released: !spec_changes
+            && !comparison.has_leftovers
+            && !view.pool.infra.meta.has(names::INJECTED_HOOK),
         may_end_instances: all_drain || !scope.settings.hooks.add_drain_hook,
         wanted: wanted.valid,
         condition,
@@ -91,9 +88,3 @@ fn every_group_drains(view: &PoolView) -> bool {
     let drains = |hooks: &Vec<Hook>| hooks.iter().any(|hook| view.drains_with(hook));
     !set.by_group.is_empty() && set.by_group.values().all(drains)
 }
-
-
-
-
-
-

@@ -1,9 +1,7 @@
 //! Heartbeats, and the launch hooks that we serve. Nothing here waits on a drain or on Kubernetes.
 
-use std::collections::{BTreeMap, BTreeSet};
-
+use super::memory::Memory;
 use crate::model::action::{AwsWrite, LifecycleAction};
-use crate::model::api::retirement::CauseKind;
 use crate::model::facts::group::{Member, Stage};
 use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::facts::instance_view::InstanceView;
@@ -11,22 +9,35 @@ use crate::model::facts::known::Known;
 use crate::model::facts::scope::PoolStage;
 use crate::model::text::fnv1a;
 use crate::model::time::{Span, Time, secs};
+use crate::plan::retire::causes;
 use crate::plan::{FRESH, Plan};
-
-
 
 pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
     let mut plan = Plan::new(now);
-    let Some(member) = view.member() else { return plan };
-    if view.scope.stage == PoolStage::Orphaned { return plan; }
+    let Some(member) = view.member() else {
+        return plan;
+    };
+    if view.scope.stage == PoolStage::Orphaned {
+        return plan;
+    }
     let stage = member.reported.lifecycle.stage;
-    let announced = view.open_record().and_then(causes::held_by_hook).map(|cause| cause.time);
-    let wait = HookWait { view, member, memory, announced };
+    let announced = view
+        .open_record()
+        .and_then(causes::held_by_hook)
+        .map(|cause| cause.time);
+    let wait = HookWait {
+        view,
+        member,
+        memory,
+        announced,
+    };
 
     if !view.is_waiting() {
         // While reads are failing, the message alone keeps the hook alive.
         if announced.is_some() && stage.is_serving() {
-            for hook in wait.open_hooks(Transition::Terminating) { wait.heartbeat(hook, announced, &mut plan); }
+            for hook in wait.open_hooks(Transition::Terminating) {
+                wait.heartbeat(hook, announced, &mut plan);
+            }
         }
         return plan;
     }
@@ -38,12 +49,17 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
             (Some(bound), Some(announced)) => Some(bound.max(announced - secs(5))),
             (bound, _) => bound,
         };
-        for hook in wait.open_hooks(Transition::Terminating) { wait.heartbeat(hook, began, &mut plan); }
+        for hook in wait.open_hooks(Transition::Terminating) {
+            wait.heartbeat(hook, began, &mut plan);
+        }
     }
     if !stage.is_terminating() {
         for hook in wait.open_hooks(Transition::Launching) {
             match launch_result(view, member, memory, &mut plan) {
-                Some((result, reason)) => plan.act(AwsWrite::Complete(LifecycleAction::new(member, hook), result), reason),
+                Some((result, reason)) => plan.act(
+                    AwsWrite::Complete(LifecycleAction::new(member, hook), result),
+                    reason,
+                ),
                 None => wait.heartbeat(hook, member.not_before, &mut plan),
             }
         }
@@ -62,24 +78,37 @@ struct HookWait<'a> {
 
 impl HookWait<'_> {
     fn open_hooks(&self, transition: Transition) -> impl Iterator<Item = &Hook> {
-        self.view.served(transition).filter(|hook| !self.is_completed(hook))
+        self.view
+            .served(transition)
+            .filter(|hook| !self.is_completed(hook))
     }
 
     fn is_completed(&self, hook: &Hook) -> bool {
         // A finished record may be that of an earlier return to the warm pool.
         let is_recorded = self.view.record.as_ref().is_some_and(|record| {
-            (!record.is_finished() || self.view.is_terminating()) && record.status.completed_hooks.contains(&hook.name)
+            (!record.is_finished() || self.view.is_terminating())
+                && record.status.completed_hooks.contains(&hook.name)
         });
         is_recorded || self.memory.settled.contains(&hook.name)
     }
 
     /// `began` is the earliest time at which the hook's timeout can have started.
     fn heartbeat(&self, hook: &Hook, began: Option<Time>, plan: &mut Plan) {
-        let waiting_since = self.announced.unwrap_or(self.member.since).min(self.member.since);
-        if let Some(limit) = self.view.scope.settings.drain_options.heartbeat_until && plan.now >= waiting_since + limit { return; }
+        let waiting_since = self
+            .announced
+            .unwrap_or(self.member.since)
+            .min(self.member.since);
+        if let Some(limit) = self.view.scope.settings.drain_options.heartbeat_until
+            && plan.now >= waiting_since + limit
+        {
+            return;
+        }
         let last = self.memory.heartbeats.get(&hook.name).copied().or(began);
         if last.is_none_or(|last| plan.reached(last + pace(hook, self.view))) {
-            plan.act(AwsWrite::Heartbeat(LifecycleAction::new(self.member, hook)), "to keep the hook from lapsing");
+            plan.act(
+                AwsWrite::Heartbeat(LifecycleAction::new(self.member, hook)),
+                "to keep the hook from lapsing",
+            );
         }
     }
 }
@@ -87,7 +116,9 @@ impl HookWait<'_> {
 /// The id spreads a mass termination's heartbeats apart.
 fn pace(hook: &Hook, view: &InstanceView) -> Span {
     let mut longest = hook.heartbeat_pace();
-    if let Some(interval) = view.scope.settings.drain_options.heartbeat_interval { longest = longest.min(interval); }
+    if let Some(interval) = view.scope.settings.drain_options.heartbeat_interval {
+        longest = longest.min(interval);
+    }
     let percent = 60 + i64::from(fnv1a(view.key.id.as_str()) % 41);
     longest * percent / 100
 }
@@ -101,7 +132,7 @@ fn launch_result(
     if member.reported.lifecycle.stage == Stage::Warming {
         // The same hook runs again on promotion, so an old read must not complete it.
         let is_fresh = plan.group_is_fresh(view.group_read_at(), plan.now - FRESH / 3);
-return is_fresh.then_some((HookResult::Continue, "warming needs no Node"));
+        return is_fresh.then_some((HookResult::Continue, "warming needs no Node"));
     }
     if view.is_node_ready() {
         let due = memory.ready_since.unwrap_or(plan.now)

@@ -1,6 +1,7 @@
 use serde_json::json;
 
-use super::lifecycle::{self, Memory};
+use super::lifecycle;
+use super::memory::Memory;
 use crate::model::action::{Action, AwsWrite};
 use crate::model::api::retirement::CauseKind;
 use crate::model::facts::hook::Transition;

@@ -1,16 +1,16 @@
 //! What is remembered during one wait on a lifecycle hook, and what AWS's answers add to it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use crate::model::action::{AwsWrite, LifecycleAction};
-use crate::model::api::retirement::CauseKind;
-use crate::model::facts::group::{Member, Stage};
-use crate::model::facts::hook::{Hook, HookResult, Transition};
+
+use crate::model::action::{Action, AwsWrite};
+use crate::model::event::EventText;
+use crate::model::facts::hook::HookResult;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
-use crate::model::facts::scope::PoolStage;
-use crate::model::text::fnv1a;
-use crate::model::time::{Span, Time, secs};
-use crate::plan::{FRESH, Plan};
+use crate::model::facts::milestone::Milestone;
+use crate::model::failure::{Class, Fallible, unless_gone};
+use crate::model::time::Time;
+use crate::plan::Step;
 
 /// What this process has done during one wait. Losing it costs an early heartbeat at most.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,10 +40,21 @@ impl Memory {
         let wait = view.member()?.since;
         let mut memory = match remembered {
             Some(memory) if memory.wait == wait => memory,
-            _ => Self { wait, ..Self::default() },
+            _ => Self {
+                wait,
+                ..Self::default()
+            },
         };
-        if view.node == Known::Unknown { memory.watching_since = None; } else { memory.watching_since.get_or_insert(now); }
-        if view.is_node_ready() { memory.ready_since.get_or_insert(now); } else { memory.ready_since = None; }
+        if view.node == Known::Unknown {
+            memory.watching_since = None;
+        } else {
+            memory.watching_since.get_or_insert(now);
+        }
+        if view.is_node_ready() {
+            memory.ready_since.get_or_insert(now);
+        } else {
+            memory.ready_since = None;
+        }
         Some(memory)
     }
 
@@ -53,7 +64,10 @@ impl Memory {
         match &step.action {
             Action::Aws(AwsWrite::Heartbeat(action)) => {
                 // One that IAM denies is tried again at the usual pace, not at once.
-                if !result.as_ref().is_err_and(|failure| failure.class == Class::Denied) {
+                if !result
+                    .as_ref()
+                    .is_err_and(|failure| failure.class == Class::Denied)
+                {
                     sequel.read_group = unless_gone(result)?.is_none();
                 }
                 self.heartbeats.insert(action.hook.clone(), now);
@@ -65,7 +79,10 @@ impl Memory {
                 if *hook_result == HookResult::Continue {
                     sequel.milestone = Some(Milestone::Launched);
                 } else if was_waiting {
-                    let message = format!("Abandoned the launch of {}: {}", action.instance, step.reason);
+                    let message = format!(
+                        "Abandoned the launch of {}: {}",
+                        action.instance, step.reason
+                    );
                     sequel.event = Some(EventText::warning("LaunchAbandoned", message));
                 }
             }

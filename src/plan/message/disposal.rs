@@ -18,23 +18,34 @@ pub enum Routing {
 
 /// Who else reads the queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum QueueUse { #[default] Exclusive,
+pub enum QueueUse {
+    #[default]
+    Exclusive,
     /// Messages that are not ours are left for another consumer.
-    Shared }
+    Shared,
+}
 
 /// How a message ends, as `messages_total` counts it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict { Handled, Foreign, Deferred,
+pub enum Verdict {
+    Handled,
+    Foreign,
+    Deferred,
     /// Unreadable, and nobody else will ever take it.
-    Discarded }
+    Discarded,
+}
 
 /// What the queue is told.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Disposal { Delete, Release }
+pub enum Disposal {
+    Delete,
+    Release,
+}
 
 pub fn of_notice(event: &Event, routing: Routing, receives: u32) -> Verdict {
     // Maintenance is announced weeks ahead. Any other notice is out of date after so many tries.
-    let is_out_of_date = receives >= MOST_RECEIVES && !matches!(event, Event::ScheduledChange { .. });
+    let is_out_of_date =
+        receives >= MOST_RECEIVES && !matches!(event, Event::ScheduledChange { .. });
     match routing {
         Routing::Handled => Verdict::Handled,
         Routing::Foreign => Verdict::Foreign,
@@ -44,7 +55,9 @@ pub fn of_notice(event: &Event, routing: Routing, receives: u32) -> Verdict {
 }
 
 /// Whether an unreadable message is discarded, unless a dead-letter queue will take it.
-pub fn may_discard(receives: u32, queue: QueueUse) -> bool { receives >= MOST_RECEIVES && queue == QueueUse::Exclusive }
+pub fn may_discard(receives: u32, queue: QueueUse) -> bool {
+    receives >= MOST_RECEIVES && queue == QueueUse::Exclusive
+}
 
 impl Verdict {
     /// `None` leaves the message to come back by itself.
@@ -57,6 +70,11 @@ impl Verdict {
     }
 
     pub fn label(self) -> &'static str {
-        match self { Self::Handled => "handled", Self::Foreign => "foreign", Self::Deferred => "deferred", Self::Discarded => "discarded" }
+        match self {
+            Self::Handled => "handled",
+            Self::Foreign => "foreign",
+            Self::Deferred => "deferred",
+            Self::Discarded => "discarded",
+        }
     }
 }

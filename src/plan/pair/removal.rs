@@ -45,10 +45,10 @@ pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
             let detached = view.is_detached() && view.record.as_ref().is_some_and(is_drained);
             let warm =
                 matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
-            let unwanted =
-                view.scope.pool().is_some_and(|pool| {
-                    matches!(pool.pairing, Pairing::Off | Pairing::Unsupported)
-                });
+            let unwanted = view
+                .scope
+                .pool()
+                .is_some_and(|pool| matches!(pool.pairing, Pairing::Off | Pairing::Unsupported));
             detached || warm || unwanted
         }
     }
@@ -61,8 +61,7 @@ fn is_ours(view: &InstanceView, machine: &Machine) -> bool {
     }
     let has_our_name = view
         .scope
-        .pool_name
-        .as_ref()
+        .pool_name()
         .is_some_and(|pool| machine.meta.key.name == pair_name(pool, &view.key.id));
     machine.meta.has(names::POOL) || (has_our_name && machine.instance.is_none())
 }

@@ -1,5 +1,11 @@
 //! What the results of a pool's writes say, and what is remembered between its passes.
 
+use crate::model::action::{Action, AwsWrite, ObjectWrite};
+use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::failure::{Class, Failure, Fallible, unless_gone};
+use crate::model::time::{Span, Time, hours};
+use crate::plan::Step;
+
 /// How long an addition of our hook to the spec counts against the next.
 const INJECTION_MEMORY: Span = hours(1);
 
@@ -13,7 +19,12 @@ pub struct PoolMemory {
 
 /// How one kind of write went in a pass.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Writes { #[default] NoneMade, Accepted, Refused(String) }
+pub enum Writes {
+    #[default]
+    NoneMade,
+    Accepted,
+    Refused(String),
+}
 
 /// The results of one pass, taken together.
 #[derive(Debug, Default, PartialEq)]
@@ -38,10 +49,16 @@ impl Answers {
             }
             let failure = unless_gone(result).err();
             match &step.action {
-                Action::Aws(AwsWrite::PutHook { hook, .. }) => answers.wrote_hook(&hook.name, failure.as_ref()),
-                Action::Aws(AwsWrite::DeleteHook { name, .. }) => answers.wrote_hook(name, failure.as_ref()),
+                Action::Aws(AwsWrite::PutHook { hook, .. }) => {
+                    answers.wrote_hook(&hook.name, failure.as_ref())
+                }
+                Action::Aws(AwsWrite::DeleteHook { name, .. }) => {
+                    answers.wrote_hook(name, failure.as_ref())
+                }
                 Action::Aws(_) => answers.wrote_to_aws = true,
-                Action::Object(ObjectWrite::Apply { .. }) => answers.injected_hook = failure.is_none(),
+                Action::Object(ObjectWrite::Apply { .. }) => {
+                    answers.injected_hook = failure.is_none()
+                }
                 _ => {}
             }
             answers.failure = answers.failure.or(failure);
@@ -51,7 +68,9 @@ impl Answers {
 
     fn provided(&mut self, step: &Step, result: Fallible) {
         self.wrote_to_aws = true;
-        if matches!(self.provision, Writes::Refused(_)) { return; }
+        if matches!(self.provision, Writes::Refused(_)) {
+            return;
+        }
         self.provision = match result {
             Ok(()) => Writes::Accepted,
             Err(failure) => Writes::Refused(format!("cannot {}: {failure}", step.action)),
@@ -59,7 +78,9 @@ impl Answers {
     }
 
     fn wrote_hook(&mut self, name: &str, failure: Option<&Failure>) {
-        if let Some(failure) = failure && failure.class != Class::Unavailable {
+        if let Some(failure) = failure
+            && failure.class != Class::Unavailable
+        {
             self.hooks = Writes::Refused(match &self.hooks {
                 Writes::Refused(earlier) => format!("{earlier}; hook {name}: {failure}"),
                 _ => format!("hook {name}: {failure}"),
@@ -67,11 +88,15 @@ impl Answers {
             return;
         }
         self.wrote_to_aws = true;
-        if self.hooks == Writes::NoneMade { self.hooks = Writes::Accepted; }
+        if self.hooks == Writes::NoneMade {
+            self.hooks = Writes::Accepted;
+        }
     }
 
     pub fn apply(&self, tracked: &mut TrackedPool, now: Time) {
-if self.wrote_to_aws { tracked.written_at = now; }
+        if self.wrote_to_aws {
+            tracked.written_at = now;
+        }
         match &self.provision {
             Writes::NoneMade => {}
             Writes::Accepted => tracked.write_refusal = None,
@@ -91,11 +116,20 @@ impl PoolMemory {
         self.injections.push(now);
     }
 
-    pub fn recent_injections(&self, now: Time) -> usize { self.injections.iter().filter(|at| now - **at < INJECTION_MEMORY).count() }
+    pub fn recent_injections(&self, now: Time) -> usize {
+        self.injections
+            .iter()
+            .filter(|at| now - **at < INJECTION_MEMORY)
+            .count()
+    }
 
     /// When this replica count was first seen.
     pub fn see_replicas(&mut self, replicas: Option<i32>, now: Time) -> Time {
-        if let Some((seen, since)) = self.replicas && seen == replicas { return since; }
+        if let Some((seen, since)) = self.replicas
+            && seen == replicas
+        {
+            return since;
+        }
         self.replicas = Some((replicas, now));
         now
     }

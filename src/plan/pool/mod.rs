@@ -1,39 +1,33 @@
 //! What concerns a pool as a whole: its hooks, who operates it, our marks on it, waking CAPA and its report.
 
-pub mod writes;
-pub mod wake_capa;
-pub mod upkeep;
-pub mod standalone;
-pub mod scale_in;
-pub mod marks;
 pub mod answers;
 pub mod full;
+pub mod marks;
 pub mod ownership;
 pub mod report;
 pub mod rollout;
+pub mod scale_in;
+pub mod standalone;
 #[cfg(test)]
 mod stored_tests;
 #[cfg(test)]
 mod tests;
-
-use std::collections::BTreeSet;
-
-use serde_json::json;
+pub mod upkeep;
+pub mod wake_capa;
+pub mod writes;
 
 use self::full::capi_fields;
-use self::view::PoolView;
 use super::Plan;
 use super::hooks::declared;
-use super::wake::{self, Wake};
-use crate::model::action::{Action, AwsWrite, ObjectWrite};
-use crate::model::api::names::{self, capa};
+use crate::model::action::Action;
+use crate::model::api::names;
 use crate::model::api::policy_status::PoolReport;
-use crate::model::facts::group::Stage;
-use crate::model::facts::hook::Transition;
-use crate::model::facts::scope::{Pairing, PoolStage};
-use crate::model::ids::InstanceId;
-use crate::model::text::digest;
-use crate::model::time::{Time, secs};
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::known::Known;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::{Pool, PoolStage, Scope};
+use crate::model::time::{Span, Time, secs};
+use crate::plan::pool::scale_in::ScaleIn;
 
 /// Nothing wakes a pool when its last drain ends or its last pair goes.
 const LEFTOVER_POLL: Span = secs(1);
@@ -49,8 +43,15 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
     let mut unused = Plan::new(now);
     let hooks = declared::plan(view, if is_claiming { &mut unused } else { &mut plan });
     let mut scale_in = ScaleIn::ByGroup;
-    if may_act && scope.stage == PoolStage::Active { scale_in = scale_in::plan(view, &mut plan); }
-    let upkeep = ownership::plan(view, &hooks, scale_in, if may_act { &mut plan } else { &mut unused });
+    if may_act && scope.stage == PoolStage::Active {
+        scale_in = scale_in::plan(view, &mut plan);
+    }
+    let upkeep = ownership::plan(
+        view,
+        &hooks,
+        scale_in,
+        if may_act { &mut plan } else { &mut unused },
+    );
     plan.instances_to_read.append(&mut unused.instances_to_read);
 
     if may_act {
@@ -64,7 +65,9 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
             PoolStage::WindingDown => {}
         }
     }
-    if !view.unlisted_draining.is_empty() || scope.stage == PoolStage::Releasing { plan.wake_at(now + LEFTOVER_POLL); }
+    if !view.unlisted_draining.is_empty() || scope.stage == PoolStage::Releasing {
+        plan.wake_at(now + LEFTOVER_POLL);
+    }
     keep_one_write_per_object(&mut plan);
     (plan, report::report(view, hooks.condition, upkeep))
 }
@@ -76,7 +79,10 @@ pub fn is_our_concern(scope: &Scope, pool: &Pool) -> bool {
 
 /// Whether an instance that the group no longer lists may still have pods to lose.
 pub fn is_draining(view: &InstanceView) -> bool {
-    let is_done = view.record.as_ref().is_some_and(|record| record.is_finished() || record.status.drained_at.is_some());
+    let is_done = view
+        .record
+        .as_ref()
+        .is_some_and(|record| record.is_finished() || record.status.drained_at.is_some());
     view.is_ours() && view.node != Known::Absent && !view.is_down() && !is_done
 }
 
@@ -84,21 +90,11 @@ pub fn is_draining(view: &InstanceView) -> bool {
 fn keep_one_write_per_object(plan: &mut Plan) {
     let mut written = Vec::new();
     plan.steps.retain(|step| {
-        let Action::Object(write) = &step.action else { return true };
+        let Action::Object(write) = &step.action else {
+            return true;
+        };
         let is_first = !written.contains(&write.target());
         written.push(write.target());
         is_first
     });
 }
-
-
-
-
-
-
-
-
-
-
-
-

@@ -1,15 +1,38 @@
 //! What is done for a pool under each of its operators.
 
-pub fn plan(view: &PoolView, hooks: &declared::Outcome, scale_in: ScaleIn, plan: &mut Plan) -> Upkeep {
+use super::full::{deletion, hand_back};
+use super::scale_in::ScaleIn;
+use super::upkeep::Upkeep;
+use super::{marks, upkeep};
+use crate::model::api::names;
+use crate::model::api::names::capi;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::{Operator, Pool, PoolStage};
+use crate::model::target::Target;
+use crate::plan::Plan;
+use crate::plan::hooks::declared;
+
+pub fn plan(
+    view: &PoolView,
+    hooks: &declared::Outcome,
+    scale_in: ScaleIn,
+    plan: &mut Plan,
+) -> Upkeep {
     let (scope, pool) = (&view.scope, &view.pool);
     let is_deleted = pool.infra.meta.is_deleting() || pool.machine_pool.meta.is_deleting();
     let is_past_saving = scope.aws_identity.is_err() && deletion::is_cluster_going(scope);
     match (pool.operator, scope.stage) {
-        (Operator::Poolwarden | Operator::HandingBack, PoolStage::WindingDown) if is_deleted && !is_past_saving => deletion::plan(view, hooks, plan),
+        (Operator::Poolwarden | Operator::HandingBack, PoolStage::WindingDown)
+            if is_deleted && !is_past_saving =>
+        {
+            deletion::plan(view, hooks, plan)
+        }
         (Operator::HandingBack, _) => hand_back::plan(view, plan),
         (Operator::Poolwarden, _) if is_past_saving => hand_back::plan(view, plan),
         (Operator::TakingOver | Operator::Poolwarden, PoolStage::Active) => {
-            if !take_over(pool, plan) { return upkeep::full(view, hooks, scale_in, plan); }
+            if !take_over(pool, plan) {
+                return upkeep::full(view, hooks, scale_in, plan);
+            }
         }
         // Its Cluster or namespace is being deleted, and the pool's own deletion follows.
         (Operator::Poolwarden, _) => {}
@@ -28,13 +51,25 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, scale_in: ScaleIn, plan:
 /// Says whether it planned a write.
 fn take_over(pool: &Pool, plan: &mut Plan) -> bool {
     // The MachinePool names the cluster, so it has to outlast the drain of a deleted pool.
-    let hold_owner = pool.machine_pool.meta.edit().add_finalizer(names::FINALIZER);
-    let pause_capa = pool.infra.meta.edit().set(capi::PAUSED, names::AGENT).add_finalizer(names::FINALIZER);
-    plan.edit(Target::MachinePool, hold_owner, "taking it over") || plan.edit(Target::AwsMachinePool, pause_capa, "taking it over")
+    let hold_owner = pool
+        .machine_pool
+        .meta
+        .edit()
+        .add_finalizer(names::FINALIZER);
+    let pause_capa = pool
+        .infra
+        .meta
+        .edit()
+        .set(capi::PAUSED, names::AGENT)
+        .add_finalizer(names::FINALIZER);
+    plan.edit(Target::MachinePool, hold_owner, "taking it over")
+        || plan.edit(Target::AwsMachinePool, pause_capa, "taking it over")
 }
 
 /// The MachinePool of an active pool keeps its wake annotation.
 fn drop_stale_marks(view: &PoolView, plan: &mut Plan) {
     let machine_pool = &view.pool.machine_pool;
-    if view.scope.stage != PoolStage::Active || machine_pool.meta.has_finalizer(names::FINALIZER) { marks::let_go(machine_pool, plan); }
+    if view.scope.stage != PoolStage::Active || machine_pool.meta.has_finalizer(names::FINALIZER) {
+        marks::let_go(machine_pool, plan);
+    }
 }

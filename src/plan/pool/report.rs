@@ -1,16 +1,41 @@
 //! A pool's entry in its policy's status.
 
+use super::upkeep::Upkeep;
+use crate::model::api::condition::{Condition, ConditionType, Reason};
+use crate::model::api::policy::Ownership;
+use crate::model::api::policy_status::PoolReport;
+use crate::model::facts::known::Known;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::{Operator, Owner, Pairing, Pool, Scope};
+use crate::model::facts::tracked_pool::GroupProblem;
+use crate::plan::Plan;
+
 pub fn report(view: &PoolView, hooks: Condition, upkeep: Upkeep) -> PoolReport {
-    let mut conditions = vec![group_ready(view), workload_reachable(&view.scope, view.workload_failure.as_deref()), hooks, pairs_managed(view.pool.pairing), paused(&view.scope)];
-    if view.scope.settings.ownership == Ownership::Full { conditions.push(owned(&view.pool)); }
+    let mut conditions = vec![
+        group_ready(view),
+        workload_reachable(&view.scope, view.workload_failure.as_deref()),
+        hooks,
+        pairs_managed(view.pool.pairing),
+        paused(&view.scope),
+    ];
+    if view.scope.settings.ownership == Ownership::Full {
+        conditions.push(owned(&view.pool));
+    }
     conditions.extend(upkeep.provisioned);
     conditions.extend(drains_on_deletion(view.pool.operator));
-    let members: Vec<_> = view.snapshot.iter().flat_map(|snapshot| snapshot.listed()).collect();
+    let members: Vec<_> = view
+        .snapshot
+        .iter()
+        .flat_map(|snapshot| snapshot.listed())
+        .collect();
     PoolReport {
         name: view.pool.machine_pool.meta.key.name.clone(),
         cluster: view.scope.cluster_key.name.clone(),
         members: members.len() as i32,
-        pairs: members.iter().filter(|member| view.paired.contains(&member.reported.id)).count() as i32,
+        pairs: members
+            .iter()
+            .filter(|member| view.paired.contains(&member.reported.id))
+            .count() as i32,
         rollout: upkeep.rollout,
         conditions,
     }
@@ -20,21 +45,33 @@ pub fn report(view: &PoolView, hooks: Condition, upkeep: Upkeep) -> PoolReport {
 pub fn is_worth_writing(view: &PoolView, plan: &Plan, last: Option<&PoolReport>) -> bool {
     let hooks_tried = view.hooks.is_some() || view.hook_refusal.is_some();
     let launch_tried = view.launch.is_some() || view.launch_failure.is_some();
-    let aws_tried = view.scope.aws_identity.is_err() || view.group_problem.is_some() || (hooks_tried && launch_tried);
+    let aws_tried = view.scope.aws_identity.is_err()
+        || view.group_problem.is_some()
+        || (hooks_tried && launch_tried);
     let cluster_tried = view.workload_failure.is_some() || view.nodes_listed;
-    let instances_tried = view.instance_reads_failing || plan.instances_to_read.iter().all(|id| view.instance_reads.contains_key(id));
+    let instances_tried = view.instance_reads_failing
+        || plan
+            .instances_to_read
+            .iter()
+            .all(|id| view.instance_reads.contains_key(id));
     let bootstrap_tried = view.bootstrap != Known::Unknown || view.bootstrap_watch_failed;
     aws_tried && cluster_tried && (last.is_some() || (instances_tried && bootstrap_tried))
 }
 
 fn group_ready(view: &PoolView) -> Condition {
-    let has_groups = view.snapshot.as_ref().is_some_and(|snapshot| !snapshot.groups.is_empty());
+    let has_groups = view
+        .snapshot
+        .as_ref()
+        .is_some_and(|snapshot| !snapshot.groups.is_empty());
     let (reason, message) = match (&view.scope.aws_identity, &view.group_problem) {
         (Err(error), _) => (Reason::NoAccess, error.clone()),
         (_, Some(GroupProblem::NotOwned(why))) => (Reason::NotOwned, why.clone()),
         (_, Some(GroupProblem::Unreadable(failure))) => (Reason::Unreadable, failure.to_string()),
         _ if has_groups => return Condition::met(ConditionType::GroupReady, Reason::Found, ""),
-        _ => (Reason::NotFound, "the pool has no Auto Scaling group".into()),
+        _ => (
+            Reason::NotFound,
+            "the pool has no Auto Scaling group".into(),
+        ),
     };
     Condition::unmet(ConditionType::GroupReady, reason, message)
 }
@@ -45,7 +82,11 @@ pub fn workload_reachable(scope: &Scope, failure: Option<&str>) -> Condition {
         None => Condition::met(kind, Reason::Connected, ""),
         Some(failure) if scope.paused && scope.owner != Owner::Standalone => {
             let advice = "The EKS token of a paused cluster expires after 15 minutes; unpause it";
-            Condition::unmet(kind, Reason::ProtectionLost, format!("protection is lost: {failure}. {advice}"))
+            Condition::unmet(
+                kind,
+                Reason::ProtectionLost,
+                format!("protection is lost: {failure}. {advice}"),
+            )
         }
         Some(failure) => Condition::unmet(kind, Reason::Unreachable, failure),
     }
@@ -55,14 +96,26 @@ fn pairs_managed(pairing: Pairing) -> Condition {
     let kind = ConditionType::PairsManaged;
     match pairing {
         Pairing::Create => Condition::met(kind, Reason::Created, ""),
-        Pairing::Adopt => Condition::met(kind, Reason::Adopted, "CAPA makes this pool's pairs; if its MachinePoolMachines gate is off again, set spec.pairs to Create"),
+        Pairing::Adopt => Condition::met(
+            kind,
+            Reason::Adopted,
+            "CAPA makes this pool's pairs; if its MachinePoolMachines gate is off again, set spec.pairs to Create",
+        ),
         Pairing::Off => Condition::unmet(kind, Reason::Off, ""),
-        Pairing::Unsupported => Condition::unmet(kind, Reason::ClusterApiTooOld, "Cluster API before 1.9 stops at paused objects, so nodes are drained but get no pairs"),
+        Pairing::Unsupported => Condition::unmet(
+            kind,
+            Reason::ClusterApiTooOld,
+            "Cluster API before 1.9 stops at paused objects, so nodes are drained but get no pairs",
+        ),
     }
 }
 
 fn paused(scope: &Scope) -> Condition {
-    if scope.paused { Condition::met(ConditionType::Paused, Reason::Paused, "") } else { Condition::unmet(ConditionType::Paused, Reason::NotPaused, "") }
+    if scope.paused {
+        Condition::met(ConditionType::Paused, Reason::Paused, "")
+    } else {
+        Condition::unmet(ConditionType::Paused, Reason::NotPaused, "")
+    }
 }
 
 fn owned(pool: &Pool) -> Condition {
@@ -78,7 +131,9 @@ fn owned(pool: &Pool) -> Condition {
 fn drains_on_deletion(operator: Operator) -> Option<Condition> {
     let kind = ConditionType::DrainsOnDeletion;
     match operator {
-        Operator::Poolwarden | Operator::HandingBack => Some(Condition::met(kind, Reason::FullOwnership, "")),
+        Operator::Poolwarden | Operator::HandingBack => {
+            Some(Condition::met(kind, Reason::FullOwnership, ""))
+        }
         Operator::Capa | Operator::TakingOver => {
             let message = "CAPA force-deletes the group of a deleted pool, which runs no hook; scale to zero first";
             Some(Condition::unmet(kind, Reason::SharedOwnership, message))

@@ -1,5 +1,24 @@
 //! The routine work on an active pool, under each of the three that can operate it.
 
+use super::full::inputs::FullInputs;
+use super::full::{capi_fields, hand_back, provision};
+use super::rollout;
+use super::rollout::inputs::RolloutInputs;
+use super::scale_in::ScaleIn;
+use super::writes::record_then_write;
+use crate::model::api::condition::{Condition, ConditionType, Reason};
+use crate::model::api::names;
+use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
+use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::group::GroupSnapshot;
+use crate::model::facts::known::Known;
+use crate::model::facts::launch_template::LaunchFacts;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::PoolStage;
+use crate::model::time::Time;
+use crate::plan::Plan;
+use crate::plan::hooks::declared;
+
 /// What that work adds to the pool's report.
 #[derive(Default)]
 pub struct Upkeep {
@@ -10,58 +29,126 @@ pub struct Upkeep {
 
 /// EKS rolls its own groups, so the rollout is only reported.
 pub fn eks(view: &PoolView, plan: &mut Plan) -> Upkeep {
-    let Some((facts, snapshot)) = reads(view) else { return unread(view) };
-    Upkeep { provisioned: None, rollout: Some(rollout::eks::report(view, facts, snapshot, plan)) }
+    let Some((facts, snapshot)) = reads(view) else {
+        return unread(view);
+    };
+    Upkeep {
+        provisioned: None,
+        rollout: Some(rollout::eks::report(view, facts, snapshot, plan)),
+    }
 }
 
 /// CAPA keeps the template and the group. We start the refreshes that it does not.
 pub fn shared(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) -> Upkeep {
-    let Some((facts, snapshot)) = reads(view) else { return unread(view) };
-    let mut state = RolloutState { full: None, ..rollout_state(view, plan.now) };
+    let Some((facts, snapshot)) = reads(view) else {
+        return unread(view);
+    };
+    let mut state = RolloutState {
+        full: None,
+        ..rollout_state(view, plan.now)
+    };
     let mut writes = Plan::new(plan.now);
-    let inputs = RolloutInputs { view, facts, snapshot, revision: None, obstacle: None, may_end_instances: hooks.may_end_instances };
+    let inputs = RolloutInputs {
+        view,
+        facts,
+        snapshot,
+        revision: None,
+        obstacle: None,
+        may_end_instances: hooks.may_end_instances,
+    };
     let report = rollout::plan(&inputs, &mut state, &mut writes);
     record_then_write(view, &state, writes, plan);
-    Upkeep { provisioned: None, rollout: Some(report) }
+    Upkeep {
+        provisioned: None,
+        rollout: Some(report),
+    }
 }
 
 /// We keep the template, the group, the rollout and the fields that Cluster API reads.
-pub fn full(view: &PoolView, hooks: &declared::Outcome, scale_in: ScaleIn, plan: &mut Plan) -> Upkeep {
+pub fn full(
+    view: &PoolView,
+    hooks: &declared::Outcome,
+    scale_in: ScaleIn,
+    plan: &mut Plan,
+) -> Upkeep {
     capi_fields::members(view, plan);
     let (Some((facts, snapshot)), Ok(spec)) = (reads(view), &view.pool.infra.spec) else {
-        let unreadable = |error| Condition::unmet(ConditionType::Provisioned, Reason::Unreadable, error);
-        return Upkeep { provisioned: view.launch_failure.as_ref().map(unreadable), ..unread(view) };
+        let unreadable =
+            |error| Condition::unmet(ConditionType::Provisioned, Reason::Unreadable, error);
+        return Upkeep {
+            provisioned: view.launch_failure.as_ref().map(unreadable),
+            ..unread(view)
+        };
     };
     let mut state = rollout_state(view, plan.now);
     let mut writes = Plan::new(plan.now);
-    let made = provision::plan(&FullInputs { view, spec, facts, snapshot, hooks, scale_in }, &mut state, &mut writes);
+    let made = provision::plan(
+        &FullInputs {
+            view,
+            spec,
+            facts,
+            snapshot,
+            hooks,
+            scale_in,
+        },
+        &mut state,
+        &mut writes,
+    );
 
     let mut report = None;
     // Until the takeover is recorded, the rules of Shared would judge a pool that CAPA no longer runs.
     if state.full.is_some() {
         let obstacle = made.template.clone().map(|obstacle| obstacle.message);
-        let inputs = RolloutInputs { view, facts, snapshot, revision: made.revision.clone(), obstacle, may_end_instances: hooks.may_end_instances };
+        let inputs = RolloutInputs {
+            view,
+            facts,
+            snapshot,
+            revision: made.revision.clone(),
+            obstacle,
+            may_end_instances: hooks.may_end_instances,
+        };
         report = Some(rollout::plan(&inputs, &mut state, &mut writes));
     }
     if record_then_write(view, &state, writes, plan) && view.bootstrap != Known::Unknown {
         hand_back::record_tags_for_capa(view, plan);
         capi_fields::status(view, &made, plan);
     }
-    Upkeep { provisioned: Some(made.condition()), rollout: report }
+    Upkeep {
+        provisioned: Some(made.condition()),
+        rollout: report,
+    }
 }
 
 fn reads(view: &PoolView) -> Option<(&LaunchFacts, &GroupSnapshot)> {
-    if view.scope.stage != PoolStage::Active { return None; }
+    if view.scope.stage != PoolStage::Active {
+        return None;
+    }
     view.launch.as_deref().zip(view.snapshot.as_deref())
 }
 
 fn unread(view: &PoolView) -> Upkeep {
-    let unknown = |message| RolloutReport { phase: RolloutPhase::Unknown, message, ..RolloutReport::default() };
-    Upkeep { provisioned: None, rollout: view.launch_failure.clone().map(unknown) }
+    let unknown = |message| RolloutReport {
+        phase: RolloutPhase::Unknown,
+        message,
+        ..RolloutReport::default()
+    };
+    Upkeep {
+        provisioned: None,
+        rollout: view.launch_failure.clone().map(unknown),
+    }
 }
 
 /// A pool that is new to us is taken as it is, so a restart that was asked for earlier does not count.
 fn rollout_state(view: &PoolView, now: Time) -> RolloutState {
-    let restart = view.pool.machine_pool.meta.annotation(names::RESTARTED_AT).map(str::to_owned);
-    RolloutState::of(&view.pool.infra.meta).unwrap_or(RolloutState { noticed_at: now, restart, ..RolloutState::default() })
+    let restart = view
+        .pool
+        .machine_pool
+        .meta
+        .annotation(names::RESTARTED_AT)
+        .map(str::to_owned);
+    RolloutState::of(&view.pool.infra.meta).unwrap_or(RolloutState {
+        noticed_at: now,
+        restart,
+        ..RolloutState::default()
+    })
 }

@@ -1,5 +1,12 @@
 //! What has changed between two reads of a pool's groups.
 
+use crate::model::facts::group::{GroupSnapshot, HookSet, Lifecycle};
+use crate::model::facts::hook::Hook;
+use crate::model::facts::launch_template::TemplateRef;
+use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::ids::InstanceId;
+use crate::model::time::{Span, Time, secs};
+
 /// Hooks read this shortly before a wait began are taken to be those that hold it.
 const HOOKS_KEEP: Span = secs(5);
 
@@ -21,11 +28,19 @@ pub struct Difference {
 
 /// A change that counts as a repair if only the resync finds it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum News { WaitingHook, NewInstance, GoneInstance }
+pub enum News {
+    WaitingHook,
+    NewInstance,
+    GoneInstance,
+}
 
 impl News {
     pub fn label(self) -> &'static str {
-        match self { Self::WaitingHook => "waiting_hook", Self::NewInstance => "new_instance", Self::GoneInstance => "gone_instance" }
+        match self {
+            Self::WaitingHook => "waiting_hook",
+            Self::NewInstance => "new_instance",
+            Self::GoneInstance => "gone_instance",
+        }
     }
 }
 
@@ -33,27 +48,48 @@ impl Difference {
     pub fn between(old: Option<&GroupSnapshot>, new: Option<&GroupSnapshot>) -> Self {
         let mut difference = Self {
             regrouped: old.map(names) != new.map(names),
-            templates_changed: old.is_some_and(|old| templates(old) != new.map(templates).unwrap_or_default()),
+            templates_changed: old
+                .is_some_and(|old| templates(old) != new.map(templates).unwrap_or_default()),
             ..Self::default()
         };
         for (id, member) in new.iter().flat_map(|new| &new.members) {
-            let before = old.and_then(|old| old.members.get(id)).map(|member| &member.reported);
-            if before != Some(&member.reported) { difference.add(id, before.map(|before| before.lifecycle), member.reported.lifecycle); }
+            let before = old
+                .and_then(|old| old.members.get(id))
+                .map(|member| &member.reported);
+            if before != Some(&member.reported) {
+                difference.add(
+                    id,
+                    before.map(|before| before.lifecycle),
+                    member.reported.lifecycle,
+                );
+            }
         }
         for (id, member) in old.iter().flat_map(|old| &old.members) {
-            if new.is_some_and(|new| new.members.contains_key(id)) { continue; }
+            if new.is_some_and(|new| new.members.contains_key(id)) {
+                continue;
+            }
             difference.changed.push(id.clone());
             // A terminating instance's end is expected, and needs no message.
-            if !member.reported.lifecycle.stage.is_terminating() { difference.news.push(News::GoneInstance); }
+            if !member.reported.lifecycle.stage.is_terminating() {
+                difference.news.push(News::GoneInstance);
+            }
         }
         difference
     }
 
     fn add(&mut self, id: &InstanceId, before: Option<Lifecycle>, now: Lifecycle) {
         self.changed.push(id.clone());
-        if now.stage.is_terminating() || (now.stage.is_warm() && now.waiting) { self.leaving.push(id.clone()); }
-        if before.is_some_and(|before| before.stage.is_warm()) && !now.stage.is_warm() { self.promoted.push(id.clone()); }
-        if now.waiting && before != Some(now) { self.news.push(News::WaitingHook); } else if before.is_none() { self.news.push(News::NewInstance); }
+        if now.stage.is_terminating() || (now.stage.is_warm() && now.waiting) {
+            self.leaving.push(id.clone());
+        }
+        if before.is_some_and(|before| before.stage.is_warm()) && !now.stage.is_warm() {
+            self.promoted.push(id.clone());
+        }
+        if now.waiting && before != Some(now) {
+            self.news.push(News::WaitingHook);
+        } else if before.is_none() {
+            self.news.push(News::NewInstance);
+        }
     }
 
     pub fn outdates_hooks(&self, hooks: Option<&HookSet>, read_at: Time) -> bool {
@@ -62,13 +98,25 @@ impl Difference {
     }
 }
 
-fn names(snapshot: &GroupSnapshot) -> Vec<&String> { snapshot.groups.iter().map(|group| &group.name).collect() }
+fn names(snapshot: &GroupSnapshot) -> Vec<&String> {
+    snapshot.groups.iter().map(|group| &group.name).collect()
+}
 
-fn templates(snapshot: &GroupSnapshot) -> Vec<&Option<TemplateRef>> { snapshot.groups.iter().map(|group| &group.shape.template).collect() }
+fn templates(snapshot: &GroupSnapshot) -> Vec<&Option<TemplateRef>> {
+    snapshot
+        .groups
+        .iter()
+        .map(|group| &group.shape.template)
+        .collect()
+}
 
 /// The hooks that could lapse unseen if their message were lost: the groups are unread for a third of their timeout.
 pub fn hooks_at_risk(tracked: &TrackedPool, now: Time) -> Vec<&Hook> {
-    let Some(snapshot) = &tracked.snapshot else { return Vec::new() };
-    let is_short = |hook: &&Hook| hook.timeout != Hook::UNKNOWN_TIMEOUT && hook.heartbeat_pace() <= now - snapshot.read_at;
+    let Some(snapshot) = &tracked.snapshot else {
+        return Vec::new();
+    };
+    let is_short = |hook: &&Hook| {
+        hook.timeout != Hook::UNKNOWN_TIMEOUT && hook.heartbeat_pace() <= now - snapshot.read_at
+    };
     tracked.all_hooks().filter(is_short).collect()
 }

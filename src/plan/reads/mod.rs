@@ -1,4 +1,4 @@
 //! What a new read of AWS means beside the last one, and when another is due.
 
-pub mod instances;
 pub mod groups;
+pub mod instances;

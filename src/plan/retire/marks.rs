@@ -99,18 +99,28 @@ pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
 
 /// Plans that patch for the instance's Node, and says whether none was needed.
 pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
-    let Some(node) = view.node.present() else { return true };
+    let Some(node) = view.node.present() else {
+        return true;
+    };
     let mut wanted = wanted.clone();
     // A later version's marks stay: we cannot tell whether their cause has gone.
     if view.has_unreadable_record {
-        if !wanted.cordon { return true; }
+        if !wanted.cordon {
+            return true;
+        }
         wanted.taints.extend(node.taints.iter().cloned());
         if let Some(value) = node.meta.label(node::EXCLUDE_FROM_LOAD_BALANCERS) {
             wanted.exclusion = Some(value.to_owned());
         }
     }
-    let Some(edit) = edit(node, &wanted) else { return true };
-    let reason = if wanted.cordon { "it is leaving" } else { "its cause has gone" };
+    let Some(edit) = edit(node, &wanted) else {
+        return true;
+    };
+    let reason = if wanted.cordon {
+        "it is leaving"
+    } else {
+        "its cause has gone"
+    };
     plan.act(WorkloadWrite::EditNode(edit), reason);
     false
 }

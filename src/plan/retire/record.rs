@@ -10,6 +10,7 @@ use crate::model::api::names::capi;
 use crate::model::api::retirement::{Cause, Origin, Phase, Record, Spec, Status};
 use crate::model::event::EventText;
 use crate::model::facts::meta::Meta;
+use crate::model::facts::objects::Retirement;
 use crate::model::facts::scope::Scope;
 use crate::model::failure::{Class, Failure};
 use crate::model::ids::InstanceKey;

@@ -21,7 +21,9 @@ fn save(world: &mut Fixture, clock: SaveClock) -> Vec<String> {
     let mut written = Vec::new();
     loop {
         let stored = world.get(Target::Retirement).map(read::<Retirement>);
-        let stored = stored.as_ref().map(|stored| (&stored.meta, &stored.record));
+        let stored = stored
+            .as_ref()
+            .map(|stored| (&stored.meta, stored.record.as_ref().unwrap()));
         let status = || {
             stored.and_then(|(meta, old)| {
                 record::status_write(meta, &old.status, &draft.status, clock)

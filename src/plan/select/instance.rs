@@ -1,5 +1,18 @@
 //! Where an instance belongs, and how much it concerns us.
 
+use std::sync::Arc;
+
+use super::pair::Pair;
+use crate::model::api::retirement::Record;
+use crate::model::facts::group::GroupSnapshot;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::instance_view::Membership;
+use crate::model::facts::scope::{PoolStage, Scope};
+use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::facts::workload::Node;
+use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::time::Time;
+
 /// What an instance is part of, within its namespace.
 #[derive(Debug, PartialEq)]
 pub enum Home {
@@ -21,7 +34,13 @@ pub enum Interest {
 }
 
 /// A pair outranks a group's list, which outranks a Retirement. `None` if nothing names the instance.
-pub fn home(key: &InstanceKey, pair: &Pair, pool_of_pair: Option<Key>, listed_in: Option<Key>, record: Option<&Record>) -> Option<Home> {
+pub fn home(
+    key: &InstanceKey,
+    pair: &Pair,
+    pool_of_pair: Option<Key>,
+    listed_in: Option<Key>,
+    record: Option<&Record>,
+) -> Option<Home> {
     let within = |name: &str| Key::new(&key.namespace, name);
     let spec = record.map(|record| &record.spec);
     let pool = match listed_in {
@@ -29,9 +48,14 @@ pub fn home(key: &InstanceKey, pair: &Pair, pool_of_pair: Option<Key>, listed_in
         Some(pool) if pool.namespace == key.namespace => Some(pool),
         _ => spec.and_then(|spec| spec.pool.as_deref()).map(within),
     };
-    let cluster = pair.cluster().or(spec.and_then(|spec| spec.cluster.as_deref()));
+    let cluster = pair
+        .cluster()
+        .or(spec.and_then(|spec| spec.cluster.as_deref()));
     match (pool, cluster) {
-        (Some(pool), _) => Some(Home::Pool { pool, cluster: cluster.unwrap_or_default().to_owned() }),
+        (Some(pool), _) => Some(Home::Pool {
+            pool,
+            cluster: cluster.unwrap_or_default().to_owned(),
+        }),
         (None, Some(cluster)) => Some(Home::Machine(within(cluster))),
         (None, None) if record.is_some() => Some(Home::Nowhere),
         (None, None) => None,
@@ -39,7 +63,9 @@ pub fn home(key: &InstanceKey, pair: &Pair, pool_of_pair: Option<Key>, listed_in
 }
 
 pub fn interest(scope: &Scope, pair: &Pair, record: Option<&Record>) -> Interest {
-    if scope.stage != PoolStage::Orphaned || pair.has_our_marks() { return Interest::Current; }
+    if scope.stage != PoolStage::Orphaned || pair.has_our_marks() {
+        return Interest::Current;
+    }
     match record {
         Some(record) if record.is_finished() => Interest::Past,
         Some(_) => Interest::Current,
@@ -48,9 +74,14 @@ pub fn interest(scope: &Scope, pair: &Pair, record: Option<&Record>) -> Interest
 }
 
 pub fn membership(snapshot: Option<&GroupSnapshot>, id: &InstanceId) -> Membership {
-    let Some(snapshot) = snapshot else { return Membership::Unknown };
+    let Some(snapshot) = snapshot else {
+        return Membership::Unknown;
+    };
     if let Some(member) = snapshot.members.get(id) {
-        return Membership::Listed { member: member.clone(), read_at: snapshot.read_at };
+        return Membership::Listed {
+            member: member.clone(),
+            read_at: snapshot.read_at,
+        };
     }
     let departed = snapshot.departed.get(id).copied();
     Membership::Unlisted {
@@ -62,32 +93,58 @@ pub fn membership(snapshot: Option<&GroupSnapshot>, id: &InstanceId) -> Membersh
 }
 
 /// An instance is in none of these pools as of the oldest read of their members.
-pub fn membership_of_none<'a>(pools: impl Iterator<Item = &'a TrackedPool>, id: &InstanceId) -> Membership {
+pub fn membership_of_none<'a>(
+    pools: impl Iterator<Item = &'a TrackedPool>,
+    id: &InstanceId,
+) -> Membership {
     let mut oldest = Time::NEVER;
     for tracked in pools {
-        let has_just_shown = tracked.snapshot.as_ref().is_some_and(|snapshot| snapshot.members.contains_key(id));
+        let has_just_shown = tracked
+            .snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.members.contains_key(id));
         match tracked.members_read_at {
             Some(read_at) if !has_just_shown => oldest = oldest.min(read_at),
             _ => return Membership::Unknown,
         }
     }
-    Membership::Unlisted { since: oldest, read_at: oldest, was_member: false, group_exists: false }
+    Membership::Unlisted {
+        since: oldest,
+        read_at: oldest,
+        was_member: false,
+        group_exists: false,
+    }
 }
 
 /// The newest Node with the instance's provider id. Given the instance, one without an id is found by its private DNS name.
-pub fn node(by_id: Vec<Arc<Node>>, instance: Option<&Instance>, by_hostname: impl Fn(&str) -> Vec<Arc<Node>>) -> Option<Arc<Node>> {
-    if let Some(node) = newest(by_id) { return Some(node); }
+pub fn node(
+    by_id: Vec<Arc<Node>>,
+    instance: Option<&Instance>,
+    by_hostname: impl Fn(&str) -> Vec<Arc<Node>>,
+) -> Option<Arc<Node>> {
+    if let Some(node) = newest(by_id) {
+        return Some(node);
+    }
     // The name of an instance that has ended may be another's by now.
     let alive = instance.filter(|instance| !instance.state.is_irreversible())?;
-    for dns in alive.addresses.iter().filter(|address| address.r#type == "InternalDNS") {
+    for dns in alive
+        .addresses
+        .iter()
+        .filter(|address| address.r#type == "InternalDNS")
+    {
         let short = dns.address.split('.').next().unwrap_or_default();
         for name in [&dns.address, short] {
-            if let Some(node) = newest(by_hostname(name)) { return Some(node); }
+            if let Some(node) = newest(by_hostname(name)) {
+                return Some(node);
+            }
         }
     }
     None
 }
 
 fn newest(nodes: Vec<Arc<Node>>) -> Option<Arc<Node>> {
-    nodes.into_iter().filter(|node| !node.meta.is_deleting()).max_by_key(|node| node.meta.created)
+    nodes
+        .into_iter()
+        .filter(|node| !node.meta.is_deleting())
+        .max_by_key(|node| node.meta.created)
 }

@@ -1,19 +1,10 @@
 //! Who runs a pool's group and launch template: CAPA, poolwarden or EKS.
 
-use std::collections::BTreeSet;
-use crate::model::api::names::{self, capa};
-use crate::model::api::selector::Labels;
-use crate::model::facts::group::Shape;
-use crate::model::facts::known::Known;
-use crate::model::facts::launch_template::{Found, ImageQuery, LATEST, Query, TemplateRef};
-use crate::model::facts::pool::{InfraPool, MachinePool};
-use crate::model::facts::pool_spec::{
-    ClusterDefaults, PoolSpec, Resource, Subnet, TemplateSpec, Volume,
-};
-use crate::model::provision::{Build, LaunchData, Market};
-use crate::model::text::{brief, digest};
-use crate::model::time::{Span, mins};
-use crate::plan::pool::view::PoolView;
+use crate::model::api::condition::{Obstacle, Reason};
+use crate::model::api::policy::Ownership;
+use crate::model::facts::pool::{InfraKind, InfraPool};
+use crate::model::facts::pool_spec::{PROCESSES, PoolSpec, image_name};
+use crate::model::facts::scope::{Operator, Pairing, PoolStage, Scope};
 
 /// Gives the operator, and why a Full policy does not get the pool.
 pub fn choose(infra: &InfraPool, pairing: Pairing, scope: &Scope) -> (Operator, Option<Obstacle>) {
@@ -37,10 +28,16 @@ pub fn choose(infra: &InfraPool, pairing: Pairing, scope: &Scope) -> (Operator, 
 
 fn refusal(infra: &InfraPool, pairing: Pairing) -> Option<Obstacle> {
     if infra.kind == InfraKind::NodeGroup {
-        return Some(Obstacle::new(Reason::ManagedPool, "EKS runs a managed pool's group"));
+        return Some(Obstacle::new(
+            Reason::ManagedPool,
+            "EKS runs a managed pool's group",
+        ));
     }
     if pairing == Pairing::Unsupported {
-        return Some(Obstacle::new(Reason::ClusterApiTooOld, "Cluster API before 1.9 stops at paused objects"));
+        return Some(Obstacle::new(
+            Reason::ClusterApiTooOld,
+            "Cluster API before 1.9 stops at paused objects",
+        ));
     }
     let message = match &infra.spec {
         Ok(spec) => format!("spec.{} is not supported", unsupported_field(spec)?),
@@ -54,19 +51,29 @@ fn unsupported_field(spec: &PoolSpec) -> Option<String> {
     if !spec.ignition.is_null() && spec.ignition["storageType"] != "UnencryptedUserData" {
         return Some("ignition.storageType: ClusterObjectStore".into());
     }
-    if preferences.strategy.as_ref().is_some_and(|strategy| strategy != "Rolling") {
+    if preferences
+        .strategy
+        .as_ref()
+        .is_some_and(|strategy| strategy != "Rolling")
+    {
         return Some("refreshPreferences.strategy other than Rolling".into());
     }
     if let Some(name) = preferences.unknown.keys().next() {
         return Some(format!("refreshPreferences.{name}"));
     }
     for name in spec.suspend_processes.processes.keys() {
-        if !PROCESSES.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+        if !PROCESSES
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(name))
+        {
             return Some(format!("suspendProcesses.processes.{name}"));
         }
     }
     if image_name(&spec.aws_launch_template.image_lookup_format, "", "").is_none() {
-        return Some("awsLaunchTemplate.imageLookupFormat with anything but {{.BaseOS}} and {{.K8sVersion}}".into());
+        return Some(
+            "awsLaunchTemplate.imageLookupFormat with anything but {{.BaseOS}} and {{.K8sVersion}}"
+                .into(),
+        );
     }
     None
 }

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use super::operator;
 use crate::model::api::names;
 use crate::model::api::policy::{Pairs, Settings};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::cluster::Cluster;
 use crate::model::facts::machine::Machine;
+use crate::model::facts::meta::Meta;
+use crate::model::facts::mode::Standalone;
 use crate::model::facts::objects::Policy;
-use crate::model::facts::pool::{InfraPool, MachinePool};
-use crate::model::facts::scope::{Pairing, Pool, PoolStage, Scope};
+use crate::model::facts::pool::{InfraKind, InfraPool, MachinePool};
+use crate::model::facts::scope::{Owner, Pairing, Pool, PoolStage, Scope};
 use crate::model::ids::Key;
 
 /// What pools and lone Machines have in common.
@@ -40,21 +43,35 @@ pub fn selects_pool(policy: &Policy, pool: &MachinePool) -> bool {
 }
 
 fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
-    let Some(machines) = &policy.settings.machines else { return false };
-    let matches = |machine: &Machine| !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels);
+    let Some(machines) = &policy.settings.machines else {
+        return false;
+    };
+    let matches = |machine: &Machine| {
+        !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels)
+    };
     policy.unreadable.is_none() && machine.is_none_or(matches)
 }
 
 /// An unreadable policy keeps what it had, paused, so that a rollback neither releases nor changes anything.
-fn keeps_unread(policy: &Policy) -> bool { policy.unreadable.is_some() && !policy.is_leaving() }
+fn keeps_unread(policy: &Policy) -> bool {
+    policy.unreadable.is_some() && !policy.is_leaving()
+}
 
 pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
     let (Some(machine_pool), Some(infra)) = (objects.machine_pool, objects.infra) else {
-        return Scope { owner: Owner::MissingPool(objects.name), ..around.into_scope(None, PoolStage::Orphaned) };
+        return Scope {
+            owner: Owner::MissingPool(objects.name),
+            ..around.into_scope(None, PoolStage::Orphaned)
+        };
     };
-    let deleting = around.is_deleting() || machine_pool.meta.is_deleting() || infra.meta.is_deleting();
+    let deleting =
+        around.is_deleting() || machine_pool.meta.is_deleting() || infra.meta.is_deleting();
     let claim = infra.meta.annotation(names::POLICY);
-    let claimant = around.policies.iter().find(|policy| Some(policy.meta.key.name.as_str()) == claim).cloned();
+    let claimant = around
+        .policies
+        .iter()
+        .find(|policy| Some(policy.meta.key.name.as_str()) == claim)
+        .cloned();
     let selecting = match &claimant {
         Some(policy) if keeps_unread(policy) => claimant.clone(),
         _ => around.choose(|policy| selects_pool(policy, &machine_pool)),
@@ -64,7 +81,8 @@ pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
         None if claim.is_some() => around.into_scope(claimant, PoolStage::Releasing),
         None => around.into_scope(None, PoolStage::Orphaned),
     };
-    let capa_pairs = infra.kind == InfraKind::Group && (objects.capa_makes_pairs || infra.machine_kind_claimed);
+    let capa_pairs =
+        infra.kind == InfraKind::Group && (objects.capa_makes_pairs || infra.machine_kind_claimed);
     let pairing = match scope.settings.pairs {
         _ if !objects.capi_reads_paused => Pairing::Unsupported,
         Pairs::Off => Pairing::Off,
@@ -73,7 +91,13 @@ pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
     };
     let (operator, takeover_refusal) = operator::choose(&infra, pairing, &scope);
     scope.paused |= machine_pool.meta.is_paused_by_user() || infra.meta.is_paused_by_user();
-    scope.owner = Owner::Pool(Pool { machine_pool, infra, pairing, operator, takeover_refusal });
+    scope.owner = Owner::Pool(Pool {
+        machine_pool,
+        infra,
+        pairing,
+        operator,
+        takeover_refusal,
+    });
     scope
 }
 
@@ -91,14 +115,27 @@ pub fn of_machine(around: Surroundings, machine: Option<&Machine>) -> Scope {
 }
 
 /// The oldest PoolPolicy takes the place of the flags, apart from what it has no field for.
-pub fn of_standalone(standalone: &Standalone, namespace: Option<&Meta>, policies: &[Arc<Policy>], aws_identity: Result<AwsIdentity, String>) -> Scope {
+pub fn of_standalone(
+    standalone: &Standalone,
+    namespace: Option<&Meta>,
+    policies: &[Arc<Policy>],
+    aws_identity: Result<AwsIdentity, String>,
+) -> Scope {
     let policy = policies.iter().find(|policy| !policy.meta.is_deleting());
     let settings = match policy {
-        Some(policy) => Arc::new(Settings { pairs: Pairs::Off, drain_options: standalone.settings.drain_options.clone(), ..Settings::clone(&policy.settings) }),
+        Some(policy) => Arc::new(Settings {
+            pairs: Pairs::Off,
+            drain_options: standalone.settings.drain_options.clone(),
+            ..Settings::clone(&policy.settings)
+        }),
         None => standalone.settings.clone(),
     };
     Scope {
-        stage: if namespace.is_some_and(Meta::is_deleting) { PoolStage::WindingDown } else { PoolStage::Active },
+        stage: if namespace.is_some_and(Meta::is_deleting) {
+            PoolStage::WindingDown
+        } else {
+            PoolStage::Active
+        },
         paused: policy.is_some_and(|policy| policy.unreadable.is_some()),
         policy: policy.map(|policy| policy.meta.key.name.clone()),
         settings,
@@ -119,39 +156,51 @@ impl Surroundings {
                 .is_some_and(|cluster| cluster.meta.is_deleting())
     }
 
-/// The oldest policy that stays, else the oldest that leaves.
-fn choose(&self, selects: impl Fn(&Policy) -> bool) -> Option<Arc<Policy>> {
-    let selecting = self.policies.iter().filter(|policy| selects(policy));
-    selecting.min_by_key(|policy| policy.is_leaving()).cloned()
-}
-
-fn under(self, policy: Arc<Policy>, deleting: bool) -> Scope {
-    let stage = if deleting && !policy.meta.has(names::RELEASED) { PoolStage::WindingDown }
-    else if policy.is_leaving() { PoolStage::Releasing } else { PoolStage::Active };
-    self.into_scope(Some(policy), stage)
-}
-
-fn into_scope(self, policy: Option<Arc<Policy>>, stage: PoolStage) -> Scope {
-    let is_unread = match &policy {
-        Some(policy) => keeps_unread(policy),
-        // An unreadable policy may well select it, so nothing is taken away on its account.
-        None => self.policies.iter().any(|policy| keeps_unread(policy)),
-    };
-    let is_ending = self.is_deleting() || self.cluster.is_none();
-    let aws_identity = match (self.aws_identity, self.last_aws_identity) {
-        (Err(_), Some(last)) if is_ending => Ok(last),
-        (current, _) => current,
-    };
-    Scope {
-        stage: if self.cluster.is_some() { stage } else { PoolStage::Orphaned },
-        paused: is_unread || self.cluster.as_deref().is_some_and(Cluster::is_paused),
-        settings: policy.as_ref().map(|policy| policy.settings.clone()).unwrap_or_default(),
-        policy: policy.map(|policy| policy.meta.key.name.clone()),
-        aws_identity,
-        cluster_key: self.cluster_key,
-        cluster: self.cluster,
-        aws_name: self.aws_name,
-        owner: Owner::Machine,
+    /// The oldest policy that stays, else the oldest that leaves.
+    fn choose(&self, selects: impl Fn(&Policy) -> bool) -> Option<Arc<Policy>> {
+        let selecting = self.policies.iter().filter(|policy| selects(policy));
+        selecting.min_by_key(|policy| policy.is_leaving()).cloned()
     }
-}
+
+    fn under(self, policy: Arc<Policy>, deleting: bool) -> Scope {
+        let stage = if deleting && !policy.meta.has(names::RELEASED) {
+            PoolStage::WindingDown
+        } else if policy.is_leaving() {
+            PoolStage::Releasing
+        } else {
+            PoolStage::Active
+        };
+        self.into_scope(Some(policy), stage)
+    }
+
+    fn into_scope(self, policy: Option<Arc<Policy>>, stage: PoolStage) -> Scope {
+        let is_unread = match &policy {
+            Some(policy) => keeps_unread(policy),
+            // An unreadable policy may well select it, so nothing is taken away on its account.
+            None => self.policies.iter().any(|policy| keeps_unread(policy)),
+        };
+        let is_ending = self.is_deleting() || self.cluster.is_none();
+        let aws_identity = match (self.aws_identity, self.last_aws_identity) {
+            (Err(_), Some(last)) if is_ending => Ok(last),
+            (current, _) => current,
+        };
+        Scope {
+            stage: if self.cluster.is_some() {
+                stage
+            } else {
+                PoolStage::Orphaned
+            },
+            paused: is_unread || self.cluster.as_deref().is_some_and(Cluster::is_paused),
+            settings: policy
+                .as_ref()
+                .map(|policy| policy.settings.clone())
+                .unwrap_or_default(),
+            policy: policy.map(|policy| policy.meta.key.name.clone()),
+            aws_identity,
+            cluster_key: self.cluster_key,
+            cluster: self.cluster,
+            aws_name: self.aws_name,
+            owner: Owner::Machine,
+        }
+    }
 }

@@ -1,17 +1,14 @@
 //! Deletes and releases messages in batches.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
-use parking_lot::Mutex;
+
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
-use crate::agent::Agent;
-use crate::aws::{Message, Queue};
-use crate::model::facts::message;
-use crate::model::facts::notice::Event;
-use crate::model::text::brief;
-use crate::model::time::Time;
-use crate::runtime::{Task, backoff};
+
+use crate::aws::Queue;
+use crate::plan::message::disposal::Disposal;
+use crate::runtime::backoff;
 use crate::telemetry::metrics;
 
 /// The most that SQS takes or gives in one call.

@@ -1,9 +1,26 @@
 //! Handles the message of a lifecycle hook.
 
 use std::time::Duration;
+
 use futures::future::join_all;
-use crate::plan::message::hook::{self, Follow};
-use crate::plan::message::notice;
+
+use super::owners::{PATIENCE, pools_with_group};
+use crate::agent::state::State;
+use crate::agent::state::inventory::Trigger;
+use crate::agent::views::instance::instance_view;
+use crate::agent::wakes::Change;
+use crate::model::facts::hook::Transition;
+use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::mode::Mode;
+use crate::model::facts::notice::Notice;
+use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::time::Time;
+use crate::plan::hooks::heard::Hearing;
+use crate::plan::message::disposal::Routing;
+use crate::plan::message::hook::Follow;
+use crate::plan::message::{hook, notice};
+use crate::plan::retire::causes::demand::LAG;
+use crate::runtime::backoff;
 
 /// A hook's message, taken apart.
 pub struct Fired<'a> {
@@ -16,7 +33,9 @@ pub struct Fired<'a> {
 }
 
 pub async fn route(state: &State, fired: &Fired<'_>) -> Routing {
-    if let Mode::Standalone(standalone) = &state.config.mode { return route_by_tag(state, fired, &standalone.pool()).await; }
+    if let Mode::Standalone(standalone) = &state.config.mode {
+        return route_by_tag(state, fired, &standalone.pool()).await;
+    }
     let pools = pools_with_group(state, fired.notice, fired.group);
     let routings = join_all(pools.iter().map(|pool| route_in_pool(state, fired, pool))).await;
     routings.into_iter().max().unwrap_or(Routing::Foreign)
@@ -26,32 +45,51 @@ async fn route_in_pool(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing 
     let view = view_in(state, pool, fired.instance);
     let follow = hook::follow(view.as_ref(), fired.transition);
     if let (Follow::NoteCause, Some(view)) = (&follow, view) {
-        for (_, cause) in notice::causes(fired.notice, fired.received) { state.retirements.note(&view, cause); }
+        for (_, cause) in notice::causes(fired.notice, fired.received) {
+            state.retirements.note(&view, cause);
+        }
     }
-    if follow != Follow::AlreadySeen { state.inventory.want_groups(pool, Trigger::Event, None); }
+    if follow != Follow::AlreadySeen {
+        state.inventory.want_groups(pool, Trigger::Event, None);
+    }
 
     let tracked = state.inventory.pool(pool);
-    let defined = tracked.as_ref().and_then(|tracked| tracked.all_hooks().find(|hook| hook.name == fired.name));
-    if defined.is_none() { state.wakes.on(Change::HooksOutdated(pool)); }
+    let defined = tracked
+        .as_ref()
+        .and_then(|tracked| tracked.all_hooks().find(|hook| hook.name == fired.name));
+    if defined.is_none() {
+        state.wakes.on(Change::HooksOutdated(pool));
+    }
     let routing = match state.scopes.of_pool(pool) {
-        Some(scope) => hook::routing(fired.name, defined, &scope.settings.hooks, &state.config.queues),
+        Some(scope) => hook::routing(
+            fired.name,
+            defined,
+            &scope.settings.hooks,
+            &state.config.queues,
+        ),
         None => Routing::Foreign,
     };
     // Otherwise the retirement's planner keeps reading the group.
-    if routing == Routing::Handled && follow == Follow::ReadGroup { read_until_shown(state, fired, pool).await; }
+    if routing == Routing::Handled && follow == Follow::ReadGroup {
+        read_until_shown(state, fired, pool).await;
+    }
     routing
 }
 
 fn view_in(state: &State, pool: &Key, id: &InstanceId) -> Option<InstanceView> {
-    instance_view(state, &InstanceKey::new(&pool.namespace, id)).filter(|view| view.scope.pool_name() == Some(&pool.name))
+    instance_view(state, &InstanceKey::new(&pool.namespace, id))
+        .filter(|view| view.scope.pool_name() == Some(&pool.name))
 }
 
 /// AWS's reads lag behind its events, and a short hook would lapse before the resync found it.
 async fn read_until_shown(state: &State, fired: &Fired<'_>, pool: &Key) {
     let last_chance = notice::happened_at(fired.notice, state.clock.now()) + LAG;
     for delay in backoff(Duration::from_secs(2)).skip(2) {
-        let has_shown = view_in(state, pool, fired.instance).is_some_and(|view| hook::has_shown(&view, fired.transition));
-        if has_shown || state.clock.now() > last_chance { return; }
+        let has_shown = view_in(state, pool, fired.instance)
+            .is_some_and(|view| hook::has_shown(&view, fired.transition));
+        if has_shown || state.clock.now() > last_chance {
+            return;
+        }
         state.inventory.want_groups(pool, Trigger::Event, None);
         tokio::time::sleep(delay).await;
     }
@@ -65,11 +103,26 @@ async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
         Ok(Some(false)) => return Routing::Foreign,
         Ok(None) | Err(_) => return Routing::Undecided,
     }
-    let hearing = state.heard_hooks.hear(pool, fired.group, fired.name, fired.transition);
+    let hearing = state
+        .heard_hooks
+        .hear(pool, fired.group, fired.name, fired.transition);
     let is_member = state.inventory.home(fired.instance).is_some();
-    if is_member && tokio::time::timeout_at(until, route_in_pool(state, fired, pool)).await.is_err() { return Routing::Undecided; }
-    if hearing == Hearing::Ignored { return Routing::Foreign; }
-    match tokio::time::timeout_at(until, state.heard_hooks.until_stored(fired.group, fired.name)).await {
+    if is_member
+        && tokio::time::timeout_at(until, route_in_pool(state, fired, pool))
+            .await
+            .is_err()
+    {
+        return Routing::Undecided;
+    }
+    if hearing == Hearing::Ignored {
+        return Routing::Foreign;
+    }
+    match tokio::time::timeout_at(
+        until,
+        state.heard_hooks.until_stored(fired.group, fired.name),
+    )
+    .await
+    {
         Ok(()) if is_member => Routing::Handled,
         Ok(()) => Routing::Foreign,
         Err(_) => Routing::Unsaved,
@@ -81,10 +134,24 @@ async fn is_tagged(state: &State, fired: &Fired<'_>, pool: &Key) -> Option<bool>
     loop {
         let next_read = state.inventory.next_group_read();
         let tracked = state.inventory.pool(pool)?;
-        if !tracked.may_concern(fired.notice) { return Some(false); }
-        if state.tagged.listing().groups.get(fired.instance).is_some_and(|group| group == fired.group) { return Some(true); }
-        if notice::is_another_clusters(fired.notice, fired.received, &tracked) { return Some(false); }
-        state.wakes.on(Change::Stranger(&tracked.source.aws_identity));
+        if !tracked.may_concern(fired.notice) {
+            return Some(false);
+        }
+        if state
+            .tagged
+            .listing()
+            .groups
+            .get(fired.instance)
+            .is_some_and(|group| group == fired.group)
+        {
+            return Some(true);
+        }
+        if notice::is_another_clusters(fired.notice, fired.received, &tracked) {
+            return Some(false);
+        }
+        state
+            .wakes
+            .on(Change::Stranger(&tracked.source.aws_identity));
         next_read.await;
     }
 }

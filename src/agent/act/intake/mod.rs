@@ -1,43 +1,40 @@
 //! Reads one queue. Each message is handled on its own, so none can hold up another.
 
-pub mod route;
-pub mod owners;
-pub mod hook;
 pub mod dispose;
+pub mod hook;
+pub mod owners;
+pub mod route;
 
-use crate::plan::message::disposal::{self,Disposal,Verdict};
-use crate::telemetry::health::Readiness;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 
-use super::route::Routing;
-use crate::agent::Agent;
+use crate::agent::act::intake::dispose::{BATCH, LINGER};
+use crate::agent::state::State;
 use crate::aws::{Message, Queue};
 use crate::model::facts::message;
-use crate::model::facts::notice::Event;
 use crate::model::text::brief;
-use crate::model::time::Time;
+use crate::plan::message::disposal;
+use crate::plan::message::disposal::{Disposal, Verdict};
 use crate::runtime::{Task, backoff};
+use crate::telemetry::health::Readiness;
 use crate::telemetry::metrics;
 
 const POLLERS: usize = 4;
 /// Bounds memory when a flood has to wait for a read.
 const MOST_IN_HAND: usize = 20_000;
 
-
-
 /// The pace of receives in a burst while they bring nothing but shutdowns, each of which would cost one of its own.
 const GATHER: Duration = Duration::from_millis(300);
 const DEAD_LETTER_RECHECK: Duration = Duration::from_secs(60);
 
-
-
 /// The pollers of one queue, and the messages that they have in hand.
-pub struct Intake { state: Arc<State>, readiness: Arc<Readiness>,
+pub struct Intake {
+    state: Arc<State>,
+    readiness: Arc<Readiness>,
     queue: Arc<dyn Queue>,
     in_hand: Arc<Semaphore>,
     deletes: mpsc::UnboundedSender<String>,
@@ -47,7 +44,8 @@ pub struct Intake { state: Arc<State>, readiness: Arc<Readiness>,
     last_poll: Mutex<Instant>,
     gathering: tokio::sync::Mutex<()>,
     /// Each holds the intake, so only `stop` ends them.
-pollers: Mutex<Vec<Task>> }
+    pollers: Mutex<Vec<Task>>,
+}
 
 impl Intake {
     pub fn start(state: Arc<State>, readiness: Arc<Readiness>, queue: Arc<dyn Queue>) -> Arc<Self> {
@@ -56,7 +54,10 @@ impl Intake {
             tokio::spawn(dispose::dispose(queue.clone(), disposal, receipts));
             sender
         });
-        let intake = Arc::new(Self { state, readiness, queue,
+        let intake = Arc::new(Self {
+            state,
+            readiness,
+            queue,
             in_hand: Arc::new(Semaphore::new(MOST_IN_HAND)),
             deletes,
             releases,
@@ -107,14 +108,13 @@ impl Intake {
         let mut delays = None;
         loop {
             // What a lapsed leader receives would be hidden from its successor.
-            while self.state.management.api.fence.has_lapsed()
-            {
+            while self.state.management.api.fence.has_lapsed() {
                 *self.last_poll.lock() = Instant::now();
                 tokio::time::sleep(LINGER).await;
             }
             let received = self.queue.receive().await;
             *self.last_poll.lock() = Instant::now();
-            
+
             let problem = received.as_ref().err().map(ToString::to_string);
             if self.readiness.set(&part, problem.clone()) && problem.is_some() {
                 tracing::warn!(
@@ -158,37 +158,56 @@ impl Intake {
         }
     }
 
-async fn handle(&self, mut message: Message) {
-    let queue_use = self.state.config.queue_use;
-    if let Some(sent) = message.sent {
-        metrics().message_age.with_label_values::<&str>(&[]).observe((self.state.clock.now() - sent).to_std().as_secs_f64());
+    async fn handle(&self, mut message: Message) {
+        let queue_use = self.state.config.queue_use;
+        if let Some(sent) = message.sent {
+            metrics()
+                .message_age
+                .with_label_values::<&str>(&[])
+                .observe((self.state.clock.now() - sent).to_std().as_secs_f64());
+        }
+        // Taken, so that a flood of messages that wait for a read holds no bodies.
+        let parsed = message::parse(&std::mem::take(&mut message.body));
+        let (kind, verdict) = match parsed {
+            Ok(notice) => {
+                let routing = Box::pin(route::route(&self.state, &notice)).await;
+                (
+                    notice.event.label(),
+                    disposal::of_notice(&notice.event, routing, message.receives),
+                )
+            }
+            Err(cause) => {
+                self.warn_unreadable(&message, &cause);
+                self.tell_listeners(&cause);
+                let is_discarded = disposal::may_discard(message.receives, queue_use)
+                    && !self.has_dead_letter_queue().await;
+                (
+                    "unreadable",
+                    if is_discarded {
+                        Verdict::Discarded
+                    } else {
+                        Verdict::Deferred
+                    },
+                )
+            }
+        };
+        metrics()
+            .messages
+            .with_label_values(&[kind, verdict.label()])
+            .inc();
+        let batch = match verdict.disposal(queue_use) {
+            Some(Disposal::Delete) => &self.deletes,
+            Some(Disposal::Release) => &self.releases,
+            None => return,
+        };
+        let _ = batch.send(message.receipt);
     }
-    // Taken, so that a flood of messages that wait for a read holds no bodies.
-    let parsed = message::parse(&std::mem::take(&mut message.body));
-    let (kind, verdict) = match parsed {
-        Ok(notice) => {
-            let routing = Box::pin(route::route(&self.state, &notice)).await;
-            (notice.event.label(), disposal::of_notice(&notice.event, routing, message.receives))
-        }
-        Err(cause) => {
-            self.warn_unreadable(&message, &cause);
-            self.tell_listeners(&cause);
-            let is_discarded = disposal::may_discard(message.receives, queue_use) && !self.has_dead_letter_queue().await;
-            ("unreadable", if is_discarded { Verdict::Discarded } else { Verdict::Deferred })
-        }
-    };
-    metrics().messages.with_label_values(&[kind, verdict.label()]).inc();
-    let batch = match verdict.disposal(queue_use) {
-        Some(Disposal::Delete) => &self.deletes,
-        Some(Disposal::Release) => &self.releases,
-        None => return,
-    };
-    let _ = batch.send(message.receipt);
-}
 
-fn tell_listeners(&self, problem: &str) {
-    for listener in &self.state.config.listeners { listener.queue_trouble(problem); }
-}
+    fn tell_listeners(&self, problem: &str) {
+        for listener in &self.state.config.listeners {
+            listener.queue_trouble(problem);
+        }
+    }
 
     /// Once a second at most: the metric counts them all.
     fn warn_unreadable(&self, message: &Message, cause: &str) {
@@ -211,5 +230,3 @@ fn tell_listeners(&self, problem: &str) {
         known.is_some_and(|(_, has)| has)
     }
 }
-
-

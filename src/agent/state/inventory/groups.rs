@@ -1,16 +1,36 @@
 //! The inventory's part in a read of groups: who wants it, and taking in its answer.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use tokio::sync::futures::Notified;
+
 use super::{Contents, Inventory, Trigger, WantedGroups};
+use crate::agent::wakes::{Audience, Change};
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::group::{GroupListing, GroupSnapshot};
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::tracked_pool::{GroupProblem, Locator, Source};
+use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::time::Time;
 use crate::plan::reads::groups::Difference;
+use crate::plan::select::group_owner;
+use crate::plan::select::group_owner::Claim;
+use crate::telemetry::metrics;
 
 /// One complete read of a pool's groups.
-pub struct GroupRead { pub groups: GroupListing, pub read_at: Time, pub trigger: Trigger }
+pub struct GroupRead {
+    pub groups: GroupListing,
+    pub read_at: Time,
+    pub trigger: Trigger,
+}
 
 impl Inventory {
     pub fn want_groups(&self, pool: &Key, trigger: Trigger, asker: Option<&InstanceKey>) {
         let mut contents = self.contents.lock();
-        let Some(tracked) = contents.pools.get(pool) else { return };
+        let Some(tracked) = contents.pools.get(pool) else {
+            return;
+        };
         let identity = tracked.source.aws_identity.clone();
         let wanted = &mut contents.wanted(&identity).groups;
         let strongest = wanted.pools.entry(pool.clone()).or_insert(trigger);
@@ -20,17 +40,33 @@ impl Inventory {
     }
 
     /// The caller makes the read, and ends it with `end_group_read`.
-    pub fn take_wanted_groups(&self, identity: &AwsIdentity) -> WantedGroups { std::mem::take(&mut self.contents.lock().wanted(identity).groups) }
+    pub fn take_wanted_groups(&self, identity: &AwsIdentity) -> WantedGroups {
+        std::mem::take(&mut self.contents.lock().wanted(identity).groups)
+    }
 
     /// Wakes only now that every pool's read is stored, so that each pass knows of all the nodes that are leaving.
-    pub fn end_group_read(&self, identity: &AwsIdentity, woken: &BTreeSet<InstanceKey>, still_asking: BTreeSet<InstanceKey>) {
-        self.contents.lock().wanted(identity).groups.askers.extend(still_asking);
-        for key in woken { self.wakes.on(Change::Instance(key)); }
+    pub fn end_group_read(
+        &self,
+        identity: &AwsIdentity,
+        woken: &BTreeSet<InstanceKey>,
+        still_asking: BTreeSet<InstanceKey>,
+    ) {
+        self.contents
+            .lock()
+            .wanted(identity)
+            .groups
+            .askers
+            .extend(still_asking);
+        for key in woken {
+            self.wakes.on(Change::Instance(key));
+        }
         self.groups_read.notify_waiters();
     }
 
     /// Resolves when the next read of any groups has ended, well or not.
-    pub fn next_group_read(&self) -> Notified<'_> { self.groups_read.notified() }
+    pub fn next_group_read(&self) -> Notified<'_> {
+        self.groups_read.notified()
+    }
 
     /// The read stays wanted.
     pub fn fail_groups(&self, key: &Key, source: &Source, problem: GroupProblem, trigger: Trigger) {
@@ -40,33 +76,72 @@ impl Inventory {
 
     /// Gives the instances that the read changes.
     pub fn store_groups(&self, key: &Key, source: &Source, read: GroupRead) -> Vec<InstanceKey> {
-        let GroupRead { groups, read_at, trigger } = read;
+        let GroupRead {
+            groups,
+            read_at,
+            trigger,
+        } = read;
         let of_pool = |id: &InstanceId| InstanceKey::new(&key.namespace, id);
         let mut contents = self.contents.lock();
-        let Some(old) = contents.pools.get(key).filter(|tracked| tracked.source == *source).cloned() else { return Vec::new() };
+        let Some(old) = contents
+            .pools
+            .get(key)
+            .filter(|tracked| tracked.source == *source)
+            .cloned()
+        else {
+            return Vec::new();
+        };
         let problem = contents.claim(key, source, &groups);
         let mut new = None;
         if problem.is_none() {
-            let is_terminated = |id: &InstanceId| contents.instance_reads.get(&of_pool(id)).is_some_and(|read| read.instance_state() == Some(InstanceState::Terminated));
-            new = Some(Arc::new(GroupSnapshot::next(old.snapshot.as_deref(), groups, read_at, is_terminated)));
+            let is_terminated = |id: &InstanceId| {
+                contents
+                    .instance_reads
+                    .get(&of_pool(id))
+                    .is_some_and(|read| read.instance_state() == Some(InstanceState::Terminated))
+            };
+            new = Some(Arc::new(GroupSnapshot::next(
+                old.snapshot.as_deref(),
+                groups,
+                read_at,
+                is_terminated,
+            )));
         }
         let difference = Difference::between(old.snapshot.as_deref(), new.as_deref());
         contents.set_snapshot(key, new);
         if let Some(tracked) = contents.pool_mut(key, source) {
             tracked.group_problem = problem;
             // In standalone mode only a listing by tag settles that.
-            if source.locator != Locator::Tagged { tracked.members_read_at = Some(read_at); }
+            if source.locator != Locator::Tagged {
+                tracked.members_read_at = Some(read_at);
+            }
         }
-        for id in &difference.promoted { contents.instance_reads.remove(&of_pool(id)); }
+        for id in &difference.promoted {
+            contents.instance_reads.remove(&of_pool(id));
+        }
         // Before the lock goes, so that no pass sees one instance leaving and not the others.
-        for id in &difference.leaving { self.cordons.expect(&source.cluster, id, read_at); }
+        for id in &difference.leaving {
+            self.cordons.expect(&source.cluster, id, read_at);
+        }
         drop(contents);
 
         let is_repair = trigger == Trigger::Resync && !difference.regrouped;
-        for news in &difference.news { metrics().resync_repairs.with_label_values(&[news.label()]).inc_by(is_repair.into()); }
-        if difference.templates_changed { self.wakes.on(Change::LaunchOutdated(key)); }
-        if difference.outdates_hooks(old.hooks.as_deref(), read_at) { self.wakes.on(Change::HooksOutdated(key)); }
-        if difference.regrouped { self.wakes.on(Change::Shared(Audience::MembersOf(key.clone()))); }
+        for news in &difference.news {
+            metrics()
+                .resync_repairs
+                .with_label_values(&[news.label()])
+                .inc_by(is_repair.into());
+        }
+        if difference.templates_changed {
+            self.wakes.on(Change::LaunchOutdated(key));
+        }
+        if difference.outdates_hooks(old.hooks.as_deref(), read_at) {
+            self.wakes.on(Change::HooksOutdated(key));
+        }
+        if difference.regrouped {
+            self.wakes
+                .on(Change::Shared(Audience::MembersOf(key.clone())));
+        }
         self.wakes.on(Change::PoolFacts(key));
         difference.changed.iter().map(of_pool).collect()
     }
@@ -81,7 +156,9 @@ impl Contents {
                 Claim::Refused(problem) => return Some(problem),
                 Claim::TakenFrom(rival, problem) => {
                     self.set_snapshot(&rival, None);
-                    if let Some(tracked) = self.pools.get_mut(&rival) { Arc::make_mut(tracked).group_problem = Some(problem); }
+                    if let Some(tracked) = self.pools.get_mut(&rival) {
+                        Arc::make_mut(tracked).group_problem = Some(problem);
+                    }
                 }
             }
         }

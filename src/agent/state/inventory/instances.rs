@@ -1,24 +1,49 @@
 //! The inventory's part in a read of instances: who wants it, and taking in its answer.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use super::Inventory;
+use crate::agent::wakes::Change;
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::scope::Scope;
+use crate::model::ids::{InstanceId, InstanceKey};
+use crate::model::time::Time;
 use crate::plan::reads::instances::{after_listing, after_read};
 
 impl Inventory {
     pub fn want_instance(&self, scope: &Scope, key: &InstanceKey) {
         if let Ok(identity) = &scope.aws_identity {
-            self.contents.lock().wanted(identity).instances.insert(key.clone());
+            self.contents
+                .lock()
+                .wanted(identity)
+                .instances
+                .insert(key.clone());
             self.wakes.on(Change::InstancesWanted(identity));
         }
     }
 
     /// The caller makes the read, and ends it with `store_instances` or `fail_instances`.
-    pub fn take_wanted_instances(&self, identity: &AwsIdentity) -> BTreeSet<InstanceKey> { std::mem::take(&mut self.contents.lock().wanted(identity).instances) }
+    pub fn take_wanted_instances(&self, identity: &AwsIdentity) -> BTreeSet<InstanceKey> {
+        std::mem::take(&mut self.contents.lock().wanted(identity).instances)
+    }
 
-    pub fn store_instances(&self, identity: &AwsIdentity, asked: &BTreeSet<InstanceKey>, found: &BTreeMap<InstanceId, Instance>, read_at: Time) {
+    pub fn store_instances(
+        &self,
+        identity: &AwsIdentity,
+        asked: &BTreeSet<InstanceKey>,
+        found: &BTreeMap<InstanceId, Instance>,
+        read_at: Time,
+    ) {
         let mut contents = self.contents.lock();
         contents.wanted(identity).instance_reads_failing = false;
         for key in asked {
-            let read = after_read(contents.instance_reads.get(key).map(Arc::as_ref), found.get(&key.id).cloned(), read_at);
+            let read = after_read(
+                contents.instance_reads.get(key).map(Arc::as_ref),
+                found.get(&key.id).cloned(),
+                read_at,
+            );
             contents.instance_reads.insert(key.clone(), Arc::new(read));
         }
         drop(contents);
@@ -32,13 +57,19 @@ impl Inventory {
         wanted.instances.extend(asked.iter().cloned());
         let was_failing = std::mem::replace(&mut wanted.instance_reads_failing, true);
         drop(contents);
-        if !was_failing { self.announce_instances(asked); }
+        if !was_failing {
+            self.announce_instances(asked);
+        }
     }
 
     /// Takes in what a listing by tag says of a member.
     pub fn store_listed(&self, key: &InstanceKey, instance: &Instance, read_at: Time) {
         let mut contents = self.contents.lock();
-        if let Some(read) = after_listing(contents.instance_reads.get(key).map(Arc::as_ref), instance, read_at) {
+        if let Some(read) = after_listing(
+            contents.instance_reads.get(key).map(Arc::as_ref),
+            instance,
+            read_at,
+        ) {
             contents.instance_reads.insert(key.clone(), Arc::new(read));
             self.wakes.on(Change::Instance(key));
         }
@@ -47,15 +78,22 @@ impl Inventory {
     /// The instances that are in no pool, and were last read before `time`.
     pub fn homeless_read_before(&self, time: Time) -> Vec<InstanceKey> {
         let contents = self.contents.lock();
-        let old = contents.instance_reads.iter().filter(|(key, read)| read.read_at < time && !contents.homes.contains_key(&key.id));
+        let old = contents
+            .instance_reads
+            .iter()
+            .filter(|(key, read)| read.read_at < time && !contents.homes.contains_key(&key.id));
         old.map(|(key, _)| key.clone()).collect()
     }
 
-    pub fn forget_instance(&self, key: &InstanceKey) { self.contents.lock().instance_reads.remove(key); }
+    pub fn forget_instance(&self, key: &InstanceKey) {
+        self.contents.lock().instance_reads.remove(key);
+    }
 
     fn announce_instances(&self, keys: &BTreeSet<InstanceKey>) {
         for key in keys {
-            if let Some(pool) = self.home(&key.id) { self.wakes.on(Change::PoolFacts(&pool)); }
+            if let Some(pool) = self.home(&key.id) {
+                self.wakes.on(Change::PoolFacts(&pool));
+            }
             self.wakes.on(Change::Instance(key));
         }
     }

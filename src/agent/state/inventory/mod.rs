@@ -1,10 +1,24 @@
 //! What AWS has said of pools and instances, and what the planners want read next.
 
-pub mod instances;
 pub mod groups;
+pub mod instances;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::agent::state::cordons::Cordons;
+use crate::agent::wakes::{Audience, Change, Wakes};
+use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::group::{GroupSnapshot, HookSet};
+use crate::model::facts::instance::InstanceRead;
+use crate::model::facts::scope::Scope;
+use crate::model::facts::tracked_pool::{Source, TrackedPool};
+use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::time::Time;
+use crate::plan::pool::answers::Answers;
 
 /// The cache of AWS. Each answer comes from one moment, because it is taken under one lock.
 pub struct Inventory {
@@ -25,7 +39,11 @@ struct Contents {
 
 /// The reads that are due for one identity.
 #[derive(Default)]
-struct Wanted { groups: WantedGroups, instances: BTreeSet<InstanceKey>, instance_reads_failing: bool }
+struct Wanted {
+    groups: WantedGroups,
+    instances: BTreeSet<InstanceKey>,
+    instance_reads_failing: bool,
+}
 
 /// The pools whose groups are to be read, and who is waiting for that.
 #[derive(Default)]
@@ -37,7 +55,10 @@ pub struct WantedGroups {
 
 /// Why a read is wanted. An event outranks the resync, whose finds count as repairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trigger { Resync, Event }
+pub enum Trigger {
+    Resync,
+    Event,
+}
 
 /// What AWS has said of a pool and of some of its instances.
 pub struct AwsFacts {
@@ -49,15 +70,26 @@ pub struct AwsFacts {
 
 impl Inventory {
     pub fn new(wakes: Arc<Wakes>, cordons: Arc<Cordons>) -> Self {
-        Self { contents: Mutex::default(), groups_read: Notify::new(), wakes, cordons }
+        Self {
+            contents: Mutex::default(),
+            groups_read: Notify::new(),
+            wakes,
+            cordons,
+        }
     }
 
-    pub fn pool(&self, key: &Key) -> Option<Arc<TrackedPool>> { self.contents.lock().pools.get(key).cloned() }
+    pub fn pool(&self, key: &Key) -> Option<Arc<TrackedPool>> {
+        self.contents.lock().pools.get(key).cloned()
+    }
 
-    pub fn pools(&self) -> BTreeMap<Key, Arc<TrackedPool>> { self.contents.lock().pools.clone() }
+    pub fn pools(&self) -> BTreeMap<Key, Arc<TrackedPool>> {
+        self.contents.lock().pools.clone()
+    }
 
     /// The pool that has the instance, or lately had it.
-    pub fn home(&self, id: &InstanceId) -> Option<Key> { self.contents.lock().homes.get(id).cloned() }
+    pub fn home(&self, id: &InstanceId) -> Option<Key> {
+        self.contents.lock().homes.get(id).cloned()
+    }
 
     pub fn of_instance(&self, scope: &Scope, id: &InstanceId) -> AwsFacts {
         let contents = self.contents.lock();
@@ -68,42 +100,67 @@ impl Inventory {
         let contents = self.contents.lock();
         let tracked = contents.tracked(scope);
         let snapshot = tracked.and_then(|tracked| tracked.snapshot.as_ref());
-        contents.facts(scope, tracked, snapshot.into_iter().flat_map(|snapshot| snapshot.members.keys()))
+        contents.facts(
+            scope,
+            tracked,
+            snapshot
+                .into_iter()
+                .flat_map(|snapshot| snapshot.members.keys()),
+        )
     }
 
     /// Begins or ends the reading of a pool. If its source has changed, all that was read of it is dropped.
     pub fn track(&self, key: &Key, source: Option<Source>) {
         {
             let mut contents = self.contents.lock();
-            if contents.pools.get(key).map(|tracked| &tracked.source) == source.as_ref() { return; }
+            if contents.pools.get(key).map(|tracked| &tracked.source) == source.as_ref() {
+                return;
+            }
             contents.set_snapshot(key, None);
             contents.pools.remove(key);
-            if let Some(source) = source { contents.pools.insert(key.clone(), Arc::new(TrackedPool::new(source))); }
+            if let Some(source) = source {
+                contents
+                    .pools
+                    .insert(key.clone(), Arc::new(TrackedPool::new(source)));
+            }
         }
         self.want_everything(key, Trigger::Event);
-        self.wakes.on(Change::Shared(Audience::MembersOf(key.clone())));
+        self.wakes
+            .on(Change::Shared(Audience::MembersOf(key.clone())));
     }
 
     /// Stores a read, unless the pool has moved on while AWS was being read.
     pub fn update(&self, key: &Key, source: &Source, change: impl FnOnce(&mut TrackedPool)) {
-        if let Some(tracked) = self.contents.lock().pool_mut(key, source) { change(tracked); }
+        if let Some(tracked) = self.contents.lock().pool_mut(key, source) {
+            change(tracked);
+        }
         self.wakes.on(Change::PoolFacts(key));
     }
 
     pub fn store_hooks(&self, key: &Key, source: &Source, hooks: HookSet) {
         let mut changed = false;
         self.update(key, source, |tracked| {
-            changed = tracked.hooks.as_ref().is_none_or(|old| old.by_group != hooks.by_group);
+            changed = tracked
+                .hooks
+                .as_ref()
+                .is_none_or(|old| old.by_group != hooks.by_group);
             tracked.hooks = Some(Arc::new(hooks));
             tracked.hooks_failure = None;
         });
-        if changed { self.wakes.on(Change::Shared(Audience::MembersOf(key.clone()))); }
+        if changed {
+            self.wakes
+                .on(Change::Shared(Audience::MembersOf(key.clone())));
+        }
     }
 
     /// A refusal wakes nothing: the pass that met it is retried at its own pace.
     pub fn store_answers(&self, key: &Key, answers: &Answers, now: Time) {
-        if let Some(tracked) = self.contents.lock().pools.get_mut(key) { answers.apply(Arc::make_mut(tracked), now); }
-        if answers.wrote_to_aws { self.want_everything(key, Trigger::Event); }
+        if let Some(tracked) = self.contents.lock().pools.get_mut(key) {
+            answers.apply(Arc::make_mut(tracked), now);
+        }
+        if answers.wrote_to_aws {
+            self.want_everything(key, Trigger::Event);
+        }
     }
 
     pub fn want_everything(&self, pool: &Key, trigger: Trigger) {
@@ -119,31 +176,62 @@ impl Contents {
         (tracked.source == Source::of(scope)?).then_some(tracked)
     }
 
-    fn facts<'a>(&self, scope: &Scope, tracked: Option<&Arc<TrackedPool>>, ids: impl IntoIterator<Item = &'a InstanceId>) -> AwsFacts {
+    fn facts<'a>(
+        &self,
+        scope: &Scope,
+        tracked: Option<&Arc<TrackedPool>>,
+        ids: impl IntoIterator<Item = &'a InstanceId>,
+    ) -> AwsFacts {
         let mut instance_reads = BTreeMap::new();
         for id in ids {
-            if let Some(read) = self.instance_reads.get(&InstanceKey::new(&scope.cluster_key.namespace, id)) { instance_reads.insert(id.clone(), read.clone()); }
+            if let Some(read) = self
+                .instance_reads
+                .get(&InstanceKey::new(&scope.cluster_key.namespace, id))
+            {
+                instance_reads.insert(id.clone(), read.clone());
+            }
         }
-        let wanted = scope.aws_identity.as_ref().ok().and_then(|identity| self.wanted.get(identity));
-        AwsFacts { tracked: tracked.cloned(), instance_reads, instance_reads_failing: wanted.is_some_and(|wanted| wanted.instance_reads_failing) }
+        let wanted = scope
+            .aws_identity
+            .as_ref()
+            .ok()
+            .and_then(|identity| self.wanted.get(identity));
+        AwsFacts {
+            tracked: tracked.cloned(),
+            instance_reads,
+            instance_reads_failing: wanted.is_some_and(|wanted| wanted.instance_reads_failing),
+        }
     }
 
     fn pool_mut(&mut self, key: &Key, source: &Source) -> Option<&mut TrackedPool> {
-        self.pools.get_mut(key).filter(|tracked| tracked.source == *source).map(Arc::make_mut)
+        self.pools
+            .get_mut(key)
+            .filter(|tracked| tracked.source == *source)
+            .map(Arc::make_mut)
     }
 
-    fn wanted(&mut self, identity: &AwsIdentity) -> &mut Wanted { self.wanted.entry(identity.clone()).or_default() }
+    fn wanted(&mut self, identity: &AwsIdentity) -> &mut Wanted {
+        self.wanted.entry(identity.clone()).or_default()
+    }
 
     /// Keeps `homes` in step.
     fn set_snapshot(&mut self, pool: &Key, new: Option<Arc<GroupSnapshot>>) {
-        let Some(tracked) = self.pools.get_mut(pool) else { return };
+        let Some(tracked) = self.pools.get_mut(pool) else {
+            return;
+        };
         if let Some(old) = std::mem::replace(&mut Arc::make_mut(tracked).snapshot, new.clone()) {
             for id in old.members.keys().chain(old.departed.keys()) {
-                if !new.as_ref().is_some_and(|new| new.knows(id)) && self.homes.get(id) == Some(pool) { self.homes.remove(id); }
+                if !new.as_ref().is_some_and(|new| new.knows(id))
+                    && self.homes.get(id) == Some(pool)
+                {
+                    self.homes.remove(id);
+                }
             }
         }
         for id in new.iter().flat_map(|new| new.members.keys()) {
-            if self.homes.get(id) != Some(pool) { self.homes.insert(id.clone(), pool.clone()); }
+            if self.homes.get(id) != Some(pool) {
+                self.homes.insert(id.clone(), pool.clone());
+            }
         }
     }
 }

@@ -6,14 +6,15 @@ use serde_json::{Value, json};
 
 use super::provision;
 use crate::model::action::ObjectWrite;
+use crate::model::api::condition::{Obstacle, Reason};
 use crate::model::api::names::capi;
+use crate::model::facts::pool_view::PoolView;
 use crate::model::ids::InstanceId;
 use crate::model::target::Target;
 use crate::model::text::digest;
 use crate::model::time::{Time, secs};
-use crate::plan::Plan;
-use crate::plan::pool::view::PoolView;
-use crate::plan::wake::{self, Wake};
+use crate::plan::wake::Wake;
+use crate::plan::{Plan, wake};
 
 /// Cluster API deletes the Node of an instance that leaves the list, so a draining one stays on it.
 pub fn members(view: &PoolView, plan: &mut Plan) {
@@ -53,7 +54,12 @@ pub fn members(view: &PoolView, plan: &mut Plan) {
             "its members changed",
         );
     }
-    if let Some(group) = group && owner.is_autoscaled() && !owner.meta.is_deleting() && owner.replicas != Some(group.desired) && plan.group_is_fresh(Some(snapshot.read_at), plan.now - secs(2)) {
+    if let Some(group) = group
+        && owner.is_autoscaled()
+        && !owner.meta.is_deleting()
+        && owner.replicas != Some(group.desired)
+        && plan.group_is_fresh(Some(snapshot.read_at), plan.now - secs(2))
+    {
         let body = json!({"spec": {"replicas": group.desired}});
         plan.act(
             ObjectWrite::Patch {
@@ -117,7 +123,10 @@ pub fn status(view: &PoolView, made: &provision::Outcome, plan: &mut Plan) {
         ("LaunchTemplateReady", &made.template),
     ] {
         let mut condition = match obstacle {
-            Some(Obstacle { reason: Reason::Pending, .. }) if conditions.iter().any(|held| held["type"] == kind) => continue,
+            Some(Obstacle {
+                reason: Reason::Pending,
+                ..
+            }) if conditions.iter().any(|held| held["type"] == kind) => continue,
             Some(Obstacle { reason, message }) => {
                 json!({"type": kind, "status": "False", "severity": "Warning", "reason": reason, "message": message})
             }

@@ -1,50 +1,111 @@
 //! Deletes a pool that we operate. It is scaled to zero first, so that every node is drained.
 
-use super::group;
+use super::{capi_fields, group};
+use crate::model::api::names;
+use crate::model::api::names::capa;
+use crate::model::facts::launch_template::RefreshState;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::Scope;
+use crate::model::provision::{Provision, Sizes};
+use crate::model::time::secs;
+use crate::plan::Plan;
+use crate::plan::hooks::declared;
+use crate::plan::pool::marks;
+use crate::plan::pool::writes::may_write;
 
 const REASON: &str = "its pool is deleted";
 
 /// Its pods then have nowhere to go, and as in Cluster API nothing is drained.
-pub fn is_cluster_going(scope: &Scope) -> bool { scope.cluster.as_ref().is_none_or(|cluster| cluster.meta.is_deleting()) }
+pub fn is_cluster_going(scope: &Scope) -> bool {
+    scope
+        .cluster
+        .as_ref()
+        .is_none_or(|cluster| cluster.meta.is_deleting())
+}
 
 pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
     capi_fields::members(view, plan);
     capi_fields::wake_owner(view, plan);
     let (Some(snapshot), Some(facts)) = (&view.snapshot, &view.launch) else {
         // The group is another's, so nothing here is ours to delete.
-        if view.scope.aws_identity.is_ok() && view.is_out_of_reach() { finish(view, plan); }
+        if view.scope.aws_identity.is_ok() && view.is_out_of_reach() {
+            finish(view, plan);
+        }
         return;
     };
-    if !may_write(view, plan) || !plan.group_is_fresh(Some(snapshot.read_at), plan.now - secs(2)) { return; }
+    if !may_write(view, plan) || !plan.group_is_fresh(Some(snapshot.read_at), plan.now - secs(2)) {
+        return;
+    }
     let is_empty = snapshot.members.is_empty();
     plan.wake_at(plan.now + secs(if is_empty { 2 } else { 5 }));
 
     let Some(group) = snapshot.groups.first() else {
         match view.own_template() {
-            Some(template) => plan.act(Provision::DeleteTemplate { template: template.id.clone() }, REASON),
+            Some(template) => plan.act(
+                Provision::DeleteTemplate {
+                    template: template.id.clone(),
+                },
+                REASON,
+            ),
             None => finish(view, plan),
         }
         return;
     };
-    if group.deleting { return; }
+    if group.deleting {
+        return;
+    }
     let name = group.name.clone();
     let cluster_is_going = is_cluster_going(&view.scope);
-    let is_only_warm = snapshot.listed().next().is_none() && snapshot.members.values().all(|member| !member.reported.lifecycle.waiting);
+    let is_only_warm = snapshot.listed().next().is_none()
+        && snapshot
+            .members
+            .values()
+            .all(|member| !member.reported.lifecycle.waiting);
     if cluster_is_going || (group.max == 0 && is_only_warm) {
-        plan.act(Provision::DeleteGroup { group: name, force: cluster_is_going || !is_empty }, REASON);
+        plan.act(
+            Provision::DeleteGroup {
+                group: name,
+                force: cluster_is_going || !is_empty,
+            },
+            REASON,
+        );
     } else if group.max == 0 {
         // A suspended Terminate process or a running refresh would keep the last instances.
-        group::suspend(group, |process| process != "Terminate" && group.suspended.contains(process), plan);
-        if facts.refreshes.iter().any(|refresh| refresh.state == RefreshState::Running) {
+        group::suspend(
+            group,
+            |process| process != "Terminate" && group.suspended.contains(process),
+            plan,
+        );
+        if facts
+            .refreshes
+            .iter()
+            .any(|refresh| refresh.state == RefreshState::Running)
+        {
             plan.act(Provision::CancelRefresh { group: name }, REASON);
         }
     } else if hooks.may_end_instances || is_empty {
-        plan.act(Provision::Resize { group: name, sizes: Sizes { min: 0, max: 0, desired: Some(0) } }, REASON);
+        plan.act(
+            Provision::Resize {
+                group: name,
+                sizes: Sizes {
+                    min: 0,
+                    max: 0,
+                    desired: Some(0),
+                },
+            },
+            REASON,
+        );
     }
 }
 
 fn finish(view: &PoolView, plan: &mut Plan) {
     let infra = &view.pool.infra;
-    let edit = infra.meta.edit().remove_finalizer(names::FINALIZER).remove_finalizer(capa::POOL_FINALIZER);
-    if !plan.edit(infra.target(), edit, "nothing of it is left in AWS") { marks::let_go(&view.pool.machine_pool, plan); }
+    let edit = infra
+        .meta
+        .edit()
+        .remove_finalizer(names::FINALIZER)
+        .remove_finalizer(capa::POOL_FINALIZER);
+    if !plan.edit(infra.target(), edit, "nothing of it is left in AWS") {
+        marks::let_go(&view.pool.machine_pool, plan);
+    }
 }

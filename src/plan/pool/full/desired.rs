@@ -2,53 +2,53 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::api::names::{self, capa};
-use crate::model::api::selector::Labels;
-use crate::model::facts::group::Shape;
+use super::tags;
+use crate::model::api::condition::{Obstacle, Reason};
+use crate::model::api::names;
+use crate::model::api::names::capa;
 use crate::model::facts::known::Known;
-use crate::model::facts::launch_template::{Found, ImageQuery, LATEST, Query, TemplateRef};
-use crate::model::facts::pool::{InfraPool, MachinePool};
-use crate::model::facts::pool_spec::{
-    ClusterDefaults, PoolSpec, Resource, Subnet, TemplateSpec, Volume,
-};
+use crate::model::facts::launch_template::Found;
+use crate::model::facts::pool_spec::{ClusterDefaults, PoolSpec, TemplateSpec, Volume};
+use crate::model::facts::pool_view::PoolView;
 use crate::model::provision::{Build, LaunchData, Market};
-use crate::model::text::{brief, digest};
-use crate::model::time::{Span, mins};
-use crate::plan::pool::view::PoolView;
+use crate::model::text::digest;
 
 const MOST_USER_DATA: usize = 16_384;
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-fn security_groups(spec: &PoolSpec, cluster: &ClusterDefaults, found: &Found) -> Result<BTreeSet<String>, Obstacle> {
+fn security_groups(
+    spec: &PoolSpec,
+    cluster: &ClusterDefaults,
+    found: &Found,
+) -> Result<BTreeSet<String>, Obstacle> {
     let mut groups = BTreeSet::new();
-    let second_role = if cluster.is_eks { "node-eks-additional" } else { "lb" };
+    let second_role = if cluster.is_eks {
+        "node-eks-additional"
+    } else {
+        "lb"
+    };
     for role in ["node", second_role] {
         let Some(id) = cluster.security_groups.get(role) else {
-            return Err(Obstacle::new(Reason::WaitingForCluster, format!("the cluster has no {role} security group yet")));
+            return Err(Obstacle::new(
+                Reason::WaitingForCluster,
+                format!("the cluster has no {role} security group yet"),
+            ));
         };
         groups.insert(id.clone());
     }
-    for named in &spec.aws_launch_template.additional_security_groups { groups.extend(named.id.clone()); }
+    for named in &spec.aws_launch_template.additional_security_groups {
+        groups.extend(named.id.clone());
+    }
     groups.extend(found.security_groups.iter().cloned());
     Ok(groups)
 }
 
 fn build(template: &TemplateSpec, secret: &str, found: &Found) -> Result<Build, Obstacle> {
-    let invalid = |message: &str| Err(Obstacle::new(Reason::InvalidSpec, format!("awsLaunchTemplate: {message}")));
+    let invalid = |message: &str| {
+        Err(Obstacle::new(
+            Reason::InvalidSpec,
+            format!("awsLaunchTemplate: {message}"),
+        ))
+    };
     let market = match (template.market_type.as_str(), &template.spot_market_options) {
         ("" | "Spot", Some(spot)) => Market::Spot {
             max_price: spot.max_price.clone(),
@@ -123,21 +123,16 @@ pub fn launch_data(
         return Err(Obstacle::new(Reason::UserDataTooLarge, message));
     }
     let build = build(&spec.aws_launch_template, &bootstrap.secret, found)?;
-let tags = tags::all(view);
-let mut instance_tags = tags.clone();
-instance_tags.insert(capa::BOOTSTRAP_SECRET.into(), bootstrap.secret.clone());
-instance_tags.insert(capa::BOOTSTRAP_HASH.into(), bootstrap.hash.clone());
-instance_tags.insert(names::REVISION.into(), revision(&build));
-Ok(LaunchData { instance_tags,
+    let tags = tags::all(view);
+    let mut instance_tags = tags.clone();
+    instance_tags.insert(capa::BOOTSTRAP_SECRET.into(), bootstrap.secret.clone());
+    instance_tags.insert(capa::BOOTSTRAP_HASH.into(), bootstrap.hash.clone());
+    instance_tags.insert(names::REVISION.into(), revision(&build));
+    Ok(LaunchData {
+        instance_tags,
         security_groups: security_groups(spec, &view.cluster, found)?,
         user_data: bootstrap.data.clone(),
         build,
         tags,
     })
 }
-
-
-
-
-
-

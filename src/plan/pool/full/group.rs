@@ -1,28 +1,27 @@
 //! Keeps a Full pool's Auto Scaling group as its spec says.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
-use crate::model::api::names::{self, capa};
-use crate::model::api::selector::Labels;
-use crate::model::facts::group::Shape;
-use crate::model::facts::known::Known;
-use crate::model::facts::launch_template::{Found, ImageQuery, LATEST, Query, TemplateRef};
-use crate::model::facts::pool::{InfraPool, MachinePool};
-use crate::model::facts::pool_spec::{
-    ClusterDefaults, PoolSpec, Resource, Subnet, TemplateSpec, Volume,
-};
-use crate::model::provision::{Build, LaunchData, Market};
-use crate::model::text::{brief, digest};
-use crate::model::time::{Span, mins};
-use crate::plan::pool::view::PoolView;
 
-pub fn shape(
-    view: &PoolView,
-    spec: &PoolSpec,
-    found: &Found) -> Result<Shape, Obstacle> {
-let Some(template) = view.own_template() else {
-    return Err(Obstacle::new(Reason::WaitingForTemplate, "there is no launch template yet"));
-};
+use super::inputs::FullInputs;
+use super::{subnets, tags};
+use crate::model::api::condition::{Obstacle, Reason};
+use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::group::{Group, Shape};
+use crate::model::facts::launch_template::{Found, LATEST, TemplateRef};
+use crate::model::facts::pool_spec::{PROCESSES, PoolSpec};
+use crate::model::facts::pool_view::PoolView;
+use crate::model::provision::{Provision, Sizes, TagChange};
+use crate::model::time::{Span, mins};
+use crate::plan::Plan;
+use crate::plan::pool::scale_in::ScaleIn;
+
+pub fn shape(view: &PoolView, spec: &PoolSpec, found: &Found) -> Result<Shape, Obstacle> {
+    let Some(template) = view.own_template() else {
+        return Err(Obstacle::new(
+            Reason::WaitingForTemplate,
+            "there is no launch template yet",
+        ));
+    };
     let seconds = |span: Option<Span>| {
         span.unwrap_or(mins(5))
             .whole_seconds()
@@ -58,12 +57,21 @@ pub fn sizes(inputs: &FullInputs) -> Result<Sizes, Obstacle> {
     );
     let pool = &inputs.view.pool.machine_pool;
     if min > max {
-        return Err(Obstacle::new(Reason::InvalidSpec,
+        return Err(Obstacle::new(
+            Reason::InvalidSpec,
             format!("minSize {min} is above maxSize {max}"),
         ));
     }
-    let replicas = if pool.is_autoscaled() { None } else { pool.replicas };
-Ok(Sizes { min, max, desired: replicas.map(|replicas| replicas.clamp(min, max)) })
+    let replicas = if pool.is_autoscaled() {
+        None
+    } else {
+        pool.replicas
+    };
+    Ok(Sizes {
+        min,
+        max,
+        desired: replicas.map(|replicas| replicas.clamp(min, max)),
+    })
 }
 
 fn resize(inputs: &FullInputs, group: &Group, sizes: Sizes, plan: &mut Plan) {
@@ -71,7 +79,9 @@ fn resize(inputs: &FullInputs, group: &Group, sizes: Sizes, plan: &mut Plan) {
         .desired
         .unwrap_or(group.desired.clamp(sizes.min, sizes.max));
     let wait = match desired.cmp(&group.desired) {
-        Ordering::Less => inputs.scale_in == ScaleIn::MarkedMachine || !inputs.hooks.may_end_instances,
+        Ordering::Less => {
+            inputs.scale_in == ScaleIn::MarkedMachine || !inputs.hooks.may_end_instances
+        }
         Ordering::Greater => inputs.snapshot.members.is_empty() && !inputs.hooks.settled,
         Ordering::Equal => (sizes.min, sizes.max) == (group.min, group.max),
     };
@@ -89,7 +99,12 @@ fn resize(inputs: &FullInputs, group: &Group, sizes: Sizes, plan: &mut Plan) {
 pub fn create(inputs: &FullInputs, shape: Shape, mut sizes: Sizes, plan: &mut Plan) {
     let view = inputs.view;
     // Hooks given here must share one target. The others are put on while the group is still empty.
-    let (hooks, later): (Vec<_>, Vec<_>) = inputs.hooks.wanted.iter().cloned().partition(|hook| hook.target.is_none());
+    let (hooks, later): (Vec<_>, Vec<_>) = inputs
+        .hooks
+        .wanted
+        .iter()
+        .cloned()
+        .partition(|hook| hook.target.is_none());
     if later.is_empty() {
         let replicas = sizes.desired.or(view.pool.machine_pool.replicas);
         sizes.desired = replicas.map(|replicas| replicas.clamp(sizes.min, sizes.max));
@@ -98,18 +113,52 @@ pub fn create(inputs: &FullInputs, shape: Shape, mut sizes: Sizes, plan: &mut Pl
         sizes.desired = Some(0);
     }
     let group = view.pool.infra.meta.key.name.clone();
-    plan.act(Provision::CreateGroup { group, sizes, shape, tags: tags::all(view), hooks }, "the pool has none");
+    plan.act(
+        Provision::CreateGroup {
+            group,
+            sizes,
+            shape,
+            tags: tags::all(view),
+            hooks,
+        },
+        "the pool has none",
+    );
 }
 
 /// A shape or sizes that the spec does not yield leave that part of the group as it is.
-pub fn update(inputs: &FullInputs, group: &Group, shape: Option<Shape>, sizes: Option<Sizes>, state: &RolloutState, plan: &mut Plan) {
-    if let Some(shape) = shape && shape != group.shape {
-        plan.act(Provision::Reshape { group: group.name.clone(), shape }, "its spec differs");
+pub fn update(
+    inputs: &FullInputs,
+    group: &Group,
+    shape: Option<Shape>,
+    sizes: Option<Sizes>,
+    state: &RolloutState,
+    plan: &mut Plan,
+) {
+    if let Some(shape) = shape
+        && shape != group.shape
+    {
+        plan.act(
+            Provision::Reshape {
+                group: group.name.clone(),
+                shape,
+            },
+            "its spec differs",
+        );
     }
-    if let Some(sizes) = sizes { resize(inputs, group, sizes, plan); }
+    if let Some(sizes) = sizes {
+        resize(inputs, group, sizes, plan);
+    }
     suspend(group, |process| is_suspended(inputs.spec, process), plan);
-    if let Some(full) = &state.full && let Some(change) = TagChange::between(&group.tags, &tags::all(inputs.view), &full.tags) {
-        plan.act(Provision::TagGroup { group: group.name.clone(), change }, "its tags differ");
+    if let Some(full) = &state.full
+        && let Some(change) = TagChange::between(&group.tags, &tags::all(inputs.view), &full.tags)
+    {
+        plan.act(
+            Provision::TagGroup {
+                group: group.name.clone(),
+                change,
+            },
+            "its tags differ",
+        );
     }
 }
 
@@ -118,10 +167,19 @@ pub fn suspend(group: &Group, wanted: impl Fn(&str) -> bool, plan: &mut Plan) {
     for suspended in [true, false] {
         let mut processes = Vec::new();
         for process in PROCESSES {
-            if wanted(process) == suspended && group.suspended.contains(process) != suspended { processes.push(process.to_owned()); }
+            if wanted(process) == suspended && group.suspended.contains(process) != suspended {
+                processes.push(process.to_owned());
+            }
         }
         if !processes.is_empty() {
-            plan.act(Provision::Suspend { group: group.name.clone(), processes, suspended }, "its suspended processes differ");
+            plan.act(
+                Provision::Suspend {
+                    group: group.name.clone(),
+                    processes,
+                    suspended,
+                },
+                "its suspended processes differ",
+            );
         }
     }
 }

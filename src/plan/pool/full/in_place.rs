@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::desired;
-use super::provision::Inputs;
+use super::inputs::FullInputs;
+use super::tags;
 use crate::model::api::names;
 use crate::model::api::rollout_state::FullState;
+use crate::model::facts::instance::Instance;
+use crate::model::ids::InstanceId;
 use crate::model::provision::{LaunchData, Provision, TagChange};
 use crate::plan::pool::rollout::staleness;
 use crate::plan::{FRESH, Plan};
@@ -14,9 +16,14 @@ use crate::plan::{FRESH, Plan};
 const MOST_AT_ONCE: usize = 50;
 
 /// Says whether nothing that we once applied, and no longer want, is left on the group or its instances.
-pub fn plan(inputs: &FullInputs, data: &LaunchData, full_state: &FullState, plan: &mut Plan) -> bool {
+pub fn plan(
+    inputs: &FullInputs,
+    data: &LaunchData,
+    full_state: &FullState,
+    plan: &mut Plan,
+) -> bool {
     let view = inputs.view;
-let additional = tags::additional(view);
+    let additional = tags::additional(view);
     let mut tags = data.tags.clone();
     tags.retain(|key, _| additional.contains_key(key));
     let dropped: BTreeSet<String> = full_state
@@ -50,7 +57,11 @@ let additional = tags::additional(view);
         let retag = TagChange::between(&instance.tags, &wanted, &dropped);
         let present: BTreeSet<String> = instance.security_groups.iter().cloned().collect();
         let groups = &(&present - &full_state.security_groups) | &data.security_groups;
-        let regroup = if groups == present { None } else { instance.interface.clone() };
+        let regroup = if groups == present {
+            None
+        } else {
+            instance.interface.clone()
+        };
         if instance.state.is_irreversible() || (retag.is_none() && regroup.is_none()) {
             continue;
         }
@@ -74,7 +85,13 @@ let additional = tags::additional(view);
             add_to_batch(&mut batches, change, id, instance);
         }
     }
-    for batch in batches { plan.act(Provision::Tag { first: batch.volumes, then: batch.instances, change: batch.change },
+    for batch in batches {
+        plan.act(
+            Provision::Tag {
+                first: batch.volumes,
+                then: batch.instances,
+                change: batch.change,
+            },
             "their tags differ",
         );
     }
@@ -82,13 +99,21 @@ let additional = tags::additional(view);
 }
 
 /// Instances that need the same change. Their volumes go first, because only an instance's tags are read back.
-struct Batch { change: TagChange, volumes: Vec<String>, instances: Vec<String> }
+struct Batch {
+    change: TagChange,
+    volumes: Vec<String>,
+    instances: Vec<String>,
+}
 
 fn add_to_batch(batches: &mut Vec<Batch>, change: TagChange, id: &InstanceId, instance: &Instance) {
     if let Some(batch) = batches.iter_mut().find(|batch| batch.change == change) {
         batch.volumes.extend(instance.volumes.iter().cloned());
         batch.instances.push(id.to_string());
     } else {
-        batches.push(Batch { change, volumes: instance.volumes.clone(), instances: vec![id.to_string()] });
+        batches.push(Batch {
+            change,
+            volumes: instance.volumes.clone(),
+            instances: vec![id.to_string()],
+        });
     }
 }

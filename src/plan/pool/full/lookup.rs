@@ -1,19 +1,15 @@
 //! What AWS has to be asked before a pool's spec can be built: its image, security groups and subnets.
 
-use std::collections::BTreeSet;
-use crate::model::api::names::{self, capa};
-use crate::model::api::selector::Labels;
-use crate::model::facts::group::Shape;
-use crate::model::facts::known::Known;
-use crate::model::facts::launch_template::{Found, ImageQuery, LATEST, Query, TemplateRef};
-use crate::model::facts::pool::{InfraPool, MachinePool};
+use super::inputs::FullInputs;
+use crate::model::api::condition::{Obstacle, Reason};
+use crate::model::api::names::capa;
+use crate::model::facts::launch_template::{Found, ImageQuery, Query};
+use crate::model::facts::pool::MachinePool;
 use crate::model::facts::pool_spec::{
-    ClusterDefaults, PoolSpec, Resource, Subnet, TemplateSpec, Volume,
+    ClusterDefaults, PoolSpec, Resource, TemplateSpec, image_name,
 };
-use crate::model::provision::{Build, LaunchData, Market};
-use crate::model::text::{brief, digest};
-use crate::model::time::{Span, mins};
-use crate::plan::pool::view::PoolView;
+use crate::model::text::brief;
+use crate::plan::Plan;
 
 fn image_query(
     template: &TemplateSpec,
@@ -28,11 +24,14 @@ fn image_query(
         .as_deref()
         .ok_or("set awsLaunchTemplate.ami.id, or the MachinePool's spec.template.spec.version")?;
     let version = version.trim_start_matches('v');
-let instance_type = template.instance_type.clone();
-let format = first_set(&template.image_lookup_format, &cluster.image_lookup_format);
-let owner = first_set(&template.image_lookup_org, &cluster.image_lookup_org);
-let base_os = first_set(&template.image_lookup_base_os, &cluster.image_lookup_base_os);
-if cluster.is_eks && format.or(owner).or(base_os).is_none() {
+    let instance_type = template.instance_type.clone();
+    let format = first_set(&template.image_lookup_format, &cluster.image_lookup_format);
+    let owner = first_set(&template.image_lookup_org, &cluster.image_lookup_org);
+    let base_os = first_set(
+        &template.image_lookup_base_os,
+        &cluster.image_lookup_base_os,
+    );
+    if cluster.is_eks && format.or(owner).or(base_os).is_none() {
         let flavours = match template.ami.eks_lookup_type.as_str() {
             "AmazonLinux2023" => [
                 "amazon-linux-2023/x86_64/standard",
@@ -90,15 +89,29 @@ pub fn query(
 }
 
 fn first_set<'a>(of_pool: &'a str, of_cluster: &'a str) -> Option<&'a str> {
-    [of_pool, of_cluster].into_iter().find(|choice| !choice.is_empty())
+    [of_pool, of_cluster]
+        .into_iter()
+        .find(|choice| !choice.is_empty())
 }
 
 /// AWS's answer to the spec's query. If the last one was to another query, the plan asks for a read.
 pub fn found<'a>(inputs: &FullInputs<'a>, plan: &mut Plan) -> Result<&'a Found, Obstacle> {
-    let wanted = query(inputs.spec, &inputs.view.pool.machine_pool, &inputs.view.cluster).map_err(|error| Obstacle::new(Reason::InvalidSpec, error))?;
-    if let Some((asked, answer)) = &inputs.facts.lookup && *asked == wanted {
-        return answer.as_ref().map_err(|error| Obstacle::new(Reason::LookupFailed, error));
+    let wanted = query(
+        inputs.spec,
+        &inputs.view.pool.machine_pool,
+        &inputs.view.cluster,
+    )
+    .map_err(|error| Obstacle::new(Reason::InvalidSpec, error))?;
+    if let Some((asked, answer)) = &inputs.facts.lookup
+        && *asked == wanted
+    {
+        return answer
+            .as_ref()
+            .map_err(|error| Obstacle::new(Reason::LookupFailed, error));
     }
     plan.reads.launch = true;
-    Err(Obstacle::new(Reason::Pending, "looking up the image, subnets and security groups"))
+    Err(Obstacle::new(
+        Reason::Pending,
+        "looking up the image, subnets and security groups",
+    ))
 }

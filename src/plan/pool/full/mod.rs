@@ -1,16 +1,16 @@
 //! A pool that poolwarden operates: `ownership: Full`.
 
-pub mod template;
-pub mod tags;
-pub mod subnets;
-pub mod lookup;
-pub mod inputs;
-pub mod hand_back;
-pub mod group;
-pub mod deletion;
 pub mod capi_fields;
+pub mod deletion;
 pub mod desired;
+pub mod group;
+pub mod hand_back;
 pub mod in_place;
+pub mod inputs;
+pub mod lookup;
 pub mod provision;
+pub mod subnets;
+pub mod tags;
+pub mod template;
 #[cfg(test)]
 mod tests;

@@ -1,20 +1,15 @@
 //! Under Full: keeps a pool's launch template and group as its spec says.
 
-use super::group;
-use super::desired::{self, Obstacle, PROCESSES};
-use super::in_place;
-use crate::model::api::names::{self, capa};
+use super::inputs::FullInputs;
+use super::{desired, group, in_place, lookup, template};
+use crate::model::api::condition::{Condition, ConditionType, Obstacle, Reason};
+use crate::model::api::names;
 use crate::model::api::rollout_state::{FullState, RolloutState};
-use crate::model::facts::group::{Group, GroupSnapshot};
-use crate::model::facts::launch_template::{Found, LaunchFacts, Template};
-use crate::model::facts::pool_spec::PoolSpec;
-use crate::model::provision::{LaunchData, Provision, Sizes, TagChange};
+use crate::model::facts::launch_template::{Found, LaunchFacts};
+use crate::model::facts::pool_view::PoolView;
+use crate::model::provision::LaunchData;
 use crate::plan::Plan;
-use crate::plan::hooks::declared;
-use crate::plan::pool::view::PoolView;
-
-
-
+use crate::plan::pool::rollout::inputs::Revision;
 
 /// What stands in the way of the template and of the group, if anything does.
 #[derive(Clone, Debug, Default)]
@@ -35,10 +30,6 @@ impl Outcome {
     }
 }
 
-
-
-
-
 /// `state` is changed to what must be stored before the plan's writes may be made.
 pub fn plan(inputs: &FullInputs, state: &mut RolloutState, plan: &mut Plan) -> Outcome {
     let view = inputs.view;
@@ -52,46 +43,81 @@ pub fn plan(inputs: &FullInputs, state: &mut RolloutState, plan: &mut Plan) -> O
     let shape = found.and_then(|found| group::shape(view, inputs.spec, found));
     let sizes = group::sizes(inputs);
     outcome.group = shape.as_ref().err().or(sizes.as_ref().err()).cloned();
-    let template_is_current = outcome.revision.as_ref().is_some_and(|revision| revision.is_in_template);
+    let template_is_current = outcome
+        .revision
+        .as_ref()
+        .is_some_and(|revision| revision.is_in_template);
     match (inputs.snapshot.groups.first(), shape.ok(), sizes.ok()) {
-        (Some(group), ..) if group.deleting => outcome.group = Some(Obstacle::new(Reason::Deleting, "AWS is deleting the group")),
+        (Some(group), ..) if group.deleting => {
+            outcome.group = Some(Obstacle::new(Reason::Deleting, "AWS is deleting the group"))
+        }
         (Some(group), shape, sizes) => group::update(inputs, group, shape, sizes, state, plan),
-        (None, Some(shape), Some(sizes)) if template_is_current => group::create(inputs, shape, sizes, plan),
+        (None, Some(shape), Some(sizes)) if template_is_current => {
+            group::create(inputs, shape, sizes, plan)
+        }
         (None, ..) => {}
     }
 
-    if let Some((_, refusal)) = &view.write_refusal && !plan.steps.is_empty() {
+    if let Some((_, refusal)) = &view.write_refusal
+        && !plan.steps.is_empty()
+    {
         outcome.refused = Some(Obstacle::new(Reason::RefusedByAws, refusal));
     }
-    let unmade = |what| outcome.refused.clone().unwrap_or(Obstacle::new(Reason::Pending, format!("creating the {what}")));
-    if inputs.facts.template.is_none() { outcome.template.get_or_insert(unmade("launch template")); }
-    if inputs.snapshot.groups.is_empty() { outcome.group.get_or_insert(unmade("group")); }
+    let unmade = |what| {
+        outcome.refused.clone().unwrap_or(Obstacle::new(
+            Reason::Pending,
+            format!("creating the {what}"),
+        ))
+    };
+    if inputs.facts.template.is_none() {
+        outcome.template.get_or_insert(unmade("launch template"));
+    }
+    if inputs.snapshot.groups.is_empty() {
+        outcome.group.get_or_insert(unmade("group"));
+    }
     outcome
 }
 
-fn launch_data(inputs: &FullInputs, found: Result<&Found, Obstacle>) -> Result<LaunchData, Obstacle> {
-    if let Some(template) = inputs.view.template() && inputs.view.own_template().is_none() {
-        let message = format!("launch template {} lacks this cluster's tag, so it is left alone", template.id);
+fn launch_data(
+    inputs: &FullInputs,
+    found: Result<&Found, Obstacle>,
+) -> Result<LaunchData, Obstacle> {
+    if let Some(template) = inputs.view.template()
+        && inputs.view.own_template().is_none()
+    {
+        let message = format!(
+            "launch template {} lacks this cluster's tag, so it is left alone",
+            template.id
+        );
         return Err(Obstacle::new(Reason::NotOwned, message));
     }
     desired::launch_data(inputs.view, inputs.spec, found?)
 }
 
 /// Brings the data to the template, and then what can change in place to the instances.
-fn apply(inputs: &FullInputs, data: &LaunchData, state: &mut RolloutState, plan: &mut Plan) -> Revision {
+fn apply(
+    inputs: &FullInputs,
+    data: &LaunchData,
+    state: &mut RolloutState,
+    plan: &mut Plan,
+) -> Revision {
     let hash = data.instance_tags[names::REVISION].clone();
-    let full = state.full.get_or_insert_with(|| take_over(inputs.view, inputs.facts, &hash, plan));
+    let full = state
+        .full
+        .get_or_insert_with(|| take_over(inputs.view, inputs.facts, &hash, plan));
     full.tags.extend(data.tags.keys().cloned());
-    full.security_groups.extend(data.security_groups.iter().cloned());
+    full.security_groups
+        .extend(data.security_groups.iter().cloned());
     let is_in_template = template::plan(inputs, data, full, plan);
     if is_in_template && in_place::plan(inputs, data, full, plan) {
         full.tags = data.tags.keys().cloned().collect();
         full.security_groups = data.security_groups.clone();
     }
-    Revision { hash, is_in_template }
+    Revision {
+        hash,
+        is_in_template,
+    }
 }
-
-
 
 /// The fleet is taken as current, and what CAPA applied to it as ours to remove.
 fn take_over(view: &PoolView, facts: &LaunchFacts, revision: &str, plan: &Plan) -> FullState {
@@ -107,11 +133,3 @@ fn take_over(view: &PoolView, facts: &LaunchFacts, revision: &str, plan: &Plan) 
             .collect(),
     }
 }
-
-
-
-
-
-
-
-

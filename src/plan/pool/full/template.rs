@@ -1,14 +1,11 @@
 //! Keeps a Full pool's launch template as its spec says, and prunes its old versions.
 
-use crate::model::api::names::{self, capa};
-use crate::model::api::rollout_state::{FullState, RolloutState};
-use crate::model::facts::group::{Group, GroupSnapshot};
-use crate::model::facts::launch_template::{Found, LaunchFacts, Template};
-use crate::model::facts::pool_spec::PoolSpec;
-use crate::model::provision::{LaunchData, Provision, Sizes, TagChange};
+use super::inputs::FullInputs;
+use crate::model::api::names::capa;
+use crate::model::api::rollout_state::FullState;
+use crate::model::facts::launch_template::{Template, TemplateRef};
+use crate::model::provision::{LaunchData, Provision, TagChange};
 use crate::plan::Plan;
-use crate::plan::hooks::declared;
-use crate::plan::pool::view::PoolView;
 
 /// Besides the latest and the default.
 const VERSIONS_KEPT: usize = 4;
@@ -16,7 +13,12 @@ const VERSIONS_KEPT: usize = 4;
 const VERSIONS_PER_CALL: usize = 200;
 
 /// Says whether the latest version is the wanted one.
-pub fn plan(inputs: &FullInputs, data: &LaunchData, full_state: &FullState, plan: &mut Plan) -> bool {
+pub fn plan(
+    inputs: &FullInputs,
+    data: &LaunchData,
+    full_state: &FullState,
+    plan: &mut Plan,
+) -> bool {
     let Some(template) = &inputs.facts.template else {
         let name = inputs.view.pool.infra.meta.key.name.clone();
         plan.act(
@@ -29,8 +31,8 @@ pub fn plan(inputs: &FullInputs, data: &LaunchData, full_state: &FullState, plan
         return false;
     };
     let latest = &template.latest;
-prune(inputs, template, plan);
-// The revision tag stands for the other fields, so that no default that AWS fills in looks like a change.
+    prune(inputs, template, plan);
+    // The revision tag stands for the other fields, so that no default that AWS fills in looks like a change.
     let current = latest.tags == data.instance_tags
         && latest.security_groups == data.security_groups
         && latest.user_data_hash == data.instance_tags[capa::BOOTSTRAP_HASH]
@@ -62,13 +64,30 @@ prune(inputs, template, plan);
 
 fn prune(inputs: &FullInputs, template: &Template, plan: &mut Plan) {
     let mut pinned = Vec::new();
-    for group in &inputs.snapshot.groups { pinned.extend(group.shape.template.as_ref().and_then(TemplateRef::number)); }
-    for refresh in &inputs.facts.refreshes {
-        if refresh.is_active() { pinned.extend(refresh.version); }
+    for group in &inputs.snapshot.groups {
+        pinned.extend(group.shape.template.as_ref().and_then(TemplateRef::number));
     }
-    let spare = template.older.values().rev().filter(|version| !version.is_default && !pinned.contains(&version.number));
-    let numbers: Vec<i64> = spare.skip(VERSIONS_KEPT).map(|version| version.number).collect();
+    for refresh in &inputs.facts.refreshes {
+        if refresh.is_active() {
+            pinned.extend(refresh.version);
+        }
+    }
+    let spare = template
+        .older
+        .values()
+        .rev()
+        .filter(|version| !version.is_default && !pinned.contains(&version.number));
+    let numbers: Vec<i64> = spare
+        .skip(VERSIONS_KEPT)
+        .map(|version| version.number)
+        .collect();
     for numbers in numbers.chunks(VERSIONS_PER_CALL).take(10) {
-        plan.act(Provision::DeleteVersions { template: template.id.clone(), numbers: numbers.to_vec() }, "they are old");
+        plan.act(
+            Provision::DeleteVersions {
+                template: template.id.clone(),
+                numbers: numbers.to_vec(),
+            },
+            "they are old",
+        );
     }
 }

@@ -1,13 +1,30 @@
 //! Notices a change that calls for a rollout, and records from when a refresh counts as the one for it.
 
+use super::counts::Counts;
+use super::inputs::RolloutInputs;
+use super::staleness;
+use crate::model::api::names;
+use crate::model::api::names::capa;
+use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::launch_template::Refresh;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::time::{Time, millis};
+use crate::plan::{FRESH, Plan};
+
 /// A time on AWS's clock that is later than the start of every known refresh.
 pub fn after_all(refreshes: &[Refresh]) -> Time {
-    refreshes.first().map_or_else(Time::default, |newest| newest.started + millis(1))
+    refreshes
+        .first()
+        .map_or_else(Time::default, |newest| newest.started + millis(1))
 }
 
 /// A value of the restarted-at annotation that the state does not have yet.
 fn new_restart<'a>(view: &'a PoolView, state: &RolloutState) -> Option<&'a str> {
-    let restart = view.pool.machine_pool.meta.annotation(names::RESTARTED_AT)?;
+    let restart = view
+        .pool
+        .machine_pool
+        .meta
+        .annotation(names::RESTARTED_AT)?;
     (state.restart.as_deref() != Some(restart)).then_some(restart)
 }
 
@@ -21,7 +38,9 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
         since = Some(after_all(&facts.refreshes));
     }
     match (&mut noted.full, &inputs.revision, &facts.template) {
-        (Some(full), Some(revision), _) if revision.is_in_template && full.revision != revision.hash => {
+        (Some(full), Some(revision), _)
+            if revision.is_in_template && full.revision != revision.hash =>
+        {
             full.revision = revision.hash.clone();
             since = Some(after_all(&facts.refreshes));
         }
@@ -45,8 +64,14 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
             plan.reads.launch = true;
             return;
         }
-        let is_ours = |refresh: &Refresh| state.superseded.as_ref() == Some(&refresh.id) || (state.asked && refresh.started >= state.since);
-        let superseded = facts.refreshes.iter().find(|refresh| refresh.is_active() && is_ours(refresh));
+        let is_ours = |refresh: &Refresh| {
+            state.superseded.as_ref() == Some(&refresh.id)
+                || (state.asked && refresh.started >= state.since)
+        };
+        let superseded = facts
+            .refreshes
+            .iter()
+            .find(|refresh| refresh.is_active() && is_ours(refresh));
         noted.superseded = superseded.map(|refresh| refresh.id.clone());
         noted.noticed_at = plan.now;
         noted.since = since.max(state.since);
@@ -57,31 +82,44 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
 
 /// Why the launch template is not yet what a refresh should roll out.
 pub fn unfinished(inputs: &RolloutInputs, counts: &Counts, state: &RolloutState) -> Option<String> {
-    if state.full.is_none() && let Some(what) = awaited_from_capa(inputs.view, counts) {
-        return Some(format!("waiting for CAPA to put {what} into the launch template"));
+    if state.full.is_none()
+        && let Some(what) = awaited_from_capa(inputs.view, counts)
+    {
+        return Some(format!(
+            "waiting for CAPA to put {what} into the launch template"
+        ));
     }
     let has_new_revision = match (&state.full, &inputs.revision) {
         (Some(full), Some(revision)) => full.revision != revision.hash,
         _ => false,
     };
-    if has_new_revision || new_restart(inputs.view, state).is_some() { return Some("updating the launch template".into()); }
+    if has_new_revision || new_restart(inputs.view, state).is_some() {
+        return Some("updating the launch template".into());
+    }
     None
 }
 
 fn awaited_from_capa(view: &PoolView, counts: &Counts) -> Option<&'static str> {
     let latest = &view.template()?.latest;
-    if let (Some(held), Some(name)) = (latest.secret(), &view.pool.machine_pool.bootstrap_secret) && held != view.pool.infra.meta.key.sibling(name).to_string() {
+    if let (Some(held), Some(name)) = (latest.secret(), &view.pool.machine_pool.bootstrap_secret)
+        && held != view.pool.infra.meta.key.sibling(name).to_string()
+    {
         return Some("the new bootstrap Secret");
     }
     if let Ok(spec) = &view.pool.infra.spec {
         let spec = &spec.aws_launch_template;
-        let differs = |wanted: &str, held: &Option<String>| !wanted.is_empty() && held.as_deref() != Some(wanted);
-        if differs(&spec.ami.id, &latest.image) || differs(&spec.instance_type, &latest.instance_type) {
+        let differs = |wanted: &str, held: &Option<String>| {
+            !wanted.is_empty() && held.as_deref() != Some(wanted)
+        };
+        if differs(&spec.ami.id, &latest.image)
+            || differs(&spec.instance_type, &latest.instance_type)
+        {
             return Some("the new image or instance type");
         }
     }
     // New data in the same Secret rolls nothing, so only a restart has to wait for it.
-    if counts.restarts && *latest.tags.get(capa::BOOTSTRAP_HASH)? != view.bootstrap.present()?.hash {
+    if counts.restarts && *latest.tags.get(capa::BOOTSTRAP_HASH)? != view.bootstrap.present()?.hash
+    {
         return Some("the new bootstrap data");
     }
     None

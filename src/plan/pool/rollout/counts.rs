@@ -1,10 +1,20 @@
 //! How many of a pool's instances are up to date, and the report that follows from it.
 
+use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
+use crate::model::facts::group::{GroupSnapshot, Member, Stage};
+use crate::model::facts::launch_template::{Refresh, RefreshState};
+use crate::model::facts::pool_view::PoolView;
+use crate::model::text::line;
+use crate::model::time::Time;
+
 /// An instance, compared with its pool's spec.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Age { Current, Stale,
+pub enum Age {
+    Current,
+    Stale,
     /// EC2 has not described it yet.
-    Unread }
+    Unread,
+}
 
 /// The instances that are staying. Those in a warm pool count only as stale or unread.
 #[derive(Default)]
@@ -21,12 +31,22 @@ pub struct Counts {
 }
 
 /// Where a rollout stands that is not done, and why.
-pub struct Progress { pub phase: RolloutPhase, pub message: String }
+pub struct Progress {
+    pub phase: RolloutPhase,
+    pub message: String,
+}
 
 impl Progress {
-    pub fn new(phase: RolloutPhase, message: &str) -> Self { Self { phase, message: message.trim_end().to_owned() } }
+    pub fn new(phase: RolloutPhase, message: &str) -> Self {
+        Self {
+            phase,
+            message: message.trim_end().to_owned(),
+        }
+    }
 
-    pub fn pending(message: &str) -> Self { Self::new(RolloutPhase::Pending, message) }
+    pub fn pending(message: &str) -> Self {
+        Self::new(RolloutPhase::Pending, message)
+    }
 }
 
 /// A refresh's id, and how it fell short.
@@ -36,26 +56,46 @@ pub fn bad_ending(refresh: &Refresh) -> String {
         RefreshState::Cancelled => "was cancelled",
         _ => "failed",
     };
-    format!("{} {how}. {}", refresh.id, refresh.reason).trim_end().to_owned()
+    format!("{} {how}. {}", refresh.id, refresh.reason)
+        .trim_end()
+        .to_owned()
 }
 
 impl Counts {
     pub fn add(&mut self, view: &PoolView, member: &Member, age: Age) {
-        match age { Age::Stale => self.stale += 1, Age::Unread => self.unread += 1, Age::Current => {} }
+        match age {
+            Age::Stale => self.stale += 1,
+            Age::Unread => self.unread += 1,
+            Age::Current => {}
+        }
         let stage = member.reported.lifecycle.stage;
-        if stage.is_warm() { return; }
+        if stage.is_warm() {
+            return;
+        }
         self.serving += 1;
         if age == Age::Current {
             self.current += 1;
-            if stage != Stage::Pending && view.ready.contains(&member.reported.id) { self.ready += 1; }
+            if stage != Stage::Pending && view.ready.contains(&member.reported.id) {
+                self.ready += 1;
+            }
         }
     }
 
-    pub fn report(&self, view: &PoolView, snapshot: &GroupSnapshot, progress: Option<Progress>) -> RolloutReport {
-        let instances = self.serving.max(snapshot.groups.iter().map(|group| group.desired).sum());
+    pub fn report(
+        &self,
+        view: &PoolView,
+        snapshot: &GroupSnapshot,
+        progress: Option<Progress>,
+    ) -> RolloutReport {
+        let instances = self
+            .serving
+            .max(snapshot.groups.iter().map(|group| group.desired).sum());
         let Progress { phase, message } = match progress {
             Some(progress) => progress,
-            None if self.ready < instances => Progress::new(RolloutPhase::WaitingForNodes, &format!("{} of {instances} instances have a Ready Node", self.ready)),
+            None if self.ready < instances => Progress::new(
+                RolloutPhase::WaitingForNodes,
+                &format!("{} of {instances} instances have a Ready Node", self.ready),
+            ),
             None => Progress::new(RolloutPhase::Done, ""),
         };
         RolloutReport {

@@ -1,5 +1,9 @@
 //! What the parts of a rollout's plan go by.
 
+use crate::model::facts::group::GroupSnapshot;
+use crate::model::facts::launch_template::LaunchFacts;
+use crate::model::facts::pool_view::PoolView;
+
 /// A pool whose instance refreshes we may start, with everything about it read.
 pub struct RolloutInputs<'a> {
     pub view: &'a PoolView,

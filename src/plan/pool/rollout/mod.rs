@@ -2,37 +2,24 @@
 //!
 //! Starting a refresh has no idempotency token. So the stored state says from when a refresh counts, and AWS whether there is one.
 
-pub mod refresh;
-pub mod inputs;
-pub mod eks;
-pub mod counts;
 pub mod changes;
+pub mod counts;
+pub mod eks;
+pub mod inputs;
+pub mod refresh;
 pub mod staleness;
 #[cfg(test)]
 mod tests;
 
-use super::view::PoolView;
-use crate::model::api::names::{self, capa};
-use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
+use crate::model::api::policy_status::RolloutReport;
 use crate::model::api::rollout_state::RolloutState;
-use crate::model::facts::group::{GroupSnapshot, Member, Stage};
-use crate::model::facts::launch_template::{LaunchFacts, Refresh, RefreshState};
-use crate::model::provision::Provision;
-use crate::model::text::line;
-use crate::model::time::{Time, millis, secs};
-use crate::plan::{FRESH, Plan};
-
-
-
-
-
-
-
-
-
-
-
-
+use crate::model::facts::group::Member;
+use crate::model::facts::instance::Instance;
+use crate::model::facts::launch_template::{RefreshState, TemplateRef};
+use crate::model::time::Time;
+use crate::plan::Plan;
+use crate::plan::pool::rollout::counts::{Age, Counts};
+use crate::plan::pool::rollout::inputs::RolloutInputs;
 
 /// `state` is changed to what must be stored before the plan's writes may be made.
 pub fn plan(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) -> RolloutReport {
@@ -44,7 +31,10 @@ pub fn plan(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) -
 
 fn count(inputs: &RolloutInputs, state: &RolloutState, plan: &mut Plan) -> Counts {
     let RolloutInputs { view, facts, .. } = *inputs;
-    let has_rolled = facts.refreshes.iter().any(|refresh| refresh.started >= state.since && refresh.state == RefreshState::Succeeded);
+    let has_rolled = facts
+        .refreshes
+        .iter()
+        .any(|refresh| refresh.started >= state.since && refresh.state == RefreshState::Succeeded);
     let is_restarting = state.restarted_at > Time::default() && !has_rolled;
     let mut counts = Counts::default();
     for member in staleness::staying(inputs.snapshot) {
@@ -59,18 +49,42 @@ fn count(inputs: &RolloutInputs, state: &RolloutState, plan: &mut Plan) -> Count
         let needs_restart = is_restarting && instance.launched < state.restarted_at;
         counts.restarts |= needs_restart;
         let lags = lags(inputs, member, instance, state);
-        let version = member.reported.template.as_ref().and_then(TemplateRef::number);
-        if lags && state.full.is_none() && !state.asked && version.is_none_or(|version| version > state.outdated) {
+        let version = member
+            .reported
+            .template
+            .as_ref()
+            .and_then(TemplateRef::number);
+        if lags
+            && state.full.is_none()
+            && !state.asked
+            && version.is_none_or(|version| version > state.outdated)
+        {
             counts.unexplained = counts.unexplained.max(instance.launched);
         }
-        counts.add(view, member, if needs_restart || lags { Age::Stale } else { Age::Current });
+        counts.add(
+            view,
+            member,
+            if needs_restart || lags {
+                Age::Stale
+            } else {
+                Age::Current
+            },
+        );
     }
     counts
 }
 
-fn lags(inputs: &RolloutInputs, member: &Member, instance: &Instance, state: &RolloutState) -> bool {
+fn lags(
+    inputs: &RolloutInputs,
+    member: &Member,
+    instance: &Instance,
+    state: &RolloutState,
+) -> bool {
     if let Some(full) = &state.full {
-        let wanted = inputs.revision.as_ref().map_or(&full.revision, |revision| &revision.hash);
+        let wanted = inputs
+            .revision
+            .as_ref()
+            .map_or(&full.revision, |revision| &revision.hash);
         return staleness::revision_of(instance, full) != wanted;
     }
     match (&inputs.facts.template, inputs.snapshot.groups.first()) {
@@ -78,9 +92,3 @@ fn lags(inputs: &RolloutInputs, member: &Member, instance: &Instance, state: &Ro
         _ => false,
     }
 }
-
-
-
-
-
-

@@ -1,27 +1,63 @@
 //! Starts the instance refresh for a change, and cancels ours for an earlier one.
 
+use super::changes;
+use super::counts::{Counts, Progress, bad_ending};
+use super::inputs::RolloutInputs;
+use crate::model::api::names;
+use crate::model::api::policy_status::RolloutPhase;
+use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::group::Group;
+use crate::model::facts::launch_template::{Refresh, RefreshState};
+use crate::model::facts::pool_view::PoolView;
+use crate::model::provision::Provision;
+use crate::model::time::{Time, secs};
+use crate::plan::{FRESH, Plan};
+
 /// `None` if no instance needs replacing.
-pub fn advance(inputs: &RolloutInputs, counts: &Counts, state: &mut RolloutState, plan: &mut Plan) -> Option<Progress> {
+pub fn advance(
+    inputs: &RolloutInputs,
+    counts: &Counts,
+    state: &mut RolloutState,
+    plan: &mut Plan,
+) -> Option<Progress> {
     let facts = inputs.facts;
     let active = facts.refreshes.iter().find(|refresh| refresh.is_active());
     let mut rolling = None;
     if let Some(refresh) = active {
         plan.reads.launch |= plan.reached(facts.read_at + secs(30));
-        let message = format!("instance refresh {} is running. {}", refresh.id, refresh.reason);
+        let message = format!(
+            "instance refresh {} is running. {}",
+            refresh.id, refresh.reason
+        );
         rolling = Some(Progress::new(RolloutPhase::Rolling, &message));
         // Only under Full is a refresh ever cancelled, and only our own.
-        if state.full.is_none() || state.superseded.as_ref() != Some(&refresh.id) { return rolling; }
+        if state.full.is_none() || state.superseded.as_ref() != Some(&refresh.id) {
+            return rolling;
+        }
     }
-    if let Some(obstacle) = inputs.obstacle.clone().or_else(|| changes::unfinished(inputs, counts, state)) {
+    if let Some(obstacle) = inputs
+        .obstacle
+        .clone()
+        .or_else(|| changes::unfinished(inputs, counts, state))
+    {
         return rolling.or(Some(Progress::pending(&obstacle)));
     }
     if counts.stale == 0 && active.is_none() {
         return (counts.unread > 0).then(|| Progress::pending("reading the instances"));
     }
     // One that was superseded while it was pending can get a start time later than the change.
-    if let Some(newest) = facts.refreshes.first() && newest.started >= state.since.max(counts.unexplained) && state.superseded.as_ref() != Some(&newest.id) {
-        let fix = format!("Correct the spec, or change {} on the MachinePool", names::RESTARTED_AT);
-        return Some(Progress::new(RolloutPhase::Failed, &format!("instance refresh {} {fix}", bad_ending(newest))));
+    if let Some(newest) = facts.refreshes.first()
+        && newest.started >= state.since.max(counts.unexplained)
+        && state.superseded.as_ref() != Some(&newest.id)
+    {
+        let fix = format!(
+            "Correct the spec, or change {} on the MachinePool",
+            names::RESTARTED_AT
+        );
+        return Some(Progress::new(
+            RolloutPhase::Failed,
+            &format!("instance refresh {} {fix}", bad_ending(newest)),
+        ));
     }
     if let Some(hold) = hold(inputs.view) {
         let message = format!("{} instances are out of date; held by {hold}", counts.stale);
@@ -34,26 +70,47 @@ pub fn advance(inputs: &RolloutInputs, counts: &Counts, state: &mut RolloutState
     }
     let message = if !inputs.may_end_instances {
         "waiting for the drain hook; see the condition LifecycleHookReady"
-    } else if inputs.revision.as_ref().is_some_and(|revision| !revision.is_in_template) {
+    } else if inputs
+        .revision
+        .as_ref()
+        .is_some_and(|revision| !revision.is_in_template)
+    {
         "updating the launch template"
     } else {
         start(inputs, group, active, state, plan);
-        inputs.view.write_refusal.as_ref().map_or("starting an instance refresh", |(_, refusal)| refusal)
+        inputs
+            .view
+            .write_refusal
+            .as_ref()
+            .map_or("starting an instance refresh", |(_, refusal)| refusal)
     };
     Some(Progress::pending(message))
 }
 
-fn settled_at(view: &PoolView, state: &RolloutState) -> Time { state.noticed_at + view.scope.settings.rollout.settle }
+fn settled_at(view: &PoolView, state: &RolloutState) -> Time {
+    state.noticed_at + view.scope.settings.rollout.settle
+}
 
 fn hold(view: &PoolView) -> Option<&'static str> {
-    if view.scope.settings.rollout.hold { Some("the policy's rollout.hold") }
-    else if view.pool.infra.refresh.disable { Some("refreshPreferences.disable") }
-    else if !view.scope.is_free() { Some("a pause") }
-    else { None }
+    if view.scope.settings.rollout.hold {
+        Some("the policy's rollout.hold")
+    } else if view.pool.infra.refresh.disable {
+        Some("refreshPreferences.disable")
+    } else if !view.scope.is_free() {
+        Some("a pause")
+    } else {
+        None
+    }
 }
 
 /// One step at a time: cancel the superseded refresh, record the decision, start the new one.
-fn start(inputs: &RolloutInputs, group: &Group, superseded: Option<&Refresh>, state: &mut RolloutState, plan: &mut Plan) {
+fn start(
+    inputs: &RolloutInputs,
+    group: &Group,
+    superseded: Option<&Refresh>,
+    state: &mut RolloutState,
+    plan: &mut Plan,
+) {
     let facts = inputs.facts;
     let settled_at = settled_at(inputs.view, state);
     let group = group.name.clone();
@@ -62,12 +119,18 @@ fn start(inputs: &RolloutInputs, group: &Group, superseded: Option<&Refresh>, st
     } else if facts.read_at < settled_at.max(plan.now - FRESH / 3) {
         plan.reads.launch = true;
     } else if superseded.is_some() {
-        plan.act(Provision::CancelRefresh { group }, "a newer change supersedes it");
+        plan.act(
+            Provision::CancelRefresh { group },
+            "a newer change supersedes it",
+        );
     } else if !state.asked {
         state.asked = true;
         state.since = changes::after_all(&facts.refreshes);
     } else if plan.group_is_fresh(Some(inputs.snapshot.read_at), settled_at) {
         let preferences = inputs.view.pool.infra.refresh.clone();
-        plan.act(Provision::StartRefresh { group, preferences }, "instances are out of date");
+        plan.act(
+            Provision::StartRefresh { group, preferences },
+            "instances are out of date",
+        );
     }
 }

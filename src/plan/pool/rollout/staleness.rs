@@ -1,13 +1,14 @@
 //! Which instances are out of date. Version numbers alone cannot tell: every rotated join token makes a new one.
 
-use crate::model::api::names::{self, capa};
+use crate::model::api::names;
+use crate::model::api::names::capa;
 use crate::model::api::rollout_state::{FullState, RolloutState};
 use crate::model::facts::group::{Group, GroupSnapshot, Member};
 use crate::model::facts::instance::Instance;
-use crate::model::facts::launch_template::{LATEST, Template, TemplateVersion};
+use crate::model::facts::launch_template::{LATEST, Template, TemplateRef, TemplateVersion};
+use crate::model::facts::pool_view::PoolView;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
-use crate::plan::pool::view::PoolView;
 
 pub fn staying(snapshot: &GroupSnapshot) -> impl Iterator<Item = &Member> {
     snapshot
