@@ -34,7 +34,7 @@ pub struct ClusterCheck {
 }
 
 /// What an identity is used for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Usage {
     pub full: bool,
 }

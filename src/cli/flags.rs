@@ -21,6 +21,7 @@ pub struct Cli {
 }
 
 // What one invocation does. A doc comment on any type in this file would become help text.
+/// The subcommands. The doc comments on them and on their flags are what `--help` prints.
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Run the agent
@@ -42,6 +43,7 @@ pub enum Command {
 }
 
 // Which queue and rules `setup` makes, and where.
+/// The flags of `setup`.
 #[derive(Clone, Debug, Args)]
 pub struct SetupArgs {
     /// Name of the queue, and the start of the other names
@@ -56,6 +58,7 @@ pub struct SetupArgs {
 }
 
 // What `status` shows, and how.
+/// The flags of `status`.
 #[derive(Clone, Debug, Args)]
 pub struct StatusArgs {
     /// Show this namespace only
@@ -76,6 +79,7 @@ pub struct StatusArgs {
 }
 
 // Which instance `retire` drains, and how long it waits.
+/// The flags of `retire`.
 #[derive(Clone, Debug, Args)]
 pub struct RetireArgs {
     /// A Node's name, an instance's id or a Machine's name; node/NAME and machine/NAME also work
@@ -96,6 +100,7 @@ pub struct RetireArgs {
 }
 
 // Where and what the agent posts. Without a URL it posts nothing.
+/// The flags that set up the webhook.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Webhook")]
 pub struct WebhookArgs {
@@ -132,6 +137,7 @@ pub struct WebhookArgs {
 }
 
 // What `release` lets go of, and how long it waits for drains.
+/// The flags of `release`.
 #[derive(Clone, Debug, Args)]
 pub struct ReleaseArgs {
     #[command(flatten)]
@@ -181,6 +187,7 @@ pub struct Reach {
 }
 
 // The agent's settings. Each flag has a POOLWARDEN_ variable.
+/// The flags of `run`.
 #[derive(Clone, Debug, Args)]
 pub struct RunArgs {
     #[command(flatten)]

@@ -10,6 +10,7 @@ use super::text::{digest, fnv1a};
 
 const MAX_NAME: usize = 63;
 
+/// An EC2 instance's id. It is checked when parsed, so it is safe in names and paths.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId(Arc<str>);
 

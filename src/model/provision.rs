@@ -27,6 +27,7 @@ pub struct Build {
     pub reservation_preference: String,
 }
 
+/// How a template's instances are bought.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub enum Market {
     #[default]
@@ -37,6 +38,7 @@ pub enum Market {
     CapacityBlock,
 }
 
+/// All that goes into one version of a launch template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LaunchData {
     pub build: Build,
@@ -47,6 +49,7 @@ pub struct LaunchData {
     pub tags: Labels,
 }
 
+/// The tags to set and to remove. Any others stay.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TagChange {
     pub set: Labels,
@@ -70,6 +73,7 @@ impl TagChange {
     }
 }
 
+/// A group's bounds. Without `desired`, its capacity is left to whoever scales it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sizes {
     pub min: i32,
@@ -78,6 +82,7 @@ pub struct Sizes {
     pub desired: Option<i32>,
 }
 
+/// A write to a launch template, a group, a refresh or running instances.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provision {
     CreateTemplate {

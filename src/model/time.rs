@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::text::brief;
 
+/// Milliseconds since the Unix epoch.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -3,9 +3,13 @@
 #[cfg(test)]
 pub mod fixture;
 pub mod hooks;
+#[cfg(test)]
+mod later_version_tests;
 pub mod message;
 pub mod pair;
 pub mod policy;
+#[cfg(test)]
+mod policy_tests;
 pub mod pool;
 pub mod propagate;
 pub mod reads;

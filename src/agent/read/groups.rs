@@ -1,6 +1,5 @@
 //! Reads the groups of Cluster API's pools. Reads that are wanted at the same time share calls.
 
-use crate::aws::GroupAnswer;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +7,9 @@ use std::time::Duration;
 use crate::agent::state::State;
 use crate::agent::state::inventory::groups::GroupRead;
 use crate::agent::state::inventory::{Trigger, WantedGroups};
+use crate::aws::GroupAnswer;
 use crate::model::facts::aws_identity::AwsIdentity;
-use crate::model::facts::group::{Group, GroupListing, GroupMember};
+use crate::model::facts::group::GroupListing;
 use crate::model::facts::tracked_pool::GroupProblem;
 use crate::model::failure::{Failure, Fallible};
 use crate::runtime::PassResult;
@@ -68,10 +68,7 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
 }
 
 /// One pool's groups, if each was read whole.
-fn part_of(
-    answer: &Fallible<Vec<GroupAnswer>>,
-    names: &[String],
-) -> Fallible<GroupListing> {
+fn part_of(answer: &Fallible<Vec<GroupAnswer>>, names: &[String]) -> Fallible<GroupListing> {
     let mut groups = Vec::new();
     for (group, members) in answer.as_ref().map_err(Failure::clone)? {
         if names.contains(&group.name) {

@@ -258,22 +258,20 @@ pub async fn permissions(
     standalone: bool,
     findings: &mut Findings,
 ) {
-    let own = cloud
-        .default_region()
-        .filter(|_| accounts.is_empty())
-        .map(|region| {
-            (
-                AwsIdentity {
-                    region,
-                    ..AwsIdentity::default()
-                },
-                Usage::default(),
-            )
-        });
-    for (aws_identity, usage) in accounts.iter().chain(
-        own.iter()
-            .map(|(aws_identity, usage)| (aws_identity, usage)),
-    ) {
+    let mut accounts = accounts.clone();
+    // With no pool selected yet, the agent's own credentials are worth checking.
+    if accounts.is_empty()
+        && let Some(region) = cloud.default_region()
+    {
+        accounts.insert(
+            AwsIdentity {
+                region,
+                ..AwsIdentity::default()
+            },
+            Usage::default(),
+        );
+    }
+    for (aws_identity, usage) in &accounts {
         judge(
             &aws_identity.to_string(),
             probe(

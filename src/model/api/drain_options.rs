@@ -6,6 +6,7 @@ use crate::model::ids::InstanceId;
 use crate::model::text::hex;
 use crate::model::time::Span;
 
+/// Settings that come from aws-node-termination-handler's variables, and that a PoolPolicy has no field for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DrainOptions {
     pub taints: Vec<TaintRule>,
@@ -23,6 +24,7 @@ pub struct DrainOptions {
     pub heartbeat_until: Option<Span>,
 }
 
+/// The taint that a Node gets while it has this cause.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TaintRule {
     pub cause: CauseKind,

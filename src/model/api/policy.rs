@@ -32,6 +32,7 @@ pub struct Settings {
     pub drain_options: DrainOptions,
 }
 
+/// Who should run a pool's group and launch template.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Ownership {
     #[default]
@@ -39,6 +40,7 @@ pub enum Ownership {
     Full,
 }
 
+/// Whether to make an AWSMachine and a Machine for each instance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Pairs {
     #[default]
@@ -47,6 +49,7 @@ pub enum Pairs {
     Off,
 }
 
+/// Which Machines outside pools are looked after.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Machines {
@@ -54,6 +57,7 @@ pub struct Machines {
     pub selector: Selector,
 }
 
+/// How nodes are drained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Drain {
@@ -95,12 +99,14 @@ impl Default for Drain {
     }
 }
 
+/// What happens to pods that are still there when time runs out.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum AtDeadline {
     DeletePods,
     Hold,
 }
 
+/// Which lifecycle hooks are served and kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hooks {
@@ -137,6 +143,7 @@ pub enum Response {
     Replace,
 }
 
+/// The response to each cause.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Causes {
@@ -190,6 +197,7 @@ impl Default for Causes {
     }
 }
 
+/// When an instance refresh may start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Rollout {

@@ -8,6 +8,7 @@ use crate::model::time::{Span, Time};
 /// Bounds the object whatever arrives on the queue.
 const MAX_CAUSES: usize = 32;
 
+/// A Retirement's spec and status, stored or only drafted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub spec: Spec,
@@ -32,6 +33,7 @@ pub struct Spec {
     pub causes: Vec<Cause>,
 }
 
+/// Whether a Retirement is an order or only a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Origin {
     #[default]
@@ -39,6 +41,7 @@ pub enum Origin {
     Agent,
 }
 
+/// One reason for the instance to leave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cause {
@@ -62,6 +65,7 @@ pub struct Cause {
     pub withdrawn: bool,
 }
 
+/// The reasons for which an instance leaves. Each has a row in the table of causes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CauseKind {
     Termination,
@@ -135,6 +139,7 @@ pub struct Status {
     pub finished_at: Option<Time>,
 }
 
+/// A pod that holds up the drain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
     /// The pod, as namespace/name.
@@ -146,6 +151,7 @@ pub struct Blocker {
     pub reason: String,
 }
 
+/// The step that a retirement has reached. The names are stored, so none is ever changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     #[default]
@@ -165,6 +171,7 @@ pub enum Phase {
     Rejected,
 }
 
+/// How a drain ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {
     Drained,

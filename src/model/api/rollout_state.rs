@@ -8,6 +8,7 @@ use super::names;
 use crate::model::facts::meta::Meta;
 use crate::model::time::Time;
 
+/// The last change that calls for a rollout, and what has been done about it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RolloutState {
@@ -47,7 +48,7 @@ pub struct FullState {
 }
 
 impl RolloutState {
-    /// One that cannot be read is begun again, which takes the fleet as it is.
+    /// One that cannot be read is begun again, which takes the instances as they are.
     pub fn of(pool: &Meta) -> Option<Self> {
         serde_json::from_str(pool.annotation(names::ROLLOUT_STATE)?).ok()
     }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Labels, annotations or AWS tags, in a fixed order.
 pub type Labels = BTreeMap<String, String>;
 
+/// A Kubernetes label selector. An empty one matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
@@ -19,6 +21,7 @@ pub struct Selector {
     pub match_expressions: Vec<Requirement>,
 }
 
+/// One test of a label.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
@@ -34,6 +37,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
+/// How a label is compared with the values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Operator {
     In,

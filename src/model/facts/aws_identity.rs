@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
+/// A region, and the chain of credentials that leads into an account. Equal ones share their clients and reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AwsIdentity {
     pub region: String,
@@ -13,6 +14,7 @@ pub struct AwsIdentity {
     pub roles: Vec<Role>,
 }
 
+/// A role to assume, as an AWSClusterRoleIdentity gives it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Role {
@@ -41,7 +43,7 @@ impl fmt::Display for AwsIdentity {
     }
 }
 
-/// Deliberately not `Debug`.
+/// The keys of a static identity. They are not `Debug`, so that they cannot be logged.
 pub struct StaticKeys {
     pub id: String,
     pub secret: String,

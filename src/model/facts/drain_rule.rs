@@ -5,12 +5,14 @@ use serde::Deserialize;
 use super::meta::Meta;
 use crate::model::api::selector::{Labels, Selector};
 
+/// A Cluster API MachineDrainRule.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DrainRule {
     pub meta: Meta,
     pub spec: DrainRuleSpec,
 }
 
+/// Which pods of which Machines a rule is for, and what it does with them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct DrainRuleSpec {
@@ -19,6 +21,7 @@ pub struct DrainRuleSpec {
     pub pods: Vec<RuleTerm>,
 }
 
+/// Whether a rule's pods are drained, skipped or waited for, and in which order.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct DrainBehavior {
@@ -26,6 +29,7 @@ pub struct DrainBehavior {
     pub order: i32,
 }
 
+/// One alternative among a rule's Machines or pods.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct RuleTerm {

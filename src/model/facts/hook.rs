@@ -11,6 +11,7 @@ pub const DRAIN_HOOK: &str = "poolwarden-drain";
 const EKS_HOOKS: [&str; 2] = ["Launch-LC-Hook", "Terminate-LC-Hook"];
 pub const SERVED_BY_DEFAULT: [&str; 2] = ["poolwarden-*", "aws-node-termination-handler*"];
 
+/// Whether a hook holds instances as they come or as they go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transition {
     Launching,
@@ -32,6 +33,7 @@ impl Transition {
     }
 }
 
+/// How a lifecycle action is completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookResult {
     Continue,

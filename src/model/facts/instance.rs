@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::model::api::selector::Labels;
 use crate::model::time::Time;
 
+/// An instance's state in EC2, which is not its lifecycle state in a group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum InstanceState {
     Pending,
@@ -54,6 +55,7 @@ impl InstanceState {
     }
 }
 
+/// One of an instance's addresses, as an AWSMachine's status lists it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Address {
     pub r#type: String,
@@ -84,10 +86,11 @@ pub struct Instance {
     pub in_capacity_reservation: bool,
 }
 
+/// EC2's latest answer about one instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InstanceRead {
     pub read_at: Time,
-    /// The first read that gave this power state.
+    /// The first read that gave this state.
     pub since: Time,
     /// `None` when EC2 does not know the id, which is also so for a while after a launch.
     pub instance: Option<Instance>,

@@ -9,6 +9,7 @@ use crate::model::time::Time;
 
 pub const LATEST: &str = "$Latest";
 
+/// A launch template and a version of it, which may be `$Latest` or `$Default`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TemplateRef {
     pub id: String,
@@ -22,6 +23,7 @@ impl TemplateRef {
     }
 }
 
+/// A launch template, with as many older versions as were read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Template {
     pub id: String,
@@ -30,6 +32,7 @@ pub struct Template {
     pub older: BTreeMap<i64, TemplateVersion>,
 }
 
+/// The fields of one version that decide whether it rolls a pool.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TemplateVersion {
     pub number: i64,
@@ -69,6 +72,7 @@ impl Refresh {
     }
 }
 
+/// The states of an instance refresh or an EKS update, folded into those that call for different handling.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RefreshState {
     Running,
@@ -88,6 +92,7 @@ pub struct Query {
     pub subnets: Vec<Filter>,
 }
 
+/// How a pool's image is found.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageQuery {
     Id(String),
@@ -103,6 +108,7 @@ pub enum ImageQuery {
     },
 }
 
+/// AWS's answer to a `Query`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Found {
     pub image: String,

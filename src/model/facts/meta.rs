@@ -9,6 +9,7 @@ use crate::model::api::selector::Labels;
 use crate::model::ids::Key;
 use crate::model::time::Time;
 
+/// The part of an object's metadata that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {
     pub key: Key,
@@ -145,6 +146,7 @@ impl Edit {
     }
 }
 
+/// Another object, by kind and name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Reference {

@@ -7,6 +7,7 @@ use super::workload::Pod;
 use crate::model::api::retirement::{Cause, Outcome, Phase, Status};
 use crate::model::time::{Span, Time};
 
+/// A moment that webhooks and Events report.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Milestone {
     Noticed,
@@ -58,6 +59,7 @@ impl Milestone {
     }
 }
 
+/// A milestone, with all that a listener may want to say about it.
 pub struct Announcement<'a> {
     pub milestone: Milestone,
     pub view: &'a InstanceView,
@@ -72,11 +74,10 @@ impl Announcement<'_> {
 
     /// The cause that decided the response.
     pub fn cause(&self) -> Option<&Cause> {
-        let record = self
-            .view
-            .record
-            .as_ref()
-            .filter(|_| self.milestone != Milestone::Launched)?;
+        if self.milestone == Milestone::Launched {
+            return None;
+        }
+        let record = self.view.record.as_ref()?;
         record
             .spec
             .causes

@@ -6,6 +6,7 @@ use crate::model::api::retirement::CauseKind;
 use crate::model::ids::InstanceId;
 use crate::model::time::Time;
 
+/// A message that could be read. It is a hint, and is checked against AWS where AWS can be asked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub id: Option<String>,
@@ -27,6 +28,7 @@ impl Notice {
     }
 }
 
+/// What a notice says has happened.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Hook {
@@ -85,6 +87,7 @@ impl Event {
     }
 }
 
+/// An instance that a Health event affects.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entity {
     pub instance: InstanceId,

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::model::api::selector::Labels;
 use crate::model::time::Span;
 
+/// An AWSMachinePool's spec. A field that it lacks keeps a pool from being taken over.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct PoolSpec {
@@ -28,6 +29,7 @@ pub struct PoolSpec {
     pub ignition: Value,
 }
 
+/// `spec.awsLaunchTemplate`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct TemplateSpec {
@@ -54,6 +56,7 @@ pub struct TemplateSpec {
     pub capacity_reservation_preference: String,
 }
 
+/// An image's id, or the kind of EKS image to look up.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ami {
@@ -61,6 +64,7 @@ pub struct Ami {
     pub eks_lookup_type: String,
 }
 
+/// An EBS volume of each instance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Volume {
@@ -73,12 +77,14 @@ pub struct Volume {
     pub encryption_key: String,
 }
 
+/// `spotMarketOptions`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spot {
     pub max_price: String,
 }
 
+/// `instanceMetadataOptions`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct MetadataOptions {
@@ -101,12 +107,14 @@ impl Default for MetadataOptions {
     }
 }
 
+/// `enclaveOptions`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Enclave {
     pub enabled: bool,
 }
 
+/// `privateDnsName`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct PrivateDns {
@@ -127,6 +135,7 @@ pub struct Resource {
     pub filters: Vec<Filter>,
 }
 
+/// An EC2 filter that finds subnets or security groups.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Filter {
@@ -134,6 +143,7 @@ pub struct Filter {
     pub values: Vec<String>,
 }
 
+/// A mixed instances policy, as declared and as a group has it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Mixed {
@@ -141,6 +151,7 @@ pub struct Mixed {
     pub overrides: Vec<Override>,
 }
 
+/// How a mixed group is split between On-Demand and Spot.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Distribution {
@@ -162,6 +173,7 @@ impl Default for Distribution {
     }
 }
 
+/// One instance type of a mixed group.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Override {
@@ -181,6 +193,7 @@ pub struct RefreshPreferences {
     pub unknown: BTreeMap<String, Value>,
 }
 
+/// `suspendProcesses`: a named process outranks `all`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Suspension {
@@ -201,6 +214,7 @@ pub struct ClusterDefaults {
     pub security_groups: Labels,
 }
 
+/// One of the cluster's subnets.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Subnet {
@@ -223,6 +237,7 @@ impl std::fmt::Debug for UserData {
     }
 }
 
+/// A bootstrap Secret's name and contents.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bootstrap {
     /// `namespace/name`.

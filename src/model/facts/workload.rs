@@ -7,6 +7,7 @@ use crate::model::api::names;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time};
 
+/// A Node's Ready condition. Unreachable is its status Unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Readiness {
     Ready,
@@ -15,6 +16,7 @@ pub enum Readiness {
     Unreachable,
 }
 
+/// The fields of a Node that we read, with only our own labels and annotations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub meta: Meta,
@@ -34,6 +36,7 @@ impl Node {
     }
 }
 
+/// A Node's taint, whole, because a patch rewrites the list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
@@ -59,19 +62,22 @@ impl NodeEdit {
     pub fn apply(&self, node: &mut Node) {
         self.edit.apply(&mut node.meta);
         node.cordoned = self.cordoned.unwrap_or(node.cordoned);
-        self.taints
-            .iter()
-            .for_each(|taints| node.taints.clone_from(taints));
+        if let Some(taints) = &self.taints {
+            node.taints.clone_from(taints);
+        }
         if let Some(excluded) = self.excluded_from_load_balancers {
             let label = names::node::EXCLUDE_FROM_LOAD_BALANCERS;
             node.meta.labels.remove(label);
-            node.meta
-                .labels
-                .extend(excluded.then(|| (label.to_owned(), self.exclusion_value.clone())));
+            if excluded {
+                node.meta
+                    .labels
+                    .insert(label.to_owned(), self.exclusion_value.clone());
+            }
         }
     }
 }
 
+/// The fields of a pod that decide how it is drained.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub meta: Meta,

@@ -4,10 +4,14 @@ pub mod declared;
 #[cfg(test)]
 mod declared_tests;
 pub mod heard;
+#[cfg(test)]
+mod heard_tests;
 pub mod in_spec;
 pub mod lifecycle;
 #[cfg(test)]
 mod lifecycle_tests;
 pub mod memory;
+#[cfg(test)]
+mod memory_tests;
 pub mod on_groups;
 pub mod wanted;

@@ -4,3 +4,5 @@ pub mod disposal;
 pub mod hook;
 pub mod notice;
 pub mod state_change;
+#[cfg(test)]
+mod tests;

@@ -1,10 +1,14 @@
 //! What concerns a pool as a whole: its hooks, who operates it, our marks on it, waking CAPA and its report.
 
 pub mod answers;
+#[cfg(test)]
+mod answers_tests;
 pub mod full;
 pub mod marks;
 pub mod ownership;
 pub mod report;
+#[cfg(test)]
+mod report_tests;
 pub mod rollout;
 pub mod scale_in;
 pub mod standalone;

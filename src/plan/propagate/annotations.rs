@@ -34,9 +34,12 @@ fn lay_tags(text: &str, extras: &mut Extras) -> Result<(), String> {
     };
     for (key, value) in changes {
         match value {
-            Value::Null => drop(extras.tags.remove(&key)),
+            Value::Null => {
+                extras.tags.remove(&key);
+            }
             Value::String(value) => {
-                check_tag(&key, &value).map(|()| drop(extras.tags.insert(key, value)))?
+                check_tag(&key, &value)?;
+                extras.tags.insert(key, value);
             }
             _ => {
                 return Err(format!(

@@ -16,12 +16,11 @@ use crate::model::target::Target;
 fn inherited(template: &MachineTemplate, machine: &AwsMachine, held: &Extras) -> Extras {
     let mut inherited = template.extras.clone();
     if machine.meta.created < template.meta.created {
-        inherited.tags.iter_mut().for_each(|(key, value)| {
-            held.tags
-                .get(key)
-                .into_iter()
-                .for_each(|own| value.clone_from(own))
-        });
+        for (key, value) in &mut inherited.tags {
+            if let Some(own) = held.tags.get(key) {
+                value.clone_from(own);
+            }
+        }
     }
     inherited
 }
@@ -33,13 +32,12 @@ pub fn plan(
     machine: &AwsMachine,
     plan: &mut Plan,
 ) {
-    let Some((_, held)) = machine
-        .cloned
-        .as_deref()
-        .filter(|_| !machine.meta.is_deleting() && !machine.meta.is_paused_by_user())
-    else {
+    let Some((_, held)) = machine.cloned.as_deref() else {
         return;
     };
+    if machine.meta.is_deleting() || machine.meta.is_paused_by_user() {
+        return;
+    }
     let Some(wanted) = wanted else {
         plan.edit(
             Target::AwsMachine,

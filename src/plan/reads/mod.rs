@@ -2,3 +2,5 @@
 
 pub mod groups;
 pub mod instances;
+#[cfg(test)]
+mod tests;

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use crate::model::api::retirement::{CauseKind, Phase, Status};
-use crate::model::time::hours;
+use crate::model::time::{hours, secs};
 use crate::plan::fixture::run::{check, retires};
 use crate::plan::fixture::world::{Fixture, START};
 
@@ -37,6 +37,11 @@ fn drains_take_turns_by_deadline_and_then_by_age() {
         |limit: i32| Fixture::serving().policy(json!({"drain": {"maxConcurrent": limit}}));
     let behind = |world: Fixture, peer| world.peer(CauseKind::Requested, peer);
     let draining = || status(Phase::Draining);
+    // The place becomes free while both are waiting for it.
+    let queued_behind = |world: Fixture| {
+        let waiting = world.retire().world;
+        waiting.with(|world| world.peers[0].status = status(Phase::Queued))
+    };
     let elsewhere = |world: &mut Fixture| world.peers[0].spec.cluster = Some("other".into());
     check(
         phase,
@@ -79,7 +84,7 @@ fn drains_take_turns_by_deadline_and_then_by_age() {
             ),
             (
                 "the other queued first",
-                behind(limited(1).ordered(), status(Phase::Queued)),
+                queued_behind(behind(limited(1).ordered(), draining()).later(secs(1))),
                 "Queued",
             ),
             (

@@ -141,21 +141,20 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
         let has_its_turn =
             limits.evict == Evict::InOrder && Some(treatment.order()) == current_order;
         match attempt {
+            Some(last) if is_forced && last.was_deletion && !plan.reached(pods.next_try(pod)) => {}
             // An eviction is always tried first.
             Some(last)
                 if is_forced
                     && (last.was_deletion || matches!(last.answer, Answer::Refused { .. })) =>
             {
-                if !last.was_deletion || plan.reached(pods.next_try(pod)) {
-                    progress.forced = true;
-                    plan.act(
-                        WorkloadWrite::DeletePod {
-                            pod: pod.clone(),
-                            grace,
-                        },
-                        "out of time",
-                    );
-                }
+                progress.forced = true;
+                plan.act(
+                    WorkloadWrite::DeletePod {
+                        pod: pod.clone(),
+                        grace,
+                    },
+                    "out of time",
+                );
             }
             _ if (is_overdue || has_its_turn) && plan.reached(pods.next_try(pod)) => {
                 progress.forced |= matches!(treatment, Treatment::Await(_)) && !limits.unreachable;

@@ -139,7 +139,11 @@ fn each_turning_point_gives_one_event() {
                 blocked().releasing(),
                 "Normal Cordoned, Normal Cancelled",
             ),
-            ("ended", Fixture::serving().terminated(), "Normal Completed"),
+            (
+                "ended",
+                Fixture::serving().terminated(),
+                "Normal Cordoned, Normal Completed",
+            ),
         ],
     );
 }

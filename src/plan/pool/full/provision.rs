@@ -119,7 +119,7 @@ fn apply(
     }
 }
 
-/// The fleet is taken as current, and what CAPA applied to it as ours to remove.
+/// The instances are taken as current, and what CAPA applied to it as ours to remove.
 fn take_over(view: &PoolView, facts: &LaunchFacts, revision: &str, plan: &Plan) -> FullState {
     FullState {
         revision: revision.to_owned(),

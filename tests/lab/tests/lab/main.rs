@@ -22,4 +22,5 @@ mod shared_rollouts;
 mod shipping;
 mod standalone;
 mod upgrade;
+mod versions;
 mod webhooks;

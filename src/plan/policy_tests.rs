@@ -1,0 +1,185 @@
+use serde_json::json;
+
+use super::Plan;
+use super::fixture::world::{Fixture, standalone};
+use crate::model::api::names;
+use crate::model::api::names::capi;
+use crate::model::api::policy_status::PoolReport;
+use crate::model::facts::mode::Mode;
+use crate::model::facts::objects::Policy;
+use crate::model::facts::scope::Scope;
+use crate::model::target::Target;
+use crate::plan::fixture::run::{Run, check};
+use crate::plan::fixture::world::read;
+use crate::plan::policy;
+use crate::plan::policy::PolicyView;
+
+fn settle(
+    world: Fixture,
+    mode: &Mode,
+    pools: impl Fn(&Fixture) -> Vec<(Scope, Option<PoolReport>)>,
+) -> Run {
+    world.settle(|world| {
+        let Some(policy) = world.object::<Policy>(Target::Policy) else {
+            return Plan::new(world.now);
+        };
+        policy::plan(
+            &PolicyView {
+                policy: &policy,
+                mode,
+                pools: &pools(world),
+                marked: Vec::new(),
+            },
+            world.now,
+        )
+    })
+}
+
+fn own_pool(world: &Fixture) -> Vec<(Scope, Option<PoolReport>)> {
+    vec![(world.scope(), Some(world.report()))]
+}
+
+/// Whether it has its finalizer, and the reasons of Ready and Conflict.
+fn stands(run: Run) -> String {
+    let Some(policy) = run.world.object::<Policy>(Target::Policy) else {
+        return "gone".into();
+    };
+    let mut words = vec![
+        if policy.meta.has_finalizer(names::FINALIZER) {
+            "held"
+        } else {
+            "free"
+        }
+        .to_owned(),
+    ];
+    words.extend(
+        policy
+            .status
+            .conditions
+            .iter()
+            .map(|condition| condition.reason.to_string()),
+    );
+    words.join(" ")
+}
+
+#[test]
+fn a_policy_keeps_its_finalizer_until_its_pools_are_released() {
+    let released = |world: Fixture| world.annotate(Target::Policy, names::RELEASED, "true");
+    check(
+        |world| stands(settle(world, &Mode::ClusterApi, own_pool)),
+        [
+            ("protected", Fixture::serving(), "held Protected None"),
+            (
+                "without a hook",
+                Fixture::untouched(),
+                "held PoolsNotProtected None",
+            ),
+            (
+                "from a later version",
+                Fixture::serving().policy(json!({"pairs": "Later"})),
+                "held InvalidSpec None",
+            ),
+            (
+                "deleted, with a pool still claimed",
+                Fixture::serving().releasing(),
+                "held Releasing None",
+            ),
+            (
+                "deleted, with nothing claimed",
+                Fixture::untouched().releasing(),
+                "gone",
+            ),
+            (
+                "released, with a pool still claimed",
+                released(Fixture::serving()),
+                "held Releasing None",
+            ),
+            (
+                "released",
+                released(Fixture::untouched()),
+                "free Released None",
+            ),
+            (
+                "being moved",
+                Fixture::serving().annotate(Target::Policy, capi::DELETE_FOR_MOVE, ""),
+                "free",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn the_status_waits_for_every_pools_report_and_names_the_policy_that_won() {
+    let unreported = |world: &Fixture| vec![(world.scope(), None)];
+    assert_eq!(
+        stands(settle(Fixture::serving(), &Mode::ClusterApi, unreported)),
+        "held"
+    );
+    let anothers = |world: &Fixture| {
+        vec![(
+            Scope {
+                policy: Some("older".into()),
+                ..world.scope()
+            },
+            None,
+        )]
+    };
+    assert_eq!(
+        stands(settle(Fixture::serving(), &Mode::ClusterApi, anothers)),
+        "held Protected OlderPolicyWins"
+    );
+}
+
+#[test]
+fn a_standalone_policy_has_no_finalizer() {
+    let mode = Mode::Standalone(standalone());
+    assert_eq!(
+        stands(settle(Fixture::serving(), &mode, own_pool)),
+        "free Protected None"
+    );
+    assert_eq!(
+        stands(settle(Fixture::serving().releasing(), &mode, own_pool)),
+        "gone"
+    );
+}
+
+#[test]
+fn a_marked_machine_holds_its_policy_and_is_looked_at_again() {
+    let world = Fixture::untouched().outside_pools().releasing();
+    let policy = read::<Policy>(world.get(Target::Policy).unwrap());
+    let view = PolicyView {
+        policy: &policy,
+        mode: &Mode::ClusterApi,
+        pools: &[],
+        marked: vec![world.scope()],
+    };
+    let plan = policy::plan(&view, world.now);
+    assert!(plan.wake.is_some());
+    let status = &world
+        .apply(&plan.steps[0].action)
+        .get(Target::Policy)
+        .unwrap()["status"]
+        .clone();
+    assert_eq!(
+        status["conditions"][0]["message"],
+        "waiting for Machines of demo"
+    );
+}
+
+#[test]
+fn a_conditions_fix_is_stored_as_the_end_of_its_message() {
+    let world = Fixture::serving()
+        .pool_spec(json!({"lifecycleHooks": []}))
+        .with(|world| world.hooks.clear());
+    let policy = settle(world, &Mode::ClusterApi, own_pool)
+        .world
+        .object::<Policy>(Target::Policy)
+        .unwrap();
+    let problem = policy.status.pools[0].problems().next().unwrap();
+    assert!(
+        problem
+            .message
+            .contains("leave undrained; add this to spec.lifecycleHooks"),
+        "{problem:?}"
+    );
+}

@@ -1,0 +1,145 @@
+use super::groups::{Difference, News, hooks_at_risk};
+use super::instances::{after_listing, after_read};
+use crate::model::facts::group::HookSet;
+use crate::model::facts::hook::Transition;
+use crate::model::facts::instance::{Instance, InstanceState};
+use crate::model::time::{hours, mins, secs};
+use crate::plan::fixture::run::check;
+use crate::plan::fixture::world;
+use crate::plan::fixture::world::{Fixture, START};
+
+fn difference(old: Fixture, new: Fixture) -> Difference {
+    Difference::between(old.snapshot().as_deref(), new.snapshot().as_deref())
+}
+
+#[test]
+fn a_read_of_the_groups_tells_what_has_changed() {
+    let told = |world| {
+        let Difference {
+            changed,
+            leaving,
+            news,
+            regrouped,
+            ..
+        } = difference(Fixture::untouched(), world);
+        format!(
+            "{} changed, {} leaving, {news:?}{}",
+            changed.len(),
+            leaving.len(),
+            if regrouped { ", regrouped" } else { "" }
+        )
+    };
+    let to = |state| Fixture::untouched().lifecycle(state);
+    check(
+        told,
+        [
+            ("nothing", Fixture::untouched(), "0 changed, 0 leaving, []"),
+            (
+                "held",
+                to("Terminating:Wait"),
+                "1 changed, 1 leaving, [WaitingHook]",
+            ),
+            (
+                "without a hook",
+                to("Terminating"),
+                "1 changed, 1 leaving, []",
+            ),
+            (
+                "to the warm pool",
+                to("Warmed:Pending:Wait"),
+                "1 changed, 1 leaving, [WaitingHook]",
+            ),
+            ("standby", to("Standby"), "1 changed, 0 leaving, []"),
+            (
+                "vanished",
+                Fixture::untouched().unlisted(),
+                "1 changed, 0 leaving, [GoneInstance]",
+            ),
+            (
+                "the group is gone",
+                Fixture {
+                    group: None,
+                    ..Fixture::untouched()
+                },
+                "1 changed, 0 leaving, [GoneInstance], regrouped",
+            ),
+        ],
+    );
+    assert_eq!(
+        difference(to("Terminating"), Fixture::untouched().unlisted()).news,
+        []
+    );
+    assert_eq!(
+        difference(Fixture::untouched().unlisted(), to("Pending")).news,
+        [News::NewInstance]
+    );
+    assert_eq!(
+        difference(to("Warmed:Stopped"), to("Pending"))
+            .promoted
+            .len(),
+        1
+    );
+}
+
+#[test]
+fn a_new_wait_has_old_hooks_read_again() {
+    let waiting = difference(Fixture::untouched(), Fixture::untouched().terminating());
+    let hooks = HookSet {
+        read_at: START,
+        ..HookSet::default()
+    };
+    assert!(!waiting.outdates_hooks(Some(&hooks), START + secs(5)));
+    assert!(waiting.outdates_hooks(Some(&hooks), START + secs(6)));
+    assert!(!Difference::default().outdates_hooks(Some(&hooks), START + hours(1)));
+}
+
+#[test]
+fn a_group_is_read_within_a_third_of_a_hooks_timeout() {
+    let world = Fixture::serving()
+        .with(|world| world.hooks = vec![world::hook("drain", Transition::Terminating)]);
+    assert_eq!(
+        hooks_at_risk(&world.tracked(), world.now + mins(4)).len(),
+        0
+    );
+    assert_eq!(
+        hooks_at_risk(&world.tracked(), world.now + mins(5)).len(),
+        1
+    );
+}
+
+#[test]
+fn termination_is_final_and_a_state_keeps_its_first_read() {
+    use InstanceState::{Running, Stopped, Terminated};
+    let instance = |state| Instance {
+        state,
+        ..Instance::default()
+    };
+    let later = START + secs(9);
+    for (old, new, expected, since) in [
+        (Running, Some(Running), Some(Running), START),
+        (Running, Some(Stopped), Some(Stopped), later),
+        (Running, None, None, later),
+        (Terminated, Some(Running), Some(Terminated), START),
+        (Terminated, None, Some(Terminated), START),
+    ] {
+        let first = after_read(None, Some(instance(old)), START);
+        let second = after_read(Some(&first), new.map(instance), later);
+        assert_eq!(
+            (second.instance_state(), second.since, second.read_at),
+            (expected, since, later),
+            "{old:?} {new:?}"
+        );
+        if let Some(new) = new {
+            assert_eq!(
+                after_listing(Some(&first), &instance(new), later).is_some(),
+                since == later,
+                "{old:?} {new:?}"
+            );
+            assert_eq!(
+                after_listing(Some(&first), &instance(new), START),
+                None,
+                "an older listing"
+            );
+        }
+    }
+}
