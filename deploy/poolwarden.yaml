@@ -314,6 +314,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: One test of a label.
                           properties:
                             key:
                               description: The label's key.
@@ -396,6 +397,7 @@ spec:
                   matchExpressions:
                     description: Requirements that must all hold.
                     items:
+                      description: One test of a label.
                       properties:
                         key:
                           description: The label's key.
@@ -438,6 +440,7 @@ spec:
                 default: []
                 description: "Ready: every selected pool is protected. Conflict: an older policy has some of the matching pools."
                 items:
+                  description: One thing that does or does not hold, and why.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -477,6 +480,7 @@ spec:
                 default: []
                 description: The pools that this policy looks after.
                 items:
+                  description: One pool, as its policy's status shows it.
                   properties:
                     cluster:
                       description: The Cluster's name.
@@ -484,6 +488,7 @@ spec:
                     conditions:
                       description: The pool's conditions.
                       items:
+                        description: One thing that does or does not hold, and why.
                         properties:
                           lastTransitionTime:
                             description: When the status last changed.
@@ -658,6 +663,7 @@ spec:
               causes:
                 description: Every cause seen so far. Set by poolwarden.
                 items:
+                  description: One reason for the instance to leave.
                   properties:
                     deadline:
                       description: When AWS will act, drained or not.
@@ -730,6 +736,7 @@ spec:
               blockers:
                 description: The first ten pods that hold up the drain.
                 items:
+                  description: A pod that holds up the drain.
                   properties:
                     budget:
                       description: The PodDisruptionBudget that refuses its eviction.

@@ -151,7 +151,7 @@ fn a_later_versions_marks_stay_and_what_aws_forces_is_still_drained() {
     let forced = marked().record_unreadable().terminating().retire();
     assert_eq!(
         forced.actions,
-        ["evict web", "complete hook poolwarden-drain with CONTINUE"]
+        ["evict", "complete hook poolwarden-drain with CONTINUE"]
     );
     assert_eq!(
         forced.world.node.present().unwrap().taints,

@@ -306,6 +306,7 @@ spec:
                       matchExpressions:
                         description: Requirements that must all hold.
                         items:
+                          description: One test of a label.
                           properties:
                             key:
                               description: The label's key.
@@ -388,6 +389,7 @@ spec:
                   matchExpressions:
                     description: Requirements that must all hold.
                     items:
+                      description: One test of a label.
                       properties:
                         key:
                           description: The label's key.
@@ -430,6 +432,7 @@ spec:
                 default: []
                 description: "Ready: every selected pool is protected. Conflict: an older policy has some of the matching pools."
                 items:
+                  description: One thing that does or does not hold, and why.
                   properties:
                     lastTransitionTime:
                       description: When the status last changed.
@@ -469,6 +472,7 @@ spec:
                 default: []
                 description: The pools that this policy looks after.
                 items:
+                  description: One pool, as its policy's status shows it.
                   properties:
                     cluster:
                       description: The Cluster's name.
@@ -476,6 +480,7 @@ spec:
                     conditions:
                       description: The pool's conditions.
                       items:
+                        description: One thing that does or does not hold, and why.
                         properties:
                           lastTransitionTime:
                             description: When the status last changed.
@@ -650,6 +655,7 @@ spec:
               causes:
                 description: Every cause seen so far. Set by poolwarden.
                 items:
+                  description: One reason for the instance to leave.
                   properties:
                     deadline:
                       description: When AWS will act, drained or not.
@@ -722,6 +728,7 @@ spec:
               blockers:
                 description: The first ten pods that hold up the drain.
                 items:
+                  description: A pod that holds up the drain.
                   properties:
                     budget:
                       description: The PodDisruptionBudget that refuses its eviction.
