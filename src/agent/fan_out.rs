@@ -6,6 +6,7 @@ use super::state::State;
 use super::views::instance::instances_of;
 use super::wakes::{Audience, Change};
 use crate::model::api::names::capi;
+use crate::model::api::retirement::Phase;
 use crate::model::ids::Key;
 use crate::runtime::PassResult;
 
@@ -15,6 +16,12 @@ pub async fn pass(state: Arc<State>, audience: Audience) -> PassResult {
         Audience::Cluster(cluster) => wake_cluster(&state, cluster),
         Audience::Namespace(namespace) => wake_namespace(&state, namespace),
         Audience::DrainsIn(namespace) => state.retirements.wake(namespace, |_| true),
+        Audience::QueuedDrainsIn(namespace) => state
+            .retirements
+            .wake(namespace, |phase| phase == Phase::Queued),
+        Audience::GatheringDrainsIn(namespace) => state.retirements.wake(namespace, |phase| {
+            matches!(phase, Phase::Pending | Phase::Cordoned)
+        }),
         Audience::EveryNamespace => {
             for policy in state.management.policies.all() {
                 state.wakes.on(Change::Shared(Audience::Namespace(

@@ -79,7 +79,8 @@ fn measure_retirements(state: &State) {
     for key in state.retirements.keys() {
         let Some(Record { spec, status }) = state
             .retirements
-            .record(&key)
+            .recorded(&key)
+            .record
             .filter(|record| !record.is_finished())
         else {
             continue;

@@ -51,9 +51,16 @@ fn marked_nodes(state: &State, standalone: &Standalone) -> Vec<String> {
             .instance
             .as_ref()
             .and_then(|id| instance_view(state, &InstanceKey::new(&standalone.namespace, id)));
-        if is_back(view.as_ref()) {
-            left.push(format!("Node {}", node.meta.key));
+        if !is_back(view.as_ref()) {
+            continue;
         }
+        left.push(match view {
+            Some(view) if view.has_unreadable_record => format!(
+                "Node {}: delete the Retirement {}, which this version cannot read",
+                node.meta.key, view.key
+            ),
+            _ => format!("Node {}", node.meta.key),
+        });
     }
     left
 }

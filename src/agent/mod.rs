@@ -154,6 +154,14 @@ impl Agent {
     }
 }
 
+impl Drop for Agent {
+    fn drop(&mut self) {
+        for intake in self.intakes.get_mut() {
+            intake.stop_polling();
+        }
+    }
+}
+
 /// The queue is part of the state, so it must not keep the state alive.
 fn run<K, F>(
     state: &Arc<State>,

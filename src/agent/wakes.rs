@@ -48,7 +48,12 @@ pub enum Audience {
     MembersOf(Key),
     Cluster(Key),
     Namespace(String),
+    /// Every drain of a namespace.
     DrainsIn(String),
+    /// Those that wait for their turn, because one has ended.
+    QueuedDrainsIn(String),
+    /// Those that wait for other nodes' cordons, because the last is done.
+    GatheringDrainsIn(String),
     EveryNamespace,
 }
 

@@ -21,7 +21,7 @@ use crate::model::facts::mode::{Mode, Standalone};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::nth::Nth;
-use crate::runtime::{Clock, Fence};
+use crate::runtime::{Clock, Fence, backoff};
 
 /// The cluster that a command talks to.
 pub struct Connection {
@@ -92,8 +92,19 @@ impl Connection {
 
     /// Fails if the installed CRDs lack something of ours: the API server would silently drop it from every write.
     pub async fn check_crds(&self) -> Fallible {
-        match self.http.schemas(kinds::POLICY).await {
+        let mut served = self.http.schemas(kinds::POLICY).await;
+        for delay in backoff(Duration::from_secs(1)).take(3) {
+            if !served.as_ref().is_err_and(|failure| {
+                matches!(failure.class, Class::Unavailable | Class::Throttled)
+            }) {
+                break;
+            }
+            tokio::time::sleep(delay).await;
+            served = self.http.schemas(kinds::POLICY).await;
+        }
+        match served {
             Ok(served) => crds::check(&served),
+            // An agent that does not start protects nothing.
             Err(failure) => {
                 tracing::warn!(error = %failure, "cannot read the schemas of the CRDs, so they are taken to be current");
                 Ok(())

@@ -4,11 +4,15 @@ use serde_json::{Value, json};
 
 use super::fixture::world::{Fixture, START};
 use super::retire::marks::Marks;
-use crate::model::api::retirement::Record;
+use super::select::scope::Surroundings;
+use crate::model::api::retirement::{CauseKind, Record};
 use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::machine::Machine;
 use crate::model::facts::objects::{Policy, Retirement};
 use crate::model::facts::scope::PoolStage;
 use crate::model::facts::workload::Taint;
+use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::fixture::run::{check, retires, retires_within};
 use crate::plan::fixture::world::{object, read, standalone};
@@ -181,4 +185,76 @@ fn unknown_words_in_a_policys_status_are_kept() {
             .to_string(),
         "Later"
     );
+}
+
+#[test]
+fn an_unknown_response_takes_no_pod_that_aws_is_not_taking() {
+    let under = |cause: &str| {
+        Fixture::serving()
+            .policy(json!({"causes": {cause: "Later"}}))
+            .pod("app")
+    };
+    let takes_pod = |world: Fixture| {
+        world
+            .retire_for(secs(10))
+            .world
+            .pods
+            .unwrap()
+            .is_empty()
+            .to_string()
+    };
+    check(
+        takes_pod,
+        [
+            ("detached, by default", under("standby").unlisted(), "true"),
+            ("detached", under("detach").unlisted(), "false"),
+            (
+                "stopped, by default",
+                under("standby").state(InstanceState::Stopped),
+                "true",
+            ),
+            (
+                "stopped",
+                under("instanceDown").state(InstanceState::Stopped),
+                "false",
+            ),
+            (
+                "interrupted",
+                under("interruption").cause(CauseKind::SpotInterruption),
+                "true",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn an_unreadable_policy_keeps_its_machine_from_a_younger_one() {
+    let world = Fixture::untouched().outside_pools().pair().world;
+    let policy =
+        |name, spec: Value| read::<Policy>(&object("PoolPolicy", name, json!({"spec": spec})));
+    let chosen = |older: Value| {
+        let policies = vec![
+            policy("older", older),
+            policy("younger", json!({"machines": {}})),
+        ];
+        scope::of_machine(
+            Surroundings {
+                policies,
+                ..world.surroundings()
+            },
+            world.object::<Machine>(Target::Machine).as_deref(),
+        )
+        .policy
+        .unwrap()
+    };
+    assert_eq!(chosen(json!({"pairs": "Later", "machines": {}})), "older");
+    assert_eq!(chosen(json!({"pairs": "Later"})), "younger");
+}
+
+#[test]
+fn an_unreadable_retirement_does_not_hold_up_a_release() {
+    let releasing = || Fixture::serving().releasing().pool().world;
+    let unpairing = releasing().pair().actions;
+    assert!(!unpairing.is_empty());
+    assert_eq!(releasing().record_unreadable().pair().actions, unpairing);
 }

@@ -180,9 +180,10 @@ fn conflict(view: &PolicyView) -> Condition {
         let (Some(pool), Some(winner)) = (scope.pool_name(), &scope.policy) else {
             continue;
         };
-        let is_selected = scope
+        let labels = scope
             .pool()
-            .is_none_or(|pool| selects_pool(policy, &pool.machine_pool));
+            .map(|pool| pool.machine_pool.meta.labels.clone());
+        let is_selected = selects_pool(policy, &labels.unwrap_or_default());
         if is_selected
             && scope.stage != PoolStage::Orphaned
             && !policy.is_leaving()

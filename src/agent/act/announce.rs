@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use crate::agent::state::State;
-use crate::agent::wakes::Change;
+use crate::agent::wakes::{Audience, Change};
 use crate::model::api::retirement::{Outcome, Phase, Record, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::facts::workload::Pod;
 use crate::model::time::Time;
-use crate::plan::retire::causes::table::Pressure;
-use crate::plan::retire::causes::table::rules;
+use crate::plan::retire::causes::table::{Pressure, rules};
 use crate::telemetry::metrics;
 
 pub fn tell(state: &State, milestone: Milestone, view: &InstanceView, evicted: &[Arc<Pod>]) {
@@ -57,9 +56,9 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
     let has_ended = (old.drained_at.is_none() && new.drained_at.is_some())
         || (old.finished_at.is_none() && new.finished_at.is_some());
     if has_ended || milestones.contains(&Milestone::DrainFailed) {
-        state
-            .retirements
-            .wake(&key.namespace, |phase| phase == Phase::Queued);
+        state.wakes.on(Change::Shared(Audience::QueuedDrainsIn(
+            key.namespace.clone(),
+        )));
     }
 }
 

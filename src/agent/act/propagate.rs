@@ -49,10 +49,14 @@ pub async fn pass(state: Arc<State>, errors: Arc<ReportedErrors>, key: Key) -> P
             .meta
             .label(capi::CLUSTER_NAME)
             .and_then(|name| management.clusters.get(&key.sibling(name)));
-        if !cluster.is_some_and(|cluster| cluster.is_paused())
-            && management.share.includes(&machine.meta)
-        {
-            propagate::plan(&template, wanted.as_ref(), &machine, &mut plan);
+        if management.share.includes(&machine.meta) {
+            propagate::plan(
+                &template,
+                wanted.as_ref(),
+                &machine,
+                cluster.as_deref(),
+                &mut plan,
+            );
         }
     }
     execute_on_objects(&state, &plan, &key).await

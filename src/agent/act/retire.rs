@@ -9,9 +9,9 @@ use crate::agent::state::State;
 use crate::agent::state::retirements::Revision;
 use crate::agent::views::drain::drain_context;
 use crate::agent::views::instance::view_with_record;
-use crate::agent::wakes::Change;
+use crate::agent::wakes::{Audience, Change};
 use crate::k8s::workload::Followed;
-use crate::model::api::retirement::{Phase, Status};
+use crate::model::api::retirement::Status;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Pod;
 use crate::model::failure::Fallible;
@@ -51,9 +51,9 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     read::request(&state, plan.reads, &view.scope, Some(&key));
     let is_cordoning = plan.steps.iter().any(|step| step.action.is_cordon());
     if !is_cordoning && state.cordons.settle(&view.scope.cluster_key, &key.id) {
-        state.retirements.wake(&key.namespace, |phase| {
-            matches!(phase, Phase::Pending | Phase::Cordoned)
-        });
+        state.wakes.on(Change::Shared(Audience::GatheringDrainsIn(
+            key.namespace.clone(),
+        )));
     }
 
     let deadline = view
@@ -90,7 +90,7 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
 }
 
 fn decide(state: &State, key: &InstanceKey, revision: &mut Revision) -> Option<Decided> {
-    let Some(mut view) = view_with_record(state, key, revision.record()) else {
+    let Some(mut view) = view_with_record(state, key, revision.recorded()) else {
         revision.discard();
         return None;
     };

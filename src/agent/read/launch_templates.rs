@@ -1,5 +1,6 @@
 //! Reads what a pool's rollout depends on: its launch template, its refreshes, and what its spec looks up.
 
+use crate::plan::reads::launch;
 use std::sync::Arc;
 
 use crate::agent::state::State;
@@ -12,14 +13,14 @@ use crate::model::ids::Key;
 use crate::plan::pool::full::lookup;
 use crate::runtime::PassResult;
 
-/// Under Shared, enough versions to see a change that CAPA made while no agent ran.
-const RECENT_VERSIONS: i64 = 20;
-
 pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     let (Some(tracked), Some(scope)) = (state.inventory.pool(&key), state.scopes.of_pool(&key))
     else {
         return Ok(None);
     };
+    if scope.pool().is_none() {
+        return Ok(None);
+    }
     let account = state.cloud.account(&tracked.source.aws_identity).await;
     match read(&state, account.as_ref(), &tracked, &scope).await {
         Ok(facts) => {
@@ -63,27 +64,20 @@ async fn read(
             return Ok(facts);
         }
     };
-    let full = scope.pool().filter(|pool| pool.operator.is_or_will_be_us());
-    // Only our own writes change the older versions without adding a newer one.
-    let unchanged = known.filter(|known| {
-        known.read_at > tracked.written_at && known.lookup.is_some() == full.is_some()
-    });
-    let depth = if full.is_some() {
-        i64::MAX
-    } else {
-        RECENT_VERSIONS
+    let Some(pool) = scope.pool() else {
+        return Ok(facts);
     };
     // In this order, so that the refresh which CAPA starts with a new version is never missed.
     facts.template = account
         .template(
             name,
-            unchanged.and_then(|known| known.template.as_ref()),
-            depth,
+            launch::reusable(tracked, pool.operator),
+            launch::versions_to_read(pool.operator),
         )
         .await?;
     facts.refreshes = account.refreshes(name).await?;
 
-    if let Some(pool) = full
+    if pool.operator.is_or_will_be_us()
         && let Ok(spec) = &pool.infra.spec
         && let Ok(query) = lookup::query(
             spec,

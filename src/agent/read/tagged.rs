@@ -19,6 +19,7 @@ use crate::model::facts::workload::Node;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::Time;
+use crate::plan::reads::groups::is_listing_due;
 use crate::plan::select::standalone::{Candidate, keep_leaving, members};
 use crate::runtime::PassResult;
 
@@ -41,12 +42,13 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     };
     let source = &tracked.source;
     let read_at = state.clock.now();
-    // A Retirement for an unknown instance is rejected on this read, so the instance may have to be found first.
     let needs_listing = state.tagged.take_wanted()
-        || tracked.members_read_at < Some(read_at - state.config.resync_period() / 2)
-        || askers
-            .iter()
-            .any(|asker| inventory.home(&asker.id).is_none());
+        || is_listing_due(
+            &tracked,
+            askers.iter(),
+            state.config.resync_period(),
+            read_at,
+        );
     let depth = if needs_listing {
         Depth::EveryTaggedInstance
     } else {

@@ -1,6 +1,6 @@
 //! The owners of what the agent knows. Each keeps its lock to itself, and announces its own changes.
 //!
-//! Only `Retirements::revise` holds a lock while other owners are asked.
+//! Locks are taken in this order: `Retirements`, then any other owner, then `Cordons` and the work queues.
 
 pub mod clusters;
 pub mod cordons;

@@ -51,6 +51,13 @@ pub struct Unsaved {
     pub replaces: Option<String>,
 }
 
+/// An instance's retirement at one moment.
+pub struct Recorded {
+    /// The draft if there is one, else what is stored.
+    pub record: Option<Record>,
+    pub stored: Option<Arc<Retirement>>,
+}
+
 /// One instance's retirement, while no other can change.
 pub struct Revision<'a> {
     key: &'a InstanceKey,
@@ -83,8 +90,8 @@ impl Retirements {
         })
     }
 
-    pub fn record(&self, key: &InstanceKey) -> Option<Record> {
-        self.revise(key, |revision| revision.record())
+    pub fn recorded(&self, key: &InstanceKey) -> Recorded {
+        self.revise(key, |revision| revision.recorded())
     }
 
     pub fn stored(&self, key: &InstanceKey) -> Option<Arc<Retirement>> {
@@ -118,7 +125,9 @@ impl Retirements {
         let key = &view.key;
         let noticed_at = cause.noticed_at;
         self.revise(key, |revision| {
-            if let Some(draft) = Draft::with_cause(revision.record().as_ref(), &view.scope, cause) {
+            if let Some(draft) =
+                Draft::with_cause(revision.recorded().record.as_ref(), &view.scope, cause)
+            {
                 self.cordons
                     .expect(&view.scope.cluster_key, &key.id, noticed_at);
                 self.damper.add();
@@ -190,20 +199,25 @@ impl Retirements {
 }
 
 impl Revision<'_> {
-    /// The draft if there is one, else what is stored. The origin is always the user's to change.
-    pub fn record(&self) -> Option<Record> {
+    pub fn recorded(&self) -> Recorded {
         let stored = self.owner.stored(self.key);
-        let Some(open) = self.open.get(self.key) else {
-            return stored?.record.clone().ok();
+        let readable = stored
+            .as_ref()
+            .and_then(|stored| Some((&stored.meta.uid, stored.record.as_ref().ok()?)));
+        let record = match self.open.get(self.key) {
+            None => readable.map(|(_, record)| record.clone()),
+            Some(open) => {
+                let mut draft = open.draft.clone();
+                // The origin is always the user's to change.
+                if let Some((uid, stored)) = readable
+                    && open.replaces.as_ref() != Some(uid)
+                {
+                    draft.spec.origin = stored.spec.origin;
+                }
+                Some(draft)
+            }
         };
-        let mut record = open.draft.clone();
-        if let Some(stored) = &stored
-            && open.replaces.as_ref() != Some(&stored.meta.uid)
-            && let Ok(stored) = &stored.record
-        {
-            record.spec.origin = stored.spec.origin;
-        }
-        Some(record)
+        Recorded { record, stored }
     }
 
     pub fn open(&self) -> Option<&OpenRetirement> {

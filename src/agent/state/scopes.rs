@@ -50,9 +50,18 @@ impl Scopes {
     }
 
     pub fn pools_in(&self, namespace: &str) -> Vec<Key> {
-        let mut pools = self.pools();
-        pools.retain(|pool| pool.namespace == namespace);
-        pools
+        match &self.mode {
+            Mode::Standalone(standalone) if standalone.namespace == namespace => {
+                vec![standalone.pool()]
+            }
+            _ => self
+                .management
+                .machine_pools
+                .within(namespace)
+                .iter()
+                .map(|pool| pool.meta.key.clone())
+                .collect(),
+        }
     }
 
     /// `None` if the pool is gone, or is another agent's.

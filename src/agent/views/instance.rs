@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::agent::state::State;
+use crate::agent::state::retirements::Recorded;
 use crate::k8s::management::Management;
 use crate::k8s::store::Store;
-use crate::model::api::retirement::Record;
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::instance_view::{InstanceView, Membership};
@@ -22,17 +22,17 @@ use crate::plan::select::pair::Pair;
 
 /// `None` if nothing about the instance is any business of this agent's.
 pub fn instance_view(state: &State, key: &InstanceKey) -> Option<InstanceView> {
-    view_with_record(state, key, state.retirements.record(key))
+    view_with_record(state, key, state.retirements.recorded(key))
 }
 
 pub fn view_with_record(
     state: &State,
     key: &InstanceKey,
-    record: Option<Record>,
+    recorded: Recorded,
 ) -> Option<InstanceView> {
     let management = &state.management;
     let pair = pair(management, key);
-    let stored = state.retirements.stored(key);
+    let Recorded { record, stored } = recorded;
     let pool_of_pair = pair.meta().and_then(|meta| management.pool_of(meta));
     let home = select::home(
         key,
@@ -73,11 +73,10 @@ pub fn view_with_record(
         ),
         Home::Machine(_) => Membership::Ungrouped,
         Home::Nowhere => {
-            let pools = state.inventory.pools();
-            let of_namespace = pools
-                .iter()
-                .filter(|(pool, _)| pool.namespace == key.namespace);
-            select::membership_of_none(of_namespace.map(|(_, tracked)| &**tracked), &key.id)
+            let pools = state
+                .inventory
+                .pools_where(|pool, _| pool.namespace == key.namespace);
+            select::membership_of_none(pools.values().map(Arc::as_ref), &key.id)
         }
     };
     let mut view = InstanceView {

@@ -1,4 +1,4 @@
-//! Puts together what a planner sees. Each owner is asked once, and nothing here does I/O.
+//! Puts together what a planner sees. Nothing here does I/O.
 
 pub mod drain;
 pub mod instance;

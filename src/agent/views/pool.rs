@@ -75,9 +75,15 @@ fn add_objects(view: &mut PoolView, management: &Management, pool: &Key) {
         if machine.has_our_hooks() {
             view.leftovers += 1;
         }
-        if machine.meta.has(capi::DELETE_MACHINE) && !machine.meta.is_paused_by_user() {
-            view.marked_for_deletion
-                .extend(management.instance_of(machine).map(|key| key.id));
+        if machine.meta.has(capi::DELETE_MACHINE)
+            && !machine.meta.is_paused_by_user()
+            && let Some(key) = management.instance_of(machine)
+            && management
+                .retirements
+                .get(&key.retirement())
+                .is_none_or(|stored| stored.record.is_ok())
+        {
+            view.marked_for_deletion.push(key.id);
         }
     }
     for aws in management.aws_machines.find(&term) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::k8s::raw::{Raw, field};
 use crate::k8s::store::{Object, pool_term};
-use crate::model::api::policy::{AtDeadline, Settings};
+use crate::model::api::policy::Settings;
 use crate::model::api::retirement::{Record, Spec, Status};
 use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
 use crate::model::text::line;
@@ -66,6 +66,15 @@ fn parse<T: DeserializeOwned + Default>(value: &Value) -> Result<T, String> {
     }
 }
 
+/// The choices whose default would evict or delete pods that AWS is not about to take.
+const IN_PLACE_OF_UNKNOWN: [(&str, &str, &str); 5] = [
+    ("drain", "atDeadline", "Hold"),
+    ("causes", "detach", "Report"),
+    ("causes", "instanceDown", "Report"),
+    ("causes", "remediation", "Report"),
+    ("causes", "scheduledChange", "Report"),
+];
+
 /// Drains that AWS forces go on under an unreadable policy, so each field that can be read still counts.
 fn readable_fields(spec: &Value) -> Settings {
     let mut readable = json!({});
@@ -81,6 +90,8 @@ fn readable_fields(spec: &Value) -> Settings {
     for (name, section) in spec.as_object().into_iter().flatten() {
         match section.as_object() {
             Some(fields) => {
+                // Even an empty section can mean something, as `machines` does.
+                add(&[name], &json!({}));
                 for (field, value) in fields {
                     add(&[name, field], value);
                 }
@@ -88,10 +99,10 @@ fn readable_fields(spec: &Value) -> Settings {
             None => add(&[name], section),
         }
     }
-    let mut settings: Settings = field(&readable);
-    // An unknown choice breaks no budget.
-    if readable["drain"]["atDeadline"] != spec["drain"]["atDeadline"] {
-        settings.drain.at_deadline = AtDeadline::Hold;
+    for (section, name, cautious) in IN_PLACE_OF_UNKNOWN {
+        if readable[section][name] != spec[section][name] {
+            readable[section][name] = cautious.into();
+        }
     }
-    settings
+    field(&readable)
 }

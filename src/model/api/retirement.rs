@@ -82,6 +82,26 @@ pub enum CauseKind {
     Standby,
 }
 
+impl CauseKind {
+    /// Whether an instance can have several at once, told apart by their ids, which later messages update and close.
+    fn is_one_of_many(self) -> bool {
+        match self {
+            Self::ScheduledChange => true,
+            Self::Termination
+            | Self::SpotInterruption
+            | Self::CapacityReservationInterruption
+            | Self::Rebalance
+            | Self::InstanceDown
+            | Self::MachineDeleted
+            | Self::Requested
+            | Self::Remediation
+            | Self::WarmPoolReturn
+            | Self::Detached
+            | Self::Standby => false,
+        }
+    }
+}
+
 /// How far the retirement has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -200,7 +220,7 @@ impl Cause {
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        self.kind == other.kind && (self.kind != CauseKind::ScheduledChange || self.id == other.id)
+        self.kind == other.kind && (!self.kind.is_one_of_many() || self.id == other.id)
     }
 }
 
@@ -222,7 +242,7 @@ impl Record {
             .spec
             .causes
             .iter()
-            .filter(|cause| cause.withdrawn && cause.kind == CauseKind::ScheduledChange);
+            .filter(|cause| cause.withdrawn && cause.kind.is_one_of_many());
         next.spec.causes = closed.cloned().collect();
         next.spec.cluster.clone_from(&self.spec.cluster);
         next.spec.pool.clone_from(&self.spec.pool);
@@ -249,7 +269,7 @@ impl Record {
             .find(|known| known.is_same_as(cause))
         {
             None => true,
-            Some(known) if cause.kind == CauseKind::ScheduledChange => {
+            Some(known) if cause.kind.is_one_of_many() => {
                 (cause.time, cause.withdrawn) > (known.time, known.withdrawn)
             }
             Some(known) if known.withdrawn => cause.time > known.time,
@@ -269,7 +289,7 @@ impl Record {
             let health = causes
                 .iter()
                 .enumerate()
-                .filter(|(_, cause)| cause.kind == CauseKind::ScheduledChange);
+                .filter(|(_, cause)| cause.kind.is_one_of_many());
             let least = health
                 .max_by_key(|(_, cause)| (cause.withdrawn, cause.deadline))
                 .map_or(0, |(index, _)| index);

@@ -39,6 +39,7 @@ pub struct PoolView {
     pub ready_machines: i32,
     /// Objects of this pool that still carry a mark of ours, and its open Retirements.
     pub leftovers: usize,
+    /// Without those that are paused, or whose Retirement is a later version's.
     pub marked_for_deletion: Vec<InstanceId>,
     pub replicas_seen_at: Time,
     /// Instances in `providerIDList` that have left the group, and may have pods to lose.

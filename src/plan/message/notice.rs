@@ -1,14 +1,15 @@
 //! The causes that a notice carries, and the pools and instances that it may be about.
 
 use crate::model::api::retirement::{Cause, CauseKind};
+use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::Transition;
 use crate::model::facts::notice::{Entity, Event, Notice};
+use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::facts::tracked_pool::{GroupProblem, TrackedPool};
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::retire::causes::forced;
-use crate::plan::retire::causes::table::Pressure;
-use crate::plan::retire::causes::table::rules;
+use crate::plan::retire::causes::table::{Pressure, rules};
 
 /// A new instance takes this long to show in a read.
 const SHOWS_WITHIN: Span = secs(5);
@@ -94,9 +95,40 @@ pub fn outdates(notice: &Notice, received: Time, tracked: &TrackedPool) -> bool 
     tracked.may_concern(notice) && tracked.members_read_at < Some(horizon)
 }
 
-/// Standalone: whether a hook's instance that has not shown among the tagged ones never will.
-pub fn is_another_clusters(notice: &Notice, received: Time, tracked: &TrackedPool) -> bool {
-    tracked.members_read_at >= Some(happened_at(notice, received) + SHOWS_WITHIN)
+/// For an instance whose pool is not being read: whose account a notice has to come from. `None` if none is ours.
+pub fn identity_to_compare(scope: &Scope) -> Option<&AwsIdentity> {
+    if scope.stage == PoolStage::Orphaned {
+        return None;
+    }
+    scope.aws_identity.as_ref().ok()
+}
+
+/// Standalone: whether a hook's instance carries the managed tag.
+#[derive(Debug, PartialEq)]
+pub enum Tagging {
+    Tagged,
+    Foreign,
+    /// Only a newer listing can tell.
+    Unlisted,
+}
+
+/// `listed_in` is the instance's group in the last listing by tag.
+pub fn tagging(
+    notice: &Notice,
+    received: Time,
+    tracked: &TrackedPool,
+    group: &str,
+    listed_in: Option<&str>,
+) -> Tagging {
+    if !tracked.may_concern(notice) {
+        Tagging::Foreign
+    } else if listed_in == Some(group) {
+        Tagging::Tagged
+    } else if tracked.members_read_at >= Some(happened_at(notice, received) + SHOWS_WITHIN) {
+        Tagging::Foreign
+    } else {
+        Tagging::Unlisted
+    }
 }
 
 /// A time in the future is not believed.

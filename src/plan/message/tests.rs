@@ -1,4 +1,5 @@
 use super::disposal::{Disposal, QueueUse, Routing, Verdict};
+use super::notice::Tagging;
 use super::{disposal, hook, notice, state_change};
 use crate::model::api::policy::Hooks;
 use crate::model::api::retirement::CauseKind;
@@ -171,11 +172,10 @@ fn an_unknown_instance_is_anothers_only_on_a_read_later_than_its_notice() {
             outdated,
             "{after:?}"
         );
-        assert_eq!(
-            notice::is_another_clusters(&notice, START + secs(2), &read(after)),
-            anothers,
-            "{after:?}"
-        );
+        let tagging =
+            |listed_in| notice::tagging(&notice, START + secs(2), &read(after), "web", listed_in);
+        assert_eq!(tagging(None) == Tagging::Foreign, anothers, "{after:?}");
+        assert_eq!(tagging(Some("web")), Tagging::Tagged);
     }
 }
 

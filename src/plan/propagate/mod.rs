@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::Plan;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
+use crate::model::facts::cluster::Cluster;
 use crate::model::facts::machine::{AwsMachine, Extras, MachineTemplate};
 use crate::model::target::Target;
 
@@ -30,12 +31,16 @@ pub fn plan(
     template: &MachineTemplate,
     wanted: Option<&Extras>,
     machine: &AwsMachine,
+    cluster: Option<&Cluster>,
     plan: &mut Plan,
 ) {
     let Some((_, held)) = machine.cloned.as_deref() else {
         return;
     };
-    if machine.meta.is_deleting() || machine.meta.is_paused_by_user() {
+    if machine.meta.is_deleting()
+        || machine.meta.is_paused_by_user()
+        || cluster.is_some_and(Cluster::is_paused)
+    {
         return;
     }
     let Some(wanted) = wanted else {

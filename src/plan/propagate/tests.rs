@@ -1,7 +1,9 @@
 use serde_json::{Value, json};
 
 use super::annotations::wanted;
-use crate::model::api::names::{self, capi};
+use crate::model::api::names;
+use crate::model::api::names::capi;
+use crate::model::facts::cluster::Cluster;
 use crate::model::facts::machine::MachineTemplate;
 use crate::model::target::Target;
 use crate::plan::fixture::world::{Fixture, object, read};
@@ -87,6 +89,7 @@ fn propagated(own: Value, annotations: &[(&str, &str)]) -> String {
                 &template,
                 wanted.as_ref(),
                 &read(world.get(Target::AwsMachine).unwrap()),
+                world.cluster.as_ref().map(read::<Cluster>).as_deref(),
                 &mut plan,
             );
             plan

@@ -4,7 +4,7 @@ use crate::model::facts::group::{GroupSnapshot, HookSet, Lifecycle};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::launch_template::TemplateRef;
 use crate::model::facts::tracked_pool::TrackedPool;
-use crate::model::ids::InstanceId;
+use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::{Span, Time, secs};
 
 /// Hooks read this shortly before a wait began are taken to be those that hold it.
@@ -119,4 +119,21 @@ pub fn hooks_at_risk(tracked: &TrackedPool, now: Time) -> Vec<&Hook> {
         hook.timeout != Hook::UNKNOWN_TIMEOUT && hook.heartbeat_pace() <= now - snapshot.read_at
     };
     tracked.all_hooks().filter(is_short).collect()
+}
+
+/// Standalone: whether the tagged instances have to be listed again, and not only asked where they are.
+pub fn is_listing_due<'a>(
+    tracked: &TrackedPool,
+    mut askers: impl Iterator<Item = &'a InstanceKey>,
+    resync: Span,
+    now: Time,
+) -> bool {
+    // A Retirement for an unknown instance is rejected on this read, so the instance may have to be found first.
+    let is_known = |asker: &InstanceKey| {
+        tracked
+            .snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.knows(&asker.id))
+    };
+    tracked.members_read_at < Some(now - resync / 2) || !askers.all(is_known)
 }

@@ -2,5 +2,6 @@
 
 pub mod groups;
 pub mod instances;
+pub mod launch;
 #[cfg(test)]
 mod tests;

@@ -1,8 +1,12 @@
-use super::groups::{Difference, News, hooks_at_risk};
+use super::groups::{Difference, News, hooks_at_risk, is_listing_due};
 use super::instances::{after_listing, after_read};
+use super::launch;
 use crate::model::facts::group::HookSet;
 use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::{Instance, InstanceState};
+use crate::model::facts::scope::Operator;
+use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::{hours, mins, secs};
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world;
@@ -142,4 +146,38 @@ fn termination_is_final_and_a_state_keeps_its_first_read() {
             );
         }
     }
+}
+
+#[test]
+fn tagged_instances_are_listed_every_half_period_and_for_a_stranger() {
+    let tracked = Fixture::untouched().tracked();
+    let due = |asker: &str, after| {
+        let asker = InstanceKey::new("fleet", &InstanceId::parse(asker).unwrap());
+        is_listing_due(&tracked, [asker].iter(), mins(1), START + secs(after))
+    };
+    assert_eq!(
+        [due("i-1", 30), due("i-1", 31), due("i-2", 0)],
+        [false, true, true]
+    );
+}
+
+#[test]
+fn old_template_versions_are_read_again_after_a_write_and_a_change_of_operator() {
+    let world = Fixture::untouched();
+    let read = TrackedPool {
+        launch: world.pool_view().launch,
+        ..world.tracked()
+    };
+    assert!(launch::reusable(&read, Operator::Poolwarden).is_some());
+    assert!(launch::reusable(&read, Operator::Capa).is_none());
+    assert!(
+        launch::reusable(
+            &TrackedPool {
+                written_at: START,
+                ..read
+            },
+            Operator::Poolwarden
+        )
+        .is_none()
+    );
 }

@@ -1,14 +1,17 @@
 //! Lets the instance go: Machine hooks, lifecycle hooks and termination.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
 use super::causes::Verdict;
+use super::causes::table::{AfterDrain, rules};
 use super::pass::{Pass, TICK};
 use super::wait::Wait;
 use crate::model::action::{AwsWrite, LifecycleAction, ObjectWrite};
-use crate::model::api::names::{self, capi};
+use crate::model::api::names;
+use crate::model::api::names::capi;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::{CauseKind, Phase};
+use crate::model::api::retirement::Phase;
 use crate::model::facts::group::Stage;
 use crate::model::facts::hook::{HookResult, Transition};
 use crate::model::facts::instance::InstanceState;
@@ -203,7 +206,7 @@ pub fn await_end(pass: &mut Pass, verdict: &Verdict) {
     pass.status.pods_remaining = None;
     if view.stage() == Some(Stage::Warm) {
         pass.finish(Phase::Completed, "in the warm pool");
-    } else if verdict.lead.kind == CauseKind::Detached {
+    } else if rules(verdict.lead.kind).after_drain == AfterDrain::LeftRunning {
         pass.finish(
             Phase::Completed,
             "detached and drained; the instance lives on",

@@ -1,6 +1,8 @@
 //! An instance that has no open retirement.
 
-use super::marks::{self, Marks};
+use super::causes::table::{AfterDrain, Pressure, rules};
+use super::marks;
+use super::marks::Marks;
 use crate::model::api::retirement::{CauseKind, Phase, Record};
 use crate::model::facts::group::Stage;
 use crate::model::facts::hook::Transition;
@@ -42,11 +44,13 @@ pub fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
 
 /// Whether a cause that still shows is the one that a finished retirement has dealt with.
 pub fn is_dealt_with(kind: CauseKind, view: &InstanceView, finished: &Record) -> bool {
-    if kind == CauseKind::Detached {
+    let rules = rules(kind);
+    if rules.after_drain == AfterDrain::LeftRunning {
         return finished.standing(kind).is_some();
     }
     // The group still lists the wait that this retirement ended.
-    kind == CauseKind::Termination
+    rules.pressure == Pressure::HeldByHook
+        && rules.ends_instance
         && view.is_gone()
         && view.node.present().is_none()
         && view

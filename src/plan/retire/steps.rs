@@ -15,7 +15,7 @@ use crate::model::facts::known::Known;
 use crate::model::time::{Span, Time, secs};
 
 /// Each pass runs these from the top until one stops it, so a step has to be safe to repeat.
-/// A step between `list_pods` and `evict` needs no bound of its own: the timeout and the deadline end its wait.
+/// A step between `take_turn` and `evict` needs no bound of its own: the timeout ends its wait.
 const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     skip_if_kept_warm,
     find_node,

@@ -2,18 +2,21 @@
 
 use super::causes::Verdict;
 use super::causes::demand::Certainty;
-use super::causes::table::{Pressure, rules};
-use super::marks::{self, Marks};
+use super::causes::table::{AfterDrain, Pressure, rules};
+use super::marks;
+use super::marks::Marks;
 use super::pass::Pass;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::{CauseKind, Origin, Phase, Status};
+use crate::model::api::retirement::{Origin, Phase, Status};
 use crate::model::time::secs;
 
 /// The response is to report or to cordon.
 pub fn hold(pass: &mut Pass, verdict: &Verdict) {
     let view = pass.view;
     let lead = &verdict.lead;
-    if lead.kind == CauseKind::Detached && lead.certainty != Certainty::Undecided {
+    if rules(lead.kind).after_drain == AfterDrain::LeftRunning
+        && lead.certainty != Certainty::Undecided
+    {
         return pass.finish(
             Phase::Completed,
             "detached; the policy leaves its pods alone",
@@ -84,7 +87,7 @@ pub fn cancel(pass: &mut Pass) {
             .spec
             .causes
             .iter()
-            .any(|cause| cause.kind == CauseKind::WarmPoolReturn);
+            .any(|cause| rules(cause.kind).after_drain == AfterDrain::KeptWarm);
     if marks::set(pass.view, &Marks::default(), &mut pass.plan) {
         pass.finish(
             if was_kept_warm {

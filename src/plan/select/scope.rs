@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::operator;
 use crate::model::api::names;
 use crate::model::api::policy::{Pairs, Settings};
+use crate::model::api::selector::Labels;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::cluster::Cluster;
 use crate::model::facts::machine::Machine;
@@ -38,8 +39,8 @@ pub struct PoolObjects {
 }
 
 /// An unreadable policy selects nothing new.
-pub fn selects_pool(policy: &Policy, pool: &MachinePool) -> bool {
-    policy.unreadable.is_none() && policy.settings.selector.matches(&pool.meta.labels)
+pub fn selects_pool(policy: &Policy, labels: &Labels) -> bool {
+    policy.unreadable.is_none() && policy.settings.selector.matches(labels)
 }
 
 fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
@@ -49,7 +50,10 @@ fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
     let matches = |machine: &Machine| {
         !machine.is_control_plane() && machines.selector.matches(&machine.meta.labels)
     };
-    policy.unreadable.is_none() && machine.is_none_or(matches)
+    // No Machine names its policy, so our hooks are all that shows which ones an unreadable policy had.
+    let may_have_it = policy.unreadable.is_none()
+        || (keeps_unread(policy) && machine.is_some_and(Machine::has_our_hooks));
+    may_have_it && machine.is_none_or(matches)
 }
 
 /// An unreadable policy keeps what it had, paused, so that a rollback neither releases nor changes anything.
@@ -74,7 +78,7 @@ pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
         .cloned();
     let selecting = match &claimant {
         Some(policy) if keeps_unread(policy) => claimant.clone(),
-        _ => around.choose(|policy| selects_pool(policy, &machine_pool)),
+        _ => around.choose(|policy| selects_pool(policy, &machine_pool.meta.labels)),
     };
     let mut scope = match selecting {
         Some(policy) => around.under(policy, deleting),
@@ -104,6 +108,7 @@ pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
 /// `machine` is `None` once it is deleted, while its Retirement still has a Node to remove.
 pub fn of_machine(around: Surroundings, machine: Option<&Machine>) -> Scope {
     let mut selecting = around.choose(|policy| selects_machine(policy, machine));
+    // A later version may select Machines by a field that we do not have.
     if selecting.is_none() && machine.is_some_and(Machine::has_our_hooks) {
         selecting = around.choose(keeps_unread);
     }

@@ -18,6 +18,7 @@ use crate::model::time::Time;
 use crate::plan::hooks::heard::Hearing;
 use crate::plan::message::disposal::Routing;
 use crate::plan::message::hook::Follow;
+use crate::plan::message::notice::Tagging;
 use crate::plan::message::{hook, notice};
 use crate::plan::retire::causes::demand::LAG;
 use crate::runtime::backoff;
@@ -98,10 +99,10 @@ async fn read_until_shown(state: &State, fired: &Fired<'_>, pool: &Key) {
 /// Standalone: AWS cannot be asked which hooks reach the queue, so the message stays until its hook's name is stored.
 async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
     let until = tokio::time::Instant::now() + PATIENCE;
-    match tokio::time::timeout_at(until, is_tagged(state, fired, pool)).await {
-        Ok(Some(true)) => {}
-        Ok(Some(false)) => return Routing::Foreign,
-        Ok(None) | Err(_) => return Routing::Undecided,
+    match tokio::time::timeout_at(until, tagging(state, fired, pool)).await {
+        Ok(Tagging::Tagged) => {}
+        Ok(Tagging::Foreign) => return Routing::Foreign,
+        Ok(Tagging::Unlisted) | Err(_) => return Routing::Undecided,
     }
     let hearing = state
         .heard_hooks
@@ -129,25 +130,23 @@ async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
     }
 }
 
-/// Lists the tagged instances until it can tell. `None` if there is no way to AWS.
-async fn is_tagged(state: &State, fired: &Fired<'_>, pool: &Key) -> Option<bool> {
+/// Has the tagged instances listed until it can tell, or there is no way to AWS.
+async fn tagging(state: &State, fired: &Fired<'_>, pool: &Key) -> Tagging {
     loop {
         let next_read = state.inventory.next_group_read();
-        let tracked = state.inventory.pool(pool)?;
-        if !tracked.may_concern(fired.notice) {
-            return Some(false);
-        }
-        if state
-            .tagged
-            .listing()
-            .groups
-            .get(fired.instance)
-            .is_some_and(|group| group == fired.group)
-        {
-            return Some(true);
-        }
-        if notice::is_another_clusters(fired.notice, fired.received, &tracked) {
-            return Some(false);
+        let Some(tracked) = state.inventory.pool(pool) else {
+            return Tagging::Unlisted;
+        };
+        let listed_in = state.tagged.listing().groups.get(fired.instance).cloned();
+        let tagging = notice::tagging(
+            fired.notice,
+            fired.received,
+            &tracked,
+            fired.group,
+            listed_in.as_deref(),
+        );
+        if tagging != Tagging::Unlisted {
+            return tagging;
         }
         state
             .wakes

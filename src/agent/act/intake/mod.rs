@@ -43,7 +43,7 @@ pub struct Intake {
     last_warning: Mutex<Option<Instant>>,
     last_poll: Mutex<Instant>,
     gathering: tokio::sync::Mutex<()>,
-    /// Each holds the intake, so only `stop` ends them.
+    /// Each holds the intake, so only `stop_polling` ends them.
     pollers: Mutex<Vec<Task>>,
 }
 
@@ -74,8 +74,13 @@ impl Intake {
         intake
     }
 
-    pub async fn stop(&self) {
+    pub fn stop_polling(&self) {
         self.pollers.lock().clear();
+    }
+
+    /// Also waits for the messages in hand.
+    pub async fn stop(&self) {
+        self.stop_polling();
         let _ = self.in_hand.acquire_many(MOST_IN_HAND as u32).await;
         tokio::time::sleep(LINGER + Duration::from_millis(100)).await;
     }

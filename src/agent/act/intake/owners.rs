@@ -8,7 +8,6 @@ use crate::agent::views::instance::instance_view;
 use crate::agent::wakes::Change;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::notice::Notice;
-use crate::model::facts::scope::PoolStage;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::Time;
 use crate::plan::message::notice;
@@ -17,8 +16,9 @@ use crate::plan::message::notice;
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn pools_with_group(state: &State, notice: &Notice, group: &str) -> Vec<Key> {
-    let mut pools = state.inventory.pools();
-    pools.retain(|_, tracked| notice::is_about_pool(notice, group, tracked));
+    let pools = state
+        .inventory
+        .pools_where(|_, tracked| notice::is_about_pool(notice, group, tracked));
     pools.into_keys().collect()
 }
 
@@ -46,9 +46,6 @@ pub async fn known_owners(state: &State, notice: &Notice, id: &InstanceId) -> Ve
 }
 
 async fn is_from_its_account(state: &State, notice: &Notice, view: &InstanceView) -> bool {
-    let Ok(identity) = &view.scope.aws_identity else {
-        return false;
-    };
     if let Some(tracked) = state
         .inventory
         .of_instance(&view.scope, &view.key.id)
@@ -56,11 +53,13 @@ async fn is_from_its_account(state: &State, notice: &Notice, view: &InstanceView
     {
         return tracked.may_concern(notice);
     }
-    view.scope.stage != PoolStage::Orphaned
-        && notice.is_from(
-            state.cloud.account(identity).await.id().as_deref(),
-            &identity.region,
-        )
+    let Some(identity) = notice::identity_to_compare(&view.scope) else {
+        return false;
+    };
+    notice.is_from(
+        state.cloud.account(identity).await.id().as_deref(),
+        &identity.region,
+    )
 }
 
 /// The instance's owners, or none once every pool's read is newer than the notice. `None` if that takes too long.
@@ -75,10 +74,12 @@ pub async fn find_owners(
         loop {
             let next_read = state.inventory.next_group_read();
             let mut behind = BTreeSet::new();
-            for tracked in state.inventory.pools().values() {
-                if notice::outdates(notice, received, tracked) {
-                    behind.insert(tracked.source.aws_identity.clone());
-                }
+            for tracked in state
+                .inventory
+                .pools_where(|_, tracked| notice::outdates(notice, received, tracked))
+                .values()
+            {
+                behind.insert(tracked.source.aws_identity.clone());
             }
             let owners = known_owners(state, notice, id).await;
             if !owners.is_empty() || behind.is_empty() {

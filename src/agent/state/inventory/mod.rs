@@ -86,6 +86,20 @@ impl Inventory {
         self.contents.lock().pools.clone()
     }
 
+    pub fn pools_where(
+        &self,
+        test: impl Fn(&Key, &TrackedPool) -> bool,
+    ) -> BTreeMap<Key, Arc<TrackedPool>> {
+        let contents = self.contents.lock();
+        let matching = contents
+            .pools
+            .iter()
+            .filter(|(key, tracked)| test(key, tracked));
+        matching
+            .map(|(key, tracked)| (key.clone(), tracked.clone()))
+            .collect()
+    }
+
     /// The pool that has the instance, or lately had it.
     pub fn home(&self, id: &InstanceId) -> Option<Key> {
         self.contents.lock().homes.get(id).cloned()

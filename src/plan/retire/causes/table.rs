@@ -16,6 +16,7 @@ pub struct Rules {
     pub pressure: Pressure,
     /// AWS ends the instance, whatever we do.
     pub ends_instance: bool,
+    pub after_drain: AfterDrain,
     /// A standalone `release` calls it off, because only its Retirement keeps it alive.
     pub ends_at_release: bool,
     /// Nothing delays its cordon on purpose, so it counts in `time_to_cordon_seconds`.
@@ -33,6 +34,17 @@ pub enum Pressure {
     TwoMinuteNotice,
     /// It went without notice, so no deadline can be missed.
     AlreadyDown,
+}
+
+/// How a retirement for this cause ends, once there is nothing more to drain.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AfterDrain {
+    /// When the instance does. If the cause goes first, the retirement is cancelled.
+    AwaitEnd,
+    /// When the instance is in the warm pool, or already back from it.
+    KeptWarm,
+    /// At once: the instance is no longer ours, and the cause shows for ever.
+    LeftRunning,
 }
 
 /// A cause in aws-node-termination-handler's words, for webhooks, Events and taints.
@@ -66,6 +78,7 @@ table! {
         judge: forced::termination,
         pressure: Pressure::HeldByHook,
         ends_instance: true,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_LIFECYCLE,
@@ -75,6 +88,7 @@ table! {
         judge: forced::warm_pool_return,
         pressure: Pressure::HeldByHook,
         ends_instance: false,
+        after_drain: AfterDrain::KeptWarm,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_LIFECYCLE,
@@ -84,6 +98,7 @@ table! {
         judge: forced::interruption,
         pressure: Pressure::TwoMinuteNotice,
         ends_instance: true,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_SPOT,
@@ -93,6 +108,7 @@ table! {
         judge: forced::interruption,
         pressure: Pressure::TwoMinuteNotice,
         ends_instance: true,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_SPOT,
@@ -102,6 +118,7 @@ table! {
         judge: chosen::rebalance,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: true,
         cordon_is_timed: true,
         nth: NTH_REBALANCE,
@@ -111,6 +128,7 @@ table! {
         judge: chosen::scheduled_change,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: true,
         cordon_is_timed: false,
         nth: NTH_SCHEDULED,
@@ -120,6 +138,7 @@ table! {
         judge: chosen::standby,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_RETIREMENT,
@@ -129,6 +148,7 @@ table! {
         judge: forced::detached,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::LeftRunning,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_RETIREMENT,
@@ -138,6 +158,7 @@ table! {
         judge: forced::instance_down,
         pressure: Pressure::AlreadyDown,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_STATE_CHANGE,
@@ -147,6 +168,7 @@ table! {
         judge: chosen::machine_deleted,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_RETIREMENT,
@@ -156,6 +178,7 @@ table! {
         judge: chosen::remediation,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: false,
         cordon_is_timed: false,
         nth: NTH_RETIREMENT,
@@ -165,6 +188,7 @@ table! {
         judge: chosen::requested,
         pressure: Pressure::None,
         ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
         ends_at_release: true,
         cordon_is_timed: true,
         nth: NTH_RETIREMENT,
