@@ -64,9 +64,8 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
         }
     }
     let workloads = state.clusters.all();
-    let is_tried = |workload: &Workload| {
-        workload.failure().is_some() || workload.nodes.health.borrow().listed_at.is_some()
-    };
+    let is_tried =
+        |workload: &Workload| workload.failure().is_some() || workload.has_listed_nodes();
     let all_are_tried = || {
         pools.keys().all(|key| state.pools.report(key).is_some())
             && workloads.iter().all(|(_, workload)| is_tried(workload))

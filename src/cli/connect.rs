@@ -94,9 +94,7 @@ impl Connection {
     pub async fn check_crds(&self) -> Fallible {
         let mut served = self.http.schemas(kinds::POLICY).await;
         for delay in backoff(Duration::from_secs(1)).take(3) {
-            if !served.as_ref().is_err_and(|failure| {
-                matches!(failure.class, Class::Unavailable | Class::Throttled)
-            }) {
+            if !served.as_ref().is_err_and(Failure::is_transient) {
                 break;
             }
             tokio::time::sleep(delay).await;

@@ -16,7 +16,7 @@ use crate::aws::sqs::Sqs;
 use crate::k8s::api::Api;
 use crate::k8s::lease::Lease;
 use crate::k8s::management::{Management, Share};
-use crate::model::failure::{Class, Failure, Fallible};
+use crate::model::failure::{Failure, Fallible};
 use crate::model::ids::Key;
 use crate::notify::{Listener, Webhook};
 use crate::plan::message::disposal::QueueUse;
@@ -252,7 +252,7 @@ async fn open(api: Api, share: Share, readiness: &Readiness) -> Fallible<Managem
                 readiness.set(STARTUP, Some("listing the watched objects".into()));
                 return management.listed().await.map(|()| management);
             }
-            Err(failure) if matches!(failure.class, Class::Unavailable | Class::Throttled) => {
+            Err(failure) if failure.is_transient() => {
                 if readiness.set(
                     STARTUP,
                     Some(format!("cannot reach the Kubernetes API: {failure}")),

@@ -18,6 +18,12 @@ use crate::runtime::{Clock, Fence, Gate, Priority, Turn};
 use crate::telemetry::metrics;
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The call's own result, unless it takes longer than `CALL_TIMEOUT`.
+pub async fn in_time<T>(call: impl Future<Output = T>) -> Fallible<T> {
+    let answer = tokio::time::timeout(CALL_TIMEOUT, call).await;
+    answer.map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))
+}
 /// Calls in flight to one cluster. Each needs its own connection, and more only queue in the API server.
 const WIDTH: usize = 24;
 
@@ -169,9 +175,7 @@ impl Api {
         if request.verb != Verb::Get && !self.fence.admit()? {
             return Ok(Raw::default());
         }
-        let result = tokio::time::timeout(CALL_TIMEOUT, self.transport.send(request)).await;
-        let result =
-            result.unwrap_or_else(|_| Err(Failure::new(Class::Unavailable, "no answer in 10s")));
+        let result = in_time(self.transport.send(request)).await.flatten();
         let verb = match request.verb {
             Verb::Get => "get",
             Verb::Create => "create",

@@ -1,6 +1,5 @@
 //! The transport to a real API server.
 
-use serde_json::Value;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,8 +9,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::ApiResource;
 use kube::runtime::watcher;
 use kube::{Client, Config, Resource};
+use serde_json::Value;
 
-use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb};
+use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb, in_time};
 use super::kinds::Kind;
 use super::kubeconfig::inline_only;
 use super::raw::Raw;
@@ -74,10 +74,8 @@ impl Http {
         let request =
             http::Request::get(format!("/openapi/v3/apis/{}", kind.api_version())).body(Vec::new());
         let request = request.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?;
-        let answer =
-            tokio::time::timeout(CALL_TIMEOUT, self.client.request::<Value>(request)).await;
-        let mut document = answer
-            .map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))?
+        let mut document: Value = in_time(self.client.request(request))
+            .await?
             .map_err(failure)?;
         Ok(document["components"]["schemas"].take())
     }
@@ -178,10 +176,7 @@ impl Transport for Http {
 
     async fn serves(&self, kind: Kind) -> Fallible<bool> {
         let version = kind.api_version();
-        let listed =
-            tokio::time::timeout(CALL_TIMEOUT, self.client.list_api_group_resources(&version))
-                .await;
-        let listed = listed.map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))?;
+        let listed = in_time(self.client.list_api_group_resources(&version)).await?;
         Ok(unless_gone(listed.map_err(failure))?.is_some_and(|list| {
             list.resources
                 .iter()

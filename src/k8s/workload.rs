@@ -61,6 +61,11 @@ impl Workload {
         })
     }
 
+    /// The Nodes have been listed whole at least once. Their watch may have failed since.
+    pub fn has_listed_nodes(&self) -> bool {
+        self.nodes.health.borrow().listed_at.is_some()
+    }
+
     pub fn relist(&self) {
         self.relist.notify_one();
     }

@@ -87,6 +87,11 @@ impl Failure {
         }
     }
 
+    /// It says nothing about the request, which is worth making again.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.class, Class::Unavailable | Class::Throttled)
+    }
+
     pub fn is_iam_denial(&self) -> bool {
         matches!(self.detail, Detail::IamDenial { .. })
     }

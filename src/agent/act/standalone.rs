@@ -31,8 +31,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         state.pools.set_report(&key, report);
     }
 
-    let groups_in_use = state.tagged.listing().groups.values().cloned().collect();
-    if let Some(heard) = state.heard_hooks.unsaved(&groups_in_use) {
+    if let Some(heard) = state.heard_hooks.unsaved(&state.tagged.listing()) {
         let body =
             json!({"metadata": {"name": HEARD_HOOKS}, "data": {"hooks": json!(heard).to_string()}});
         let request = Request::new(

@@ -1,16 +1,16 @@
 //! Reads what a pool's rollout depends on: its launch template, its refreshes, and what its spec looks up.
 
-use crate::plan::reads::launch;
 use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::aws::Account;
 use crate::model::facts::launch_template::LaunchFacts;
-use crate::model::facts::scope::Scope;
+use crate::model::facts::scope::{Pool, Scope};
 use crate::model::facts::tracked_pool::{Locator, TrackedPool};
-use crate::model::failure::{Class, Fallible};
+use crate::model::failure::Fallible;
 use crate::model::ids::Key;
 use crate::plan::pool::full::lookup;
+use crate::plan::reads::launch;
 use crate::runtime::PassResult;
 
 pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
@@ -18,11 +18,11 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     else {
         return Ok(None);
     };
-    if scope.pool().is_none() {
+    let Some(pool) = scope.pool() else {
         return Ok(None);
-    }
+    };
     let account = state.cloud.account(&tracked.source.aws_identity).await;
-    match read(&state, account.as_ref(), &tracked, &scope).await {
+    match read(&state, account.as_ref(), &tracked, &scope, pool).await {
         Ok(facts) => {
             state.inventory.update(&key, &tracked.source, |tracked| {
                 tracked.launch = Some(Arc::new(facts));
@@ -44,6 +44,7 @@ async fn read(
     account: &dyn Account,
     tracked: &TrackedPool,
     scope: &Scope,
+    pool: &Pool,
 ) -> Fallible<LaunchFacts> {
     let mut facts = LaunchFacts {
         read_at: state.clock.now(),
@@ -64,9 +65,7 @@ async fn read(
             return Ok(facts);
         }
     };
-    let Some(pool) = scope.pool() else {
-        return Ok(facts);
-    };
+
     // In this order, so that the refresh which CAPA starts with a new version is never missed.
     facts.template = account
         .template(
@@ -86,7 +85,7 @@ async fn read(
         )
     {
         let found = match account.look_up(&query).await {
-            Err(failure) if matches!(failure.class, Class::Unavailable | Class::Throttled) => {
+            Err(failure) if failure.is_transient() => {
                 return Err(failure);
             }
             other => other.map_err(|failure| failure.to_string()),

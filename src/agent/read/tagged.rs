@@ -58,7 +58,7 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     let workload = state
         .clusters
         .get(&source.cluster)
-        .filter(|workload| workload.nodes.health.borrow().listed_at.is_some());
+        .filter(|workload| workload.has_listed_nodes());
     let read = match workload {
         Some(workload) => {
             let reader = Reader {

@@ -1,11 +1,11 @@
 //! Standalone mode: the hooks whose messages have reached the queue, and how much of that is stored.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::tagged::TagListing;
 use crate::agent::wakes::{Change, Wakes};
 use crate::model::facts::hook::Transition;
 use crate::model::ids::Key;
@@ -49,12 +49,14 @@ impl HeardHooks {
     }
 
     /// What to write to the ConfigMap, if that is behind.
-    pub fn unsaved(&self, groups_in_use: &BTreeSet<String>) -> Option<Heard> {
+    pub fn unsaved(&self, listing: &TagListing) -> Option<Heard> {
         let mut contents = self.contents.lock();
         if *contents.stored.as_ref()? == contents.heard {
             return None;
         }
-        contents.heard.keep_groups(groups_in_use);
+        contents
+            .heard
+            .keep_groups(&listing.groups.values().cloned().collect());
         Some(contents.heard.clone())
     }
 

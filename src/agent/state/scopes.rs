@@ -11,7 +11,6 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::cluster::{AwsCluster, Namespace};
 use crate::model::facts::machine::Machine;
 use crate::model::facts::mode::{Mode, Standalone};
-use crate::model::facts::pool::MachinePool;
 use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::ids::Key;
 use crate::plan::select::scope::{PoolObjects, Surroundings};
@@ -66,26 +65,12 @@ impl Scopes {
 
     /// `None` if the pool is gone, or is another agent's.
     pub fn of_pool(&self, key: &Key) -> Option<Scope> {
-        if let Mode::Standalone(standalone) = &self.mode
-            && standalone.pool() == *key
-        {
-            return Some(self.of_standalone(standalone));
-        }
-        let machine_pool = self.management.machine_pools.get(key)?;
-        self.of_machine_pool(key, &machine_pool.cluster, Some(machine_pool.clone()))
+        self.find_pool(key, None)
     }
 
     /// Also for a pool that is gone, while an instance still names it. `None` if it is another agent's.
     pub fn of_named_pool(&self, key: &Key, cluster: &str) -> Option<Scope> {
-        if let Mode::Standalone(standalone) = &self.mode
-            && standalone.pool() == *key
-        {
-            return Some(self.of_standalone(standalone));
-        }
-        match self.management.machine_pools.get(key) {
-            Some(pool) => self.of_machine_pool(key, &pool.cluster, Some(pool.clone())),
-            None => self.of_machine_pool(key, cluster, None),
-        }
+        self.find_pool(key, Some(cluster))
     }
 
     pub fn of_machine(&self, cluster: Key, machine: Option<&Machine>) -> Scope {
@@ -112,19 +97,21 @@ impl Scopes {
         });
     }
 
-    fn of_machine_pool(
-        &self,
-        key: &Key,
-        cluster: &str,
-        machine_pool: Option<Arc<MachinePool>>,
-    ) -> Option<Scope> {
-        let management = &self.management;
-        if machine_pool
-            .as_ref()
-            .is_some_and(|pool| !management.share.includes(&pool.meta))
+    /// `named_cluster` stands in for that of a MachinePool that is gone.
+    fn find_pool(&self, key: &Key, named_cluster: Option<&str>) -> Option<Scope> {
+        if let Mode::Standalone(standalone) = &self.mode
+            && standalone.pool() == *key
         {
-            return None;
+            return Some(self.of_standalone(standalone));
         }
+        let management = &self.management;
+        let machine_pool = management.machine_pools.get(key);
+        let cluster_key = match &machine_pool {
+            Some(pool) if !management.share.includes(&pool.meta) => return None,
+            Some(pool) => key.sibling(&pool.cluster),
+            None => key.sibling(named_cluster?),
+        };
+
         let objects = PoolObjects {
             name: key.name.clone(),
             infra: machine_pool
@@ -135,10 +122,7 @@ impl Scopes {
             // The release that began to read paused objects also brought this CRD.
             capi_reads_paused: management.is_served(kinds::DRAIN_RULE),
         };
-        Some(scope::of_pool(
-            self.surroundings(key.sibling(cluster)),
-            objects,
-        ))
+        Some(scope::of_pool(self.surroundings(cluster_key), objects))
     }
 
     fn of_standalone(&self, standalone: &Standalone) -> Scope {

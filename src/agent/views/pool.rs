@@ -104,7 +104,7 @@ fn add_objects(view: &mut PoolView, management: &Management, pool: &Key) {
 
 fn add_nodes(view: &mut PoolView, workload: &Workload) {
     // Before the Nodes are counted, or half a list could pass for the whole.
-    view.nodes_listed = workload.nodes.health.borrow().listed_at.is_some();
+    view.nodes_listed = workload.has_listed_nodes();
     view.workload_failure = workload.failure();
     for id in view
         .snapshot

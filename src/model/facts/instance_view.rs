@@ -208,8 +208,8 @@ impl InstanceView {
 
     pub fn is_paused(&self) -> bool {
         // What a later version has begun is not ours to finish or to undo. It does not hold up an uninstall, though.
-        let is_selected = matches!(self.scope.stage, PoolStage::Active | PoolStage::WindingDown);
-        let awaits_later_version = self.has_unreadable_record && is_selected && !self.is_gone();
+        let awaits_later_version =
+            self.has_unreadable_record && self.scope.stage.is_selected() && !self.is_gone();
         self.scope.paused || awaits_later_version || self.pair_metas().any(Meta::is_paused_by_user)
     }
 

@@ -34,6 +34,12 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
+    /// The names that `Edit::list` has put into an annotation.
+    pub fn list(&self, key: &str) -> BTreeSet<String> {
+        let names = self.annotation(key).unwrap_or_default();
+        names.split_terminator(',').map(str::to_owned).collect()
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }

@@ -22,6 +22,13 @@ pub enum PoolStage {
     Orphaned,
 }
 
+impl PoolStage {
+    /// A policy has it, and is not giving it up.
+    pub fn is_selected(self) -> bool {
+        matches!(self, Self::Active | Self::WindingDown)
+    }
+}
+
 /// The policy, cluster and account that a pool or a Machine comes under.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scope {

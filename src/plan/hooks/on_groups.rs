@@ -9,7 +9,6 @@ use crate::model::facts::group::GroupSnapshot;
 use crate::model::facts::hook;
 use crate::model::facts::hook::Hook;
 use crate::model::facts::pool_view::PoolView;
-use crate::model::facts::scope::PoolStage;
 use crate::plan::{FRESH, Plan};
 
 /// How the groups' hooks differ from the wanted ones.
@@ -41,11 +40,7 @@ pub fn plan(view: &PoolView, wanted: &WantedHooks, plan: &mut Plan) -> Compariso
         return comparison;
     };
     let infra = &view.pool.infra;
-    let recorded = infra
-        .meta
-        .annotation(names::OWNED_HOOKS)
-        .unwrap_or_default();
-    let recorded = &recorded.split_terminator(',').map(str::to_owned).collect();
+    let recorded = &infra.meta.list(names::OWNED_HOOKS);
     for (name, hooks) in &actual.by_group {
         let group = GroupHooks {
             view,
@@ -54,7 +49,7 @@ pub fn plan(view: &PoolView, wanted: &WantedHooks, plan: &mut Plan) -> Compariso
             hooks,
             recorded,
         };
-        if is_selected(view) {
+        if view.scope.stage.is_selected() {
             for hook in &wanted.valid {
                 comparison.want(&group, hook);
             }
@@ -88,10 +83,6 @@ pub fn plan(view: &PoolView, wanted: &WantedHooks, plan: &mut Plan) -> Compariso
         }
     }
     comparison
-}
-
-fn is_selected(view: &PoolView) -> bool {
-    matches!(view.scope.stage, PoolStage::Active | PoolStage::WindingDown)
 }
 
 /// A role without a target cannot be cleared, and does nothing.
@@ -144,7 +135,7 @@ impl Comparison {
         if is_ours {
             self.ours.insert(hook.name.clone());
         }
-        let is_pruned = is_selected(view) && view.scope.settings.hooks.prune;
+        let is_pruned = view.scope.stage.is_selected() && view.scope.settings.hooks.prune;
         if wanted.names.contains(&hook.name) || !(is_ours || is_pruned) {
             return;
         }
@@ -157,8 +148,9 @@ impl Comparison {
         let is_missing = |next: &Hook| {
             view.drains_with(next) && group.hooks.iter().all(|present| present.name != next.name)
         };
-        let awaits_successor =
-            is_selected(view) && view.drains_with(hook) && wanted.valid.iter().any(is_missing);
+        let awaits_successor = view.scope.stage.is_selected()
+            && view.drains_with(hook)
+            && wanted.valid.iter().any(is_missing);
         if !awaits_successor {
             self.delete_when_idle(group, hook);
         }

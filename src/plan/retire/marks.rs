@@ -1,9 +1,8 @@
 //! Marks on a Node. Those that we set are listed in an annotation, and only those are ever undone.
 
-use std::collections::BTreeSet;
-
 use crate::model::action::WorkloadWrite;
-use crate::model::api::names::{self, node};
+use crate::model::api::names;
+use crate::model::api::names::node;
 use crate::model::api::retirement::{Cause, CauseKind, Outcome};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
@@ -37,8 +36,7 @@ pub fn out_of_service() -> Taint {
 
 /// The patch that brings the Node to `wanted`, if it is not there yet.
 pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
-    let recorded = node.meta.annotation(names::NODE_MARKS).unwrap_or_default();
-    let mut ours: BTreeSet<String> = recorded.split_terminator(',').map(str::to_owned).collect();
+    let mut ours = node.meta.list(names::NODE_MARKS);
     let our_taints: Vec<String> = ours
         .iter()
         .filter_map(|mark| mark.strip_prefix(TAINT))

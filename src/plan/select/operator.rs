@@ -4,7 +4,7 @@ use crate::model::api::condition::{Obstacle, Reason};
 use crate::model::api::policy::Ownership;
 use crate::model::facts::pool::{InfraKind, InfraPool};
 use crate::model::facts::pool_spec::{PROCESSES, PoolSpec, image_name};
-use crate::model::facts::scope::{Operator, Pairing, PoolStage, Scope};
+use crate::model::facts::scope::{Operator, Pairing, Scope};
 
 /// Gives the operator, and why a Full policy does not get the pool.
 pub fn choose(infra: &InfraPool, pairing: Pairing, scope: &Scope) -> (Operator, Option<Obstacle>) {
@@ -12,8 +12,7 @@ pub fn choose(infra: &InfraPool, pairing: Pairing, scope: &Scope) -> (Operator, 
         Ownership::Shared => (false, None),
         Ownership::Full => {
             let refusal = refusal(infra, pairing);
-            let is_selected = matches!(scope.stage, PoolStage::Active | PoolStage::WindingDown);
-            (is_selected && refusal.is_none(), refusal)
+            (scope.stage.is_selected() && refusal.is_none(), refusal)
         }
     };
     let operator = match infra.kind {
