@@ -938,6 +938,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch, create, patch, delete]
+  # To take OwnerRemediated off a Machine that has recovered, as a MachineSet does.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines/status]
+    verbs: [patch]
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [awsmanagedcontrolplanes]
     verbs: [get, list, watch]
