@@ -18,7 +18,12 @@ Parameters:
     Type: String
     Default: Shared
     AllowedValues: [Shared, Full]
-    Description: Full adds the rights to manage groups and launch templates.
+    Description: Full adds the rights to manage groups and launch templates. It needs the nodes' roles in PassRoleArns.
+  Rollouts:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether to add the rights that starting an instance refresh takes under Shared. It needs the nodes' roles in PassRoleArns.
   PodIdentity:
     Type: String
     Default: "true"
@@ -47,7 +52,7 @@ Parameters:
   PassRoleArns:
     Type: CommaDelimitedList
     Default: ""
-    Description: Hook notification roles and, under Full, node instance roles that the agent may pass.
+    Description: Hook notification roles and, under Full or with Rollouts, node instance roles that the agent may pass.
   SenderAccountIds:
     Type: CommaDelimitedList
     Default: ""
@@ -65,10 +70,39 @@ Rules:
             - Fn::Equals: [{Ref: PodIdentity}, "true"]
             - Fn::Not:
                 - Fn::Equals: [{Ref: OidcProviderArn}, ""]
+  # An empty list parameter holds one empty string, and a rule cannot use Fn::Join.
+  FullPassesRoles:
+    RuleCondition:
+      Fn::And:
+        - Fn::Equals: [{Ref: CreateRole}, "true"]
+        - Fn::Equals: [{Ref: Ownership}, Full]
+    Assertions:
+      - AssertDescription: >-
+          With Ownership=Full, AWS needs iam:PassRole to create, update or refresh a group.
+          Set PassRoleArns to the ARNs of the roles in the nodes' instance profiles.
+        Assert:
+          Fn::Not:
+            - Fn::EachMemberEquals: [{Ref: PassRoleArns}, ""]
+  RolloutsPassRoles:
+    RuleCondition:
+      Fn::And:
+        - Fn::Equals: [{Ref: CreateRole}, "true"]
+        - Fn::Equals: [{Ref: Rollouts}, "true"]
+    Assertions:
+      - AssertDescription: >-
+          With Rollouts=true, AWS needs iam:PassRole to start an instance refresh.
+          Set PassRoleArns to the ARNs of the roles in the nodes' instance profiles.
+        Assert:
+          Fn::Not:
+            - Fn::EachMemberEquals: [{Ref: PassRoleArns}, ""]
 
 Conditions:
   HasRole:
     Fn::Equals: [{Ref: CreateRole}, "true"]
+  HasRollouts:
+    Fn::And:
+      - Condition: HasRole
+      - Fn::Equals: [{Ref: Rollouts}, "true"]
   IsFull:
     Fn::And:
       - Condition: HasRole
@@ -341,6 +375,41 @@ Resources:
               - events:DescribeRule
             Resource:
               - Fn::Sub: arn:${AWS::Partition}:events:*:${AWS::AccountId}:rule/*
+
+  # Auto Scaling dry-runs a launch as whoever starts a refresh. PassRolesPolicy has the third right that this takes.
+  RolloutsPolicy:
+    Type: AWS::IAM::Policy
+    Condition: HasRollouts
+    Properties:
+      PolicyName: rollouts
+      Roles:
+        - Ref: Role
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # A launch also names images, snapshots and subnets of other accounts, so a condition narrows it instead.
+          # Without ec2:IsLaunchTemplateResource, because the subnet comes from the group and not from its template.
+          - Sid: LaunchFromTemplates
+            Effect: Allow
+            Action:
+              - ec2:RunInstances
+            Resource: "*"
+            Condition:
+              ArnLike:
+                ec2:LaunchTemplate:
+                  Fn::Sub: arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:launch-template/*
+          - Sid: TagAtLaunch
+            Effect: Allow
+            Action:
+              - ec2:CreateTags
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:instance/*
+              - Fn::Sub: arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:network-interface/*
+              - Fn::Sub: arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:spot-instances-request/*
+              - Fn::Sub: arn:${AWS::Partition}:ec2:*:${AWS::AccountId}:volume/*
+            Condition:
+              StringEquals:
+                ec2:CreateAction: RunInstances
 
   FullPolicy:
     Type: AWS::IAM::Policy

@@ -34,6 +34,8 @@ locals {
   }
   groups = "${local.arn.autoscaling}:autoScalingGroup:*:autoScalingGroupName/*"
 
+  passes_roles = length(compact(var.pass_role_arns)) > 0
+
   # No fallback: a statement added to actions.json fails the plan until it has a scope here.
   resources = {
     ReadQueue          = aws_sqs_queue.events.arn
@@ -42,6 +44,13 @@ locals {
     DescribeNodeGroups = ["${local.arn.eks}:cluster/*", "${local.arn.eks}:nodegroup/*"]
     FindRules          = "*"
     DescribeRules      = ["${local.arn.events}:rule/*"]
+
+    # A launch also names images, snapshots and subnets of other accounts, so a condition narrows it instead.
+    LaunchFromTemplates = "*"
+    TagAtLaunch = [
+      for type in ["instance", "network-interface", "spot-instances-request", "volume"] :
+      "${local.arn.ec2}:${type}/*"
+    ]
 
     OwnGroups            = [local.groups]
     OwnLaunchTemplates   = ["${local.arn.ec2}:launch-template/*"]
@@ -67,14 +76,18 @@ locals {
   }
 
   conditions = {
+    # Without ec2:IsLaunchTemplateResource, because the subnet comes from the group and not from its template.
+    LaunchFromTemplates   = { ArnLike = { "ec2:LaunchTemplate" = "${local.arn.ec2}:launch-template/*" } }
+    TagAtLaunch           = { StringEquals = { "ec2:CreateAction" = "RunInstances" } }
     CreateAutoScalingRole = { StringEquals = { "iam:AWSServiceName" = "autoscaling.amazonaws.com" } }
   }
 
   policies = {
     shared                = { wanted = true, statements = local.actions.shared }
+    rollouts              = { wanted = var.rollouts, statements = local.actions.rollouts }
     full                  = { wanted = var.ownership == "Full", statements = local.actions.full }
     optional-assume-roles = { wanted = length(var.assume_role_arns) > 0, statements = { AssumeRoles = local.actions.optional.AssumeRoles } }
-    optional-pass-roles   = { wanted = length(var.pass_role_arns) > 0, statements = { PassRoles = local.actions.optional.PassRoles } }
+    optional-pass-roles   = { wanted = local.passes_roles, statements = { PassRoles = local.actions.optional.PassRoles } }
   }
 }
 
@@ -98,6 +111,16 @@ resource "aws_iam_role" "agent" {
     precondition {
       condition     = var.pod_identity || var.oidc_provider_arn != ""
       error_message = "The role needs pod_identity or an oidc_provider_arn."
+    }
+
+    precondition {
+      condition     = var.ownership != "Full" || local.passes_roles
+      error_message = "With ownership = \"Full\", AWS needs iam:PassRole to create, update or refresh a group. Set pass_role_arns to the ARNs of the roles in the nodes' instance profiles."
+    }
+
+    precondition {
+      condition     = !var.rollouts || local.passes_roles
+      error_message = "With rollouts = true, AWS needs iam:PassRole to start an instance refresh. Set pass_role_arns to the ARNs of the roles in the nodes' instance profiles."
     }
   }
 }

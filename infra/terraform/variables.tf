@@ -16,7 +16,7 @@ variable "create_role" {
 }
 
 variable "ownership" {
-  description = "Full adds the rights to manage groups and launch templates."
+  description = "Full adds the rights to manage groups and launch templates. It needs the nodes' roles in pass_role_arns."
   type        = string
   default     = "Shared"
 
@@ -24,6 +24,13 @@ variable "ownership" {
     condition     = contains(["Shared", "Full"], var.ownership)
     error_message = "The ownership must be Shared or Full."
   }
+}
+
+variable "rollouts" {
+  description = "Whether to add the rights that starting an instance refresh takes under Shared. It needs the nodes' roles in pass_role_arns."
+  type        = bool
+  default     = false
+  nullable    = false
 }
 
 variable "pod_identity" {
@@ -63,7 +70,7 @@ variable "assume_role_arns" {
 }
 
 variable "pass_role_arns" {
-  description = "Hook notification roles and, under Full, node instance roles that the agent may pass."
+  description = "Hook notification roles and, under Full or with rollouts, node instance roles that the agent may pass."
   type        = list(string)
   default     = []
 }
