@@ -11,17 +11,18 @@ pub use crate::model::action::{Action, AwsWrite};
 pub use crate::model::api::names;
 pub use crate::model::api::selector::Labels;
 pub use crate::model::facts::aws_identity::AwsIdentity;
-pub use crate::model::facts::group::{Group, GroupMember, Lifecycle, NodeGroup, Shape};
+pub use crate::model::facts::group::{Group, GroupMember, NodeGroup, Shape};
 pub use crate::model::facts::hook::{Hook, HookResult, Transition};
 pub use crate::model::facts::instance::{Instance, InstanceState};
 pub use crate::model::facts::launch_template::{
     Found, ImageQuery, LATEST, Query, Refresh, RefreshState, Template, TemplateRef, TemplateVersion,
 };
+pub use crate::model::facts::lifecycle::Lifecycle;
 pub use crate::model::facts::mode::{Mode, Standalone};
 pub use crate::model::facts::queue_address::QueueAddress;
 pub use crate::model::failure::{Class, Detail, Failure, Fallible};
 pub use crate::model::ids::InstanceId;
 pub use crate::model::provision::{LaunchData, Provision};
-pub use crate::model::time::{Time, secs};
+pub use crate::model::time::{Span, Time, secs};
 pub use crate::runtime::Clock;
 pub use crate::telemetry::{logs, metrics};

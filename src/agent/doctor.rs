@@ -22,6 +22,16 @@ pub struct PoolCheck {
     /// cluster-autoscaler may size its group, and the MachinePool does not say so.
     pub fights_autoscaler: bool,
     pub has_direct_hook: bool,
+    /// `None` if the agent would start no launch for it.
+    pub launch: Option<Launch>,
+}
+
+/// What a pool's instances are launched from.
+pub struct Launch {
+    pub identity: AwsIdentity,
+    pub template: String,
+    pub subnet: Option<String>,
+    pub ownership: Ownership,
 }
 
 /// One workload cluster, as `doctor` judges it.
@@ -109,10 +119,26 @@ fn check_pool(state: &State, key: &Key, scope: &Scope) -> PoolCheck {
         report: state.pools.report(key),
         fights_autoscaler: false,
         has_direct_hook: false,
+        launch: None,
     };
     let Some(tracked) = state.inventory.of_pool(scope).tracked else {
         return check;
     };
+    if let Some(template) = tracked
+        .launch
+        .as_ref()
+        .and_then(|facts| facts.template.as_ref())
+    {
+        check.launch = Some(Launch {
+            identity: tracked.source.aws_identity.clone(),
+            template: template.id.clone(),
+            subnet: tracked
+                .groups()
+                .first()
+                .and_then(|group| group.shape.subnets.first().cloned()),
+            ownership: scope.settings.ownership,
+        });
+    }
     // EKS tags every managed group for the autoscaler, whether one runs or not.
     let is_sized_by_replicas = scope
         .pool()

@@ -16,9 +16,7 @@ pub async fn pass(state: Arc<State>, audience: Audience) -> PassResult {
         Audience::Cluster(cluster) => wake_cluster(&state, cluster),
         Audience::Namespace(namespace) => wake_namespace(&state, namespace),
         Audience::DrainsIn(namespace) => state.retirements.wake(namespace, |_| true),
-        Audience::QueuedDrainsIn(namespace) => state
-            .retirements
-            .wake(namespace, |phase| phase == Phase::Queued),
+
         Audience::GatheringDrainsIn(namespace) => state.retirements.wake(namespace, |phase| {
             matches!(phase, Phase::Pending | Phase::Cordoned)
         }),

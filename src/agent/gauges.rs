@@ -91,7 +91,7 @@ fn measure_retirements(state: &State) {
             .inc();
         all.blocked_drains
             .with_label_values(&pool)
-            .add((!status.blockers.is_empty()).into());
+            .add((!status.blockers.is_empty() && status.drained_at.is_none()).into());
         let is_held = status
             .cause
             .is_some_and(|kind| rules(kind).pressure == Pressure::HeldByHook);

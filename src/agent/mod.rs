@@ -55,19 +55,21 @@ impl Agent {
         let wakes = &state.wakes;
         run(&state, &wakes.fan_out, fan_out::pass);
         run(&state, &wakes.track, read::track::pass);
-        run(
-            &state,
-            &wakes.read_all_groups,
-            read::groups::all_groups_pass,
-        );
+        run(&state, &wakes.pace_strangers, read::groups::stranger_pass);
         run(&state, &wakes.read_instances, read::instances::pass);
         match state.config.mode {
             Mode::ClusterApi => {
                 run(&state, &wakes.read_groups, read::groups::pass);
+                run(
+                    &state,
+                    &wakes.read_all_groups,
+                    read::groups::all_groups_pass,
+                );
                 run(&state, &wakes.read_hooks, read::hooks::pass);
             }
             Mode::Standalone(_) => {
                 run(&state, &wakes.read_groups, read::tagged::pass);
+                run(&state, &wakes.read_all_groups, read::tag_listing::pass);
                 run(&state, &wakes.read_hooks, read::heard_hooks::pass);
             }
         }

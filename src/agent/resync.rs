@@ -14,6 +14,7 @@ use crate::model::ids::InstanceKey;
 use crate::model::time::mins;
 use crate::plan::reads::groups::hooks_at_risk;
 use crate::plan::reads::instances::is_still_needed;
+use crate::plan::retire::causes::forced::NOTICE;
 
 /// Half of a third of the shortest timeout that AWS allows a hook.
 const HOOK_CHECK: Duration = Duration::from_secs(5);
@@ -32,10 +33,18 @@ pub async fn resync_periodically(state: Arc<State>) {
 }
 
 /// A hook whose message is lost has to be found before it lapses, however long the resync period is.
+/// A read that was doubted is repeated too.
 pub async fn look_for_waiting_hooks(state: Arc<State>) {
     loop {
         tokio::time::sleep(HOOK_CHECK).await;
         for (pool, tracked) in state.inventory.pools() {
+            if tracked
+                .snapshot
+                .as_ref()
+                .is_some_and(|snapshot| snapshot.has_doubts)
+            {
+                state.inventory.want_groups(&pool, Trigger::Event, None);
+            }
             let at_risk = hooks_at_risk(&tracked, state.clock.now());
             if !at_risk.is_empty()
                 && let Some(scope) = state.scopes.of_pool(&pool)
@@ -114,6 +123,10 @@ fn forget_the_past(state: &State) {
     let horizon = state.clock.now() - (state.config.resync_period() * 3).max(mins(1));
     state.clusters.close_unused_since(horizon);
     state.cordons.forget_before(horizon);
+    state.strangers.forget_before(state.clock.now() - NOTICE);
+    state.drain_lanes.forget_the_past();
+    state.hook_lanes.forget_the_past();
+    state.pool_lanes.forget_the_past();
     for key in state.inventory.homeless_read_before(horizon) {
         if !instance_view(state, &key).is_some_and(|view| is_still_needed(&view)) {
             state.inventory.forget_instance(&key);

@@ -32,8 +32,10 @@ pub enum Change<'a> {
     /// A read has been added to those that the inventory holds for an identity.
     GroupsWanted(&'a AwsIdentity),
     InstancesWanted(&'a AwsIdentity),
-    /// An instance has shown that no pool is known to have.
+    /// A message names an instance that no pool is known to have. In a shared account most are other people's.
     Stranger(&'a AwsIdentity),
+    /// There is good reason to think that a pool has a member that no read has shown.
+    Newcomer(&'a AwsIdentity),
     /// A policy's status in this namespace, or a report that goes into one.
     PolicyStatus(&'a str),
     /// An AWSMachineTemplate, or a machine cloned from it.
@@ -50,8 +52,7 @@ pub enum Audience {
     Namespace(String),
     /// Every drain of a namespace.
     DrainsIn(String),
-    /// Those that wait for their turn, because one has ended.
-    QueuedDrainsIn(String),
+
     /// Those that wait for other nodes' cordons, because the last is done.
     GatheringDrainsIn(String),
     EveryNamespace,
@@ -63,6 +64,7 @@ pub struct Wakes {
     pub track: Arc<WorkQueue<Key>>,
     pub read_hooks: Arc<WorkQueue<Key>>,
     pub read_groups: Arc<WorkQueue<AwsIdentity>>,
+    pub pace_strangers: Arc<WorkQueue<AwsIdentity>>,
     pub read_all_groups: Arc<WorkQueue<AwsIdentity>>,
     pub read_instances: Arc<WorkQueue<AwsIdentity>>,
     pub read_launch: Arc<WorkQueue<Key>>,
@@ -100,7 +102,8 @@ impl Wakes {
             Change::LaunchOutdated(pool) => self.read_launch.wake(pool),
             Change::GroupsWanted(identity) => self.read_groups.wake(identity),
             Change::InstancesWanted(identity) => self.read_instances.wake(identity),
-            Change::Stranger(identity) => self.read_all_groups.wake(identity),
+            Change::Stranger(identity) => self.pace_strangers.wake(identity),
+            Change::Newcomer(identity) => self.read_all_groups.wake(identity),
             Change::PolicyStatus(namespace) => self.policy.wake(&namespace.to_owned()),
             Change::Template(template) => self.propagate.wake(template),
             Change::Shared(audience) => self.fan_out.wake(&audience),
@@ -116,6 +119,7 @@ impl Wakes {
             track: WorkQueue::new("track", None, retry(5)),
             read_hooks: WorkQueue::new("describe", spaced(250), retry(15)),
             read_groups: WorkQueue::new("survey", spaced(50), retry(5)),
+            pace_strangers: WorkQueue::new("sweep", spaced(1000), retry(5)),
             read_all_groups: WorkQueue::new("sweep", spaced(1000), retry(5)),
             read_instances: WorkQueue::new("inspect", spaced(50), retry(10)),
             read_launch: WorkQueue::new("launch", spaced(200), retry(30)),
@@ -136,6 +140,7 @@ impl Wakes {
             track,
             read_hooks,
             read_groups,
+            pace_strangers,
             read_all_groups,
             read_instances,
             read_launch,
@@ -152,7 +157,7 @@ impl Wakes {
         for queue in [track, read_hooks, read_launch, propagate, pool] {
             problems.extend(queue.wedged());
         }
-        for queue in [read_groups, read_all_groups, read_instances] {
+        for queue in [read_groups, pace_strangers, read_all_groups, read_instances] {
             problems.extend(queue.wedged());
         }
         for queue in [pair, retire, record, lifecycle] {

@@ -58,6 +58,16 @@ pub fn connect(state: &Arc<State>) {
         )))
     });
 
+    // Scopes depend on whether this CRD is there, and it may come later.
+    let (mut health, wakes) = (
+        management.drain_rules.health.subscribe(),
+        state.wakes.clone(),
+    );
+    tokio::spawn(async move {
+        while health.changed().await.is_ok() {
+            wakes.on(Change::Shared(Audience::EveryNamespace));
+        }
+    });
     // The first list came before anybody listened.
     for stored in management.retirements.all() {
         warn_if_unreadable(&stored);

@@ -64,8 +64,12 @@ impl Account for Session {
         self.describe_template(name, known, depth).await
     }
 
-    async fn look_up(&self, query: &Query) -> Fallible<Found> {
-        self.find(query).await
+    async fn look_up(&self, query: &Query, in_use: Option<&str>) -> Fallible<Found> {
+        self.find(query, in_use).await
+    }
+
+    async fn try_launch(&self, template: &str, subnet: Option<&str>) -> Fallible {
+        self.dry_run_launch(template, subnet).await
     }
 
     async fn write(&self, write: &AwsWrite) -> Fallible {

@@ -7,8 +7,9 @@ use aws_sdk_autoscaling::types::{
 use super::calls::{all_pages, non_empty};
 use super::session::{CONFIRMING, Session};
 use super::shape::{shape, template_ref};
-use crate::model::facts::group::{Group, GroupMember, Lifecycle};
+use crate::model::facts::group::{Group, GroupMember};
 use crate::model::facts::hook::{Hook, HookResult, Transition};
+use crate::model::facts::lifecycle::Lifecycle;
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 use crate::model::time::secs;
@@ -28,6 +29,7 @@ fn group_member(instance: &Instance) -> Option<GroupMember> {
         healthy: instance
             .health_status()
             .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
+        protected: instance.protected_from_scale_in() == Some(true),
         template: instance.launch_template().map(template_ref),
     })
 }
@@ -56,6 +58,7 @@ fn group(described: &AutoScalingGroup) -> Group {
             })
             .collect(),
         deleting: described.status().is_some_and(|status| !status.is_empty()),
+        has_warm_pool: described.warm_pool_configuration().is_some(),
         shape: shape(described),
         suspended: described
             .suspended_processes()
@@ -179,6 +182,7 @@ impl Session {
                 healthy: described
                     .health_status()
                     .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
+                protected: described.protected_from_scale_in() == Some(true),
                 template: None,
             };
             Some((described.auto_scaling_group_name?, member))

@@ -9,7 +9,7 @@ use aws_sdk_sqs::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_smithy_runtime_api::client::orchestrator::Metadata;
 use parking_lot::Mutex;
 
-use crate::model::api::iam::loss_without;
+use crate::model::api::iam::{LAUNCH_RIGHTS, loss_without};
 use crate::model::failure::{Class, Detail, Failure, Fallible, root_cause};
 use crate::model::text::clip;
 use crate::telemetry::metrics;
@@ -69,6 +69,7 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
     if class != Class::Denied {
         return failure;
     }
+    let action = missing_right(action, message);
     if WARNED.lock().insert(action.to_owned()) {
         tracing::warn!(
             "{action} is denied, so {}; allow it in the IAM policy",
@@ -80,6 +81,32 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
             action: action.to_owned(),
         },
         ..failure.with_fix(format!("allow {action} in the IAM policy"))
+    }
+}
+
+/// Some calls need further rights, and are then denied although their own action is allowed.
+fn missing_right<'a>(action: &'a str, message: &'a str) -> &'a str {
+    let named = message
+        .split_once("not authorized to perform: ")
+        .and_then(|(_, rest)| rest.split([' ', '.', ',']).next());
+    match named {
+        Some(named)
+            if named.contains(':')
+                && named.len() < 80
+                && named
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b == b':')
+                && !named.starts_with("sqs:") =>
+        {
+            named
+        }
+        // Auto Scaling has tried a launch in our name, and does not say what it lacked.
+        _ if action.starts_with("autoscaling:")
+            && message.to_lowercase().contains("launch template") =>
+        {
+            LAUNCH_RIGHTS
+        }
+        _ => action,
     }
 }
 

@@ -54,10 +54,29 @@ pub async fn load_config(region: Option<String>, endpoint: Option<&str>) -> Fall
     }
 }
 
-/// Short-lived, so that a rotated Secret is read again.
+/// Well within the time that the SDK gives a provider.
+const REREAD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Short-lived, so that a rotated Secret is read again. Heartbeats must not depend on the management cluster, so the last keys are kept.
 struct SecretKeys {
     name: String,
     read: KeyReader,
+    last: parking_lot::Mutex<Option<StaticKeys>>,
+}
+
+impl SecretKeys {
+    async fn keys(&self) -> Fallible<StaticKeys> {
+        let read = (self.read)(self.name.clone());
+        let Some(last) = self.last.lock().clone() else {
+            return read.await;
+        };
+        match tokio::time::timeout(REREAD_PATIENCE, read).await {
+            Ok(Ok(keys)) => Ok(keys),
+            // The Secret has been deleted or emptied, which withdraws the keys.
+            Ok(Err(failure)) if failure.class == Class::Invalid => Err(failure),
+            Ok(Err(_)) | Err(_) => Ok(last),
+        }
+    }
 }
 
 impl std::fmt::Debug for SecretKeys {
@@ -72,9 +91,9 @@ impl ProvideCredentials for SecretKeys {
         Self: 'a,
     {
         future::ProvideCredentials::new(async {
-            let keys = (self.read)(self.name.clone())
-                .await
-                .map_err(CredentialsError::provider_error)?;
+            let keys = self.keys().await;
+            *self.last.lock() = keys.as_ref().ok().cloned();
+            let keys = keys.map_err(CredentialsError::provider_error)?;
             Ok(Credentials::new(
                 keys.id,
                 keys.secret,
@@ -104,6 +123,7 @@ pub(super) async fn config_for(
             SharedCredentialsProvider::new(SecretKeys {
                 name: name.clone(),
                 read: read_keys.clone(),
+                last: Default::default(),
             }),
         );
     }

@@ -1,15 +1,19 @@
 //! EC2 instances.
 
-use aws_sdk_ec2::types::{self, Filter};
+use aws_sdk_ec2::error::ProvideErrorMetadata;
+use aws_sdk_ec2::types;
+use aws_sdk_ec2::types::Filter;
 use serde_json::{Value, json};
 
 use super::calls::all_pages;
 use super::session::{CONFIRMING, Session};
 use super::tags::tag_map;
 use crate::model::facts::instance::{Address, Instance, InstanceState};
+use crate::model::facts::launch_template::LATEST;
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 use crate::model::time::Time;
+use crate::runtime::Priority;
 
 const VALUES_PER_FILTER: usize = 200;
 
@@ -157,6 +161,29 @@ impl Session {
             found.extend(self.search_instances(Some(filter.build())).await?);
         }
         Ok(found)
+    }
+
+    /// EC2 answers a dry run that it would allow with an error of its own.
+    pub(super) async fn dry_run_launch(&self, template: &str, subnet: Option<&str>) -> Fallible {
+        let template = types::LaunchTemplateSpecification::builder()
+            .launch_template_id(template)
+            .version(LATEST);
+        let call = self
+            .ec2
+            .run_instances()
+            .dry_run(true)
+            .min_count(1)
+            .max_count(1)
+            .launch_template(template.build())
+            .set_subnet_id(subnet.map(str::to_owned));
+        let answer = async {
+            match call.send().await {
+                Err(error) if error.code() != Some("DryRunOperation") => Err(error),
+                _ => Ok(()),
+            }
+        };
+        self.read("ec2:RunInstances", Priority::Tidying, answer)
+            .await
     }
 
     pub(super) async fn describe_tagged(

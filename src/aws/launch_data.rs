@@ -1,11 +1,13 @@
 //! Builds the contents of a launch template version in EC2's types.
 
-use aws_sdk_ec2::types::{self, RequestLaunchTemplateData, ResourceType};
+use aws_sdk_ec2::types;
+use aws_sdk_ec2::types::{RequestLaunchTemplateData, ResourceType};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::tags::tag_list;
-use crate::model::facts::pool_spec::Volume;
+use crate::model::api::selector::Labels;
+use crate::model::facts::pool_spec::{UserData, Volume};
 use crate::model::provision::{LaunchData, Market};
 
 fn filled(text: &str) -> Option<String> {
@@ -81,18 +83,11 @@ pub(super) fn template_data(data: &LaunchData) -> RequestLaunchTemplateData {
             .name(name)
             .build()
     });
-    let tags = |kind, tags| {
-        types::LaunchTemplateTagSpecificationRequest::builder()
-            .resource_type(kind)
-            .set_tags(tag_list(tags))
-            .build()
-    };
-    RequestLaunchTemplateData::builder()
+    user_data_and_tags(&data.user_data, &data.instance_tags, &data.tags)
         .image_id(&build.image)
         .set_instance_type(filled(&build.instance_type).as_deref().map(Into::into))
         .set_key_name(filled(&build.key_name))
         .set_iam_instance_profile(profile)
-        .user_data(STANDARD.encode(&data.user_data.0))
         .set_security_group_ids(Some(data.security_groups.iter().cloned().collect()))
         .set_block_device_mappings(
             (!build.volumes.is_empty()).then(|| build.volumes.iter().map(block_device).collect()),
@@ -106,7 +101,23 @@ pub(super) fn template_data(data: &LaunchData) -> RequestLaunchTemplateData {
         }))
         .set_private_dns_name_options(private_dns)
         .set_capacity_reservation_specification(reservation)
-        .tag_specifications(tags(ResourceType::Instance, &data.instance_tags))
-        .tag_specifications(tags(ResourceType::Volume, &data.tags))
         .build()
+}
+
+/// The part of a version that a new join token changes.
+pub(super) fn user_data_and_tags(
+    user_data: &UserData,
+    instance_tags: &Labels,
+    volume_tags: &Labels,
+) -> types::builders::RequestLaunchTemplateDataBuilder {
+    let tags = |kind, tags| {
+        types::LaunchTemplateTagSpecificationRequest::builder()
+            .resource_type(kind)
+            .set_tags(tag_list(tags))
+            .build()
+    };
+    RequestLaunchTemplateData::builder()
+        .user_data(STANDARD.encode(&user_data.0))
+        .tag_specifications(tags(ResourceType::Instance, instance_tags))
+        .tag_specifications(tags(ResourceType::Volume, volume_tags))
 }

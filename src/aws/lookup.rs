@@ -30,9 +30,9 @@ fn nothing(message: String) -> Failure {
 }
 
 impl Session {
-    pub(super) async fn find(&self, query: &Query) -> Fallible<Found> {
+    pub(super) async fn find(&self, query: &Query, in_use: Option<&str>) -> Fallible<Found> {
         let mut found = Found {
-            image: self.image(&query.image).await?,
+            image: self.image(&query.image, in_use).await?,
             ..Found::default()
         };
         if query.needs_root_device {
@@ -43,10 +43,15 @@ impl Session {
                     self.ec2.describe_images().image_ids(&found.image).send(),
                 )
                 .await?;
-            let device = answer
-                .images()
-                .first()
-                .and_then(|image| image.root_device_name.clone());
+            let image = answer.images().first();
+            let device = image.and_then(|image| image.root_device_name.clone());
+            let root = image.and_then(|image| {
+                image
+                    .block_device_mappings()
+                    .iter()
+                    .find(|mapping| mapping.device_name == device)
+            });
+            found.root_size = root.and_then(|mapping| mapping.ebs()?.volume_size());
             found.root_device = Some(
                 device.ok_or_else(|| nothing(format!("image {} does not exist", found.image)))?,
             );
@@ -122,7 +127,7 @@ impl Session {
             .contains(&types::ArchitectureType::Arm64))
     }
 
-    async fn image(&self, query: &ImageQuery) -> Fallible<String> {
+    async fn image(&self, query: &ImageQuery, in_use: Option<&str>) -> Fallible<String> {
         match query {
             ImageQuery::Id(id) => Ok(id.clone()),
             ImageQuery::Parameter {
@@ -180,8 +185,22 @@ impl Session {
                     );
                     async { page.await.map(|page| (page.images, page.next_token)) }
                 });
+                let mut images = images.await?;
+                // A deprecated image drops out of searches. Without it the pool would have none, or roll back to an older one.
+                if let Some(id) =
+                    in_use.filter(|id| images.iter().all(|image| image.image_id() != Some(id)))
+                {
+                    let own = types::Filter::builder().name("image-id").values(id).build();
+                    let answer = self
+                        .read(
+                            "ec2:DescribeImages",
+                            Tidying,
+                            call.filters(own).include_deprecated(true).send(),
+                        )
+                        .await?;
+                    images.extend(answer.images.into_iter().flatten());
+                }
                 let newest = images
-                    .await?
                     .into_iter()
                     .filter_map(|image| image.creation_date.zip(image.image_id))
                     .max();

@@ -12,6 +12,7 @@ mod provision;
 pub mod queue_setup;
 mod refreshes;
 pub mod sdk;
+mod server_clock;
 mod session;
 mod shape;
 pub mod sqs;
@@ -32,7 +33,7 @@ use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
 use crate::model::facts::queue_address::QueueAddress;
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
-use crate::model::time::Time;
+use crate::model::time::{Span, Time};
 
 /// Gives the `Account` for an identity. Bad credentials show in its calls, not here.
 #[async_trait]
@@ -72,7 +73,11 @@ pub trait Account: Send + Sync {
         known: Option<&Template>,
         depth: i64,
     ) -> Fallible<Option<Template>>;
-    async fn look_up(&self, query: &Query) -> Fallible<Found>;
+    /// The image that is `in_use` is found even once it is deprecated.
+    async fn look_up(&self, query: &Query, in_use: Option<&str>) -> Fallible<Found>;
+
+    /// The dry run of a launch that Auto Scaling makes in the caller's name, before it takes a template or starts a refresh.
+    async fn try_launch(&self, template: &str, subnet: Option<&str>) -> Fallible;
     async fn write(&self, write: &AwsWrite) -> Fallible;
 }
 
@@ -84,6 +89,8 @@ pub struct Message {
     pub body: String,
     pub receives: u32,
     pub sent: Option<Time>,
+    /// How far AWS's clock is ahead of ours.
+    pub aws_lead: Span,
 }
 
 /// Delivers each message at least once, in no fixed order, until it is deleted.

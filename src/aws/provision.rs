@@ -3,7 +3,7 @@
 use aws_sdk_autoscaling::types;
 use aws_sdk_ec2::types::{ResourceType, TagSpecification};
 
-use super::launch_data::template_data;
+use super::launch_data::{template_data, user_data_and_tags};
 use super::session::Session;
 use super::shape::{launch_settings, subnet_list};
 use super::tags::tag_list;
@@ -108,6 +108,26 @@ impl Session {
                 after,
                 data,
             } => self.add_version(template, *after, data).await,
+            Provision::RenewUserData {
+                template,
+                after,
+                user_data,
+                instance_tags,
+                tags,
+            } => {
+                let token = sha256_hex(format!("{template} {after} renewed {instance_tags:?}"));
+                let call = self
+                    .ec2
+                    .create_launch_template_version()
+                    .launch_template_id(template)
+                    .client_token(token)
+                    .source_version(after.to_string());
+                let call = call.launch_template_data(
+                    user_data_and_tags(user_data, instance_tags, tags).build(),
+                );
+                self.change("ec2:CreateLaunchTemplateVersion", Tidying, call.send())
+                    .await
+            }
             Provision::DeleteVersions { template, numbers } => {
                 let call = self
                     .ec2

@@ -11,6 +11,7 @@ use aws_sdk_sqs::types::{
 };
 
 use super::calls::{Counter, failure};
+use super::server_clock::ServerClock;
 use super::{Message, Queue};
 use crate::model::facts::queue_address::QueueAddress;
 use crate::model::failure::{Class, Failure, Fallible};
@@ -117,7 +118,10 @@ impl Queue for Sqs {
         let call = call
             .message_system_attribute_names(ApproximateReceiveCount)
             .message_system_attribute_names(SentTimestamp);
+        let clock = ServerClock::default();
         let answer = call
+            .customize()
+            .interceptor(clock.clone())
             .send()
             .await
             .map_err(|error| failure("sqs:ReceiveMessage", &error))?;
@@ -132,6 +136,7 @@ impl Queue for Sqs {
                     .and_then(|count| count.try_into().ok())
                     .unwrap_or(1),
                 sent: attribute(SentTimestamp).map(Time),
+                aws_lead: clock.lead(),
                 id: message.message_id.unwrap_or_default(),
                 receipt: message.receipt_handle?,
                 body: message.body.unwrap_or_default(),

@@ -19,12 +19,17 @@ use crate::telemetry::metrics;
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The call's own result, unless it takes longer than `CALL_TIMEOUT`.
-pub async fn in_time<T>(call: impl Future<Output = T>) -> Fallible<T> {
-    let answer = tokio::time::timeout(CALL_TIMEOUT, call).await;
-    answer.map_err(|_| Failure::new(Class::Unavailable, "no answer in 10s"))
+/// Admission webhooks may take 30 seconds and then let a write through, unless we have hung up.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
+/// A call that takes longer gives its turn to the next, so that one slow kind of write starves no other.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+
+/// The call's own result, unless it takes longer than `limit`.
+pub async fn in_time<T>(limit: Duration, call: impl Future<Output = T>) -> Fallible<T> {
+    let answer = tokio::time::timeout(limit, call).await;
+    answer.map_err(|_| Failure::new(Class::Unavailable, format!("no answer in {limit:?}")))
 }
-/// Calls in flight to one cluster. Each needs its own connection, and more only queue in the API server.
+/// Calls in flight to one cluster. More only queue in the API server.
 const WIDTH: usize = 24;
 
 /// What a request does. `Merge` is a JSON merge patch, and `Apply` a server-side apply.
@@ -72,6 +77,9 @@ pub trait Transport: Send + Sync {
     /// A list, then its changes.
     fn watch(&self, kind: Kind, filter: &Filter) -> BoxStream<'static, Fallible<Event<Raw>>>;
     async fn serves(&self, kind: Kind) -> Fallible<bool>;
+
+    /// Stops using the open connections, which may be dead.
+    fn reconnect(&self);
     /// Opens the cluster that a kubeconfig describes.
     async fn connect(&self, kubeconfig: &str) -> Fallible<Arc<dyn Transport>>;
 }
@@ -163,7 +171,7 @@ impl Api {
 
     /// A dry run answers a write with an empty object.
     pub async fn send(&self, request: &Request, priority: Priority) -> Fallible<Raw> {
-        self.send_in(&self.turn(priority).await, request).await
+        self.send_in(self.turn(priority).await, request).await
     }
 
     /// For calls that wait in their thousands, and so should not build their request before they can send it.
@@ -171,11 +179,23 @@ impl Api {
         self.gate.enter(priority).await
     }
 
-    pub async fn send_in(&self, _: &Turn<'_>, request: &Request) -> Fallible<Raw> {
+    pub async fn send_in(&self, turn: Turn<'_>, request: &Request) -> Fallible<Raw> {
         if request.verb != Verb::Get && !self.fence.admit()? {
             return Ok(Raw::default());
         }
-        let result = in_time(self.transport.send(request)).await.flatten();
+        let limit = if request.verb == Verb::Get {
+            CALL_TIMEOUT
+        } else {
+            WRITE_TIMEOUT
+        };
+        let mut call = std::pin::pin!(in_time(limit, self.transport.send(request)));
+        let prompt = tokio::time::timeout(LONGEST_TURN, &mut call).await;
+        drop(turn);
+        let answer = match prompt {
+            Ok(answer) => answer,
+            Err(_) => call.await,
+        };
+        let result = answer.inspect_err(|_| self.transport.reconnect()).flatten();
         let verb = match request.verb {
             Verb::Get => "get",
             Verb::Create => "create",

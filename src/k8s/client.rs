@@ -12,18 +12,18 @@ use kube::{Client, Config, Resource};
 use serde_json::Value;
 
 use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb, in_time};
+use super::connections::Connections;
 use super::kinds::Kind;
-use super::kubeconfig::inline_only;
+use super::kubeconfig::{inline_only, proxy_of};
 use super::raw::Raw;
 use super::refusals::{failure, refusal};
-use super::streams::Streams;
 use crate::model::api::names;
 use crate::model::failure::{Class, Failure, Fallible, root_cause, unless_gone};
 
 /// A client for one API server.
 pub struct Http {
-    client: Client,
-    streams: Streams,
+    connections: Connections,
+    default_namespace: String,
 }
 
 impl Http {
@@ -53,20 +53,18 @@ impl Http {
         Self::new(config)
     }
 
-    fn new(mut config: Config) -> Fallible<Self> {
-        // A budget's refusal is a 429, which kube would retry for minutes.
-        config.default_retry = false;
-        config.connect_timeout = Some(CALL_TIMEOUT / 2);
-        let client = Client::try_from(config.clone())
-            .map_err(|error| Failure::new(Class::Invalid, root_cause(&error)))?;
-        Ok(Self {
-            client,
-            streams: Streams::new(config),
-        })
+    fn new(config: Config) -> Fallible<Self> {
+        let http = Self {
+            default_namespace: config.default_namespace.clone(),
+            connections: Connections::new(config),
+        };
+        // Bad certificates and proxy settings show now, and not in every call.
+        http.connections.place()?;
+        Ok(http)
     }
 
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        &self.default_namespace
     }
 
     /// The OpenAPI schemas of a kind's group and version, by name. Every account may read them, unlike the CRDs.
@@ -74,7 +72,7 @@ impl Http {
         let request =
             http::Request::get(format!("/openapi/v3/apis/{}", kind.api_version())).body(Vec::new());
         let request = request.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?;
-        let mut document: Value = in_time(self.client.request(request))
+        let mut document: Value = in_time(CALL_TIMEOUT, self.connections.place()?.request(request))
             .await?
             .map_err(failure)?;
         Ok(document["components"]["schemas"].take())
@@ -132,8 +130,10 @@ impl Transport for Http {
             .uri(url)
             .header("content-type", content_type);
         let built = builder.header("user-agent", names::AGENT).body(body);
-        self.client
-            .request(built.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?)
+        let built = built.map_err(|error| Failure::new(Class::Invalid, error.to_string()))?;
+        self.connections
+            .place()?
+            .request(built)
             .await
             .map_err(failure)
     }
@@ -143,9 +143,9 @@ impl Transport for Http {
         kind: Kind,
         filter: &Filter,
     ) -> BoxStream<'static, Fallible<watcher::Event<Raw>>> {
-        let place = match self.streams.place() {
+        let place = match self.connections.place() {
             Ok(place) => place,
-            Err(error) => return futures::stream::iter([Err(failure(error))]).boxed(),
+            Err(error) => return futures::stream::iter([Err(error)]).boxed(),
         };
         let api = match &filter.namespace {
             Some(namespace) if kind.namespaced => {
@@ -160,13 +160,17 @@ impl Transport for Http {
             page_size: Some(250),
             ..Default::default()
         };
-        let events = watcher(api, config).map_err(|error| match error {
-            watcher::Error::InitialListFailed(error)
-            | watcher::Error::WatchStartFailed(error)
-            | watcher::Error::WatchFailed(error) => failure(error),
-            watcher::Error::WatchError(status) => refusal(&status),
-            other => Failure::new(Class::Unavailable, other.to_string()),
-        });
+        // A watch's place in history expires routinely, and the watcher then lists again by itself.
+        let has_expired = |event: &watcher::Result<_>| matches!(event, Err(watcher::Error::WatchError(status)) if status.code == 410);
+        let events = watcher(api, config)
+            .filter(move |event| std::future::ready(!has_expired(event)))
+            .map_err(|error| match error {
+                watcher::Error::InitialListFailed(error)
+                | watcher::Error::WatchStartFailed(error)
+                | watcher::Error::WatchFailed(error) => failure(error),
+                watcher::Error::WatchError(status) => refusal(&status),
+                other => Failure::new(Class::Unavailable, other.to_string()),
+            });
         events
             .inspect(move |_| {
                 let _held = &place;
@@ -176,7 +180,11 @@ impl Transport for Http {
 
     async fn serves(&self, kind: Kind) -> Fallible<bool> {
         let version = kind.api_version();
-        let listed = in_time(self.client.list_api_group_resources(&version)).await?;
+        let listed = in_time(
+            CALL_TIMEOUT,
+            self.connections.place()?.list_api_group_resources(&version),
+        )
+        .await?;
         Ok(unless_gone(listed.map_err(failure))?.is_some_and(|list| {
             list.resources
                 .iter()
@@ -184,15 +192,19 @@ impl Transport for Http {
         }))
     }
 
+    fn reconnect(&self) {
+        self.connections.abandon();
+    }
+
     async fn connect(&self, kubeconfig: &str) -> Fallible<Arc<dyn Transport>> {
         let invalid = |message: String| Failure::new(Class::Invalid, message);
-        let config = Config::from_custom_kubeconfig(
-            inline_only(kubeconfig).map_err(invalid)?,
-            &KubeConfigOptions::default(),
-        )
-        .await;
-        Ok(Arc::new(Self::new(config.map_err(|error| {
-            invalid(format!("is unusable: {error}"))
-        })?)?))
+        let kubeconfig = inline_only(kubeconfig).map_err(invalid)?;
+        let own_proxy = proxy_of(&kubeconfig);
+        let config =
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+        let mut config = config.map_err(|error| invalid(format!("is unusable: {error}")))?;
+        // As in kubectl, NO_PROXY exempts only from the environment's proxy.
+        config.proxy_url = own_proxy.or(config.proxy_url);
+        Ok(Arc::new(Self::new(config)?))
     }
 }

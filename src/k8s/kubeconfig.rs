@@ -35,3 +35,20 @@ pub fn inline_only(text: &str) -> Result<Kubeconfig, String> {
         None => Ok(config),
     }
 }
+
+/// The `proxy-url` of the current context's cluster.
+pub fn proxy_of(config: &Kubeconfig) -> Option<http::Uri> {
+    let context = config
+        .contexts
+        .iter()
+        .find(|named| Some(&named.name) == config.current_context.as_ref())?
+        .context
+        .as_ref()?;
+    let cluster = config
+        .clusters
+        .iter()
+        .find(|named| named.name == context.cluster)?
+        .cluster
+        .as_ref()?;
+    cluster.proxy_url.as_ref()?.parse().ok()
+}

@@ -44,8 +44,9 @@ impl Lease {
         text(&lease.spec["holderIdentity"])
     }
 
-    async fn call<T>(call: impl Future<Output = Fallible<T>>) -> Fallible<T> {
+    async fn call<T>(&self, call: impl Future<Output = Fallible<T>>) -> Fallible<T> {
         timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| {
+            self.api.transport.reconnect();
             Err(Failure::new(
                 Class::Unavailable,
                 "the Lease gave no answer in 3s",
@@ -66,7 +67,7 @@ impl Lease {
                 json!({"metadata": {"name": self.key.name}, "spec": spec}),
             ),
         };
-        Self::call(self.api.send(&request, Priority::First)).await
+        self.call(self.api.send(&request, Priority::First)).await
     }
 
     async fn claim(&self, read: Option<&Raw>) -> Fallible<Raw> {
@@ -94,7 +95,7 @@ impl Lease {
         let mut held: Option<(u64, Instant)> = None;
         loop {
             let attempt = async {
-                let read = Self::call(self.api.get(kinds::LEASE, &self.key)).await?;
+                let read = self.call(self.api.get(kinds::LEASE, &self.key)).await?;
                 if let Some(lease) = &read {
                     let version = lease.version();
                     if Self::holder(lease).is_none_or(|holder| holder == self.identity) {
@@ -138,7 +139,7 @@ impl Lease {
                 .as_ref()
                 .is_err_and(|failure| matches!(failure.class, Class::Conflict | Class::Gone))
             {
-                result = match Self::call(self.api.get(kinds::LEASE, &self.key)).await {
+                result = match self.call(self.api.get(kinds::LEASE, &self.key)).await {
                     // It changed hands, even if it is free again: what this process remembers is out of date.
                     Ok(Some(read)) if Self::holder(&read).as_ref() != Some(&self.identity) => {
                         self.fence.hold_until(Instant::now());
@@ -162,7 +163,7 @@ impl Lease {
     /// Lets the standby take over at once.
     pub async fn give_up(&self) {
         self.fence.hold_until(Instant::now());
-        if let Err(failure) = Self::call(self.clear_holder()).await {
+        if let Err(failure) = self.call(self.clear_holder()).await {
             tracing::warn!(error = %failure, "the Lease is left to expire");
         }
     }

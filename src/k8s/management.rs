@@ -10,7 +10,7 @@ use super::events::Event;
 use super::kinds;
 use super::kinds::Kind;
 use super::raw::field;
-use super::store::{Health, Object, Store};
+use super::store::{DISCOVERY_PACE, Health, Object, Store};
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
 use crate::model::api::names::capi;
@@ -67,8 +67,17 @@ pub struct Management {
 
 struct Watch {
     kind: Kind,
+    need: Need,
+    was_served_at_start: bool,
     health: watch::Receiver<Health>,
     _task: Task,
+}
+
+/// Whether the agent can work without a kind.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Required,
+    Optional,
 }
 
 struct Opener<'a> {
@@ -78,59 +87,81 @@ struct Opener<'a> {
 }
 
 impl Opener<'_> {
-    fn is_ignored(&self, kind: Kind) -> bool {
-        self.share.standalone && kind.group.ends_with("cluster.x-k8s.io")
+    fn filter(&self, kind: Kind) -> Filter {
+        // Only policies are filtered by the server: any other object that was filtered out would pass for deleted.
+        let mut filter = Filter {
+            namespace: self.share.namespace.clone(),
+            ..Filter::default()
+        };
+        if kind == kinds::POLICY
+            && let Some(value) = &self.share.watch_filter
+        {
+            filter.labels = Some(format!("{}={value}", capi::WATCH_FILTER));
+        }
+        if kind == kinds::NAMESPACE
+            && let Some(name) = &self.share.namespace
+        {
+            filter.fields = Some(format!("metadata.name={name}"));
+        }
+        filter
     }
 
-    /// The store of a kind that is not served stays empty.
-    async fn optional<T: Object>(&mut self, kind: Kind) -> Fallible<Arc<Store<T>>> {
+    /// The store of a kind that is not served stays empty until its CRD arrives.
+    async fn open<T: Object>(&mut self, kind: Kind, need: Need) -> Fallible<Arc<Store<T>>> {
         let store = Store::new(kind);
-        if self.is_ignored(kind) {
+        if self.share.standalone && kind.group.ends_with("cluster.x-k8s.io") {
             return Ok(store);
         }
-        if kind.group.is_empty() || self.api.transport.serves(kind).await? {
-            // Only policies are filtered by the server: any other object that was filtered out would pass for deleted.
-            let mut filter = Filter {
-                namespace: self.share.namespace.clone(),
-                ..Filter::default()
-            };
-            if kind == kinds::POLICY
-                && let Some(value) = &self.share.watch_filter
-            {
-                filter.labels = Some(format!("{}={value}", capi::WATCH_FILTER));
-            }
-            if kind == kinds::NAMESPACE
-                && let Some(name) = &self.share.namespace
-            {
-                filter.fields = Some(format!("metadata.name={name}"));
-            }
-            self.watches.push(Watch {
-                kind,
-                health: store.health.subscribe(),
-                _task: Task::spawn(store.clone().keep(self.api.clone(), filter)),
-            });
+        let was_served_at_start = kind.group.is_empty() || self.api.transport.serves(kind).await?;
+        if !was_served_at_start && need == Need::Required {
+            return Err(missing(kind));
         }
+        let (kept, api, filter) = (store.clone(), self.api.clone(), self.filter(kind));
+        let follow = async move {
+            if !was_served_at_start {
+                until_served(&api, kind).await;
+            }
+            kept.keep(api, filter).await;
+        };
+        self.watches.push(Watch {
+            kind,
+            need,
+            was_served_at_start,
+            health: store.health.subscribe(),
+            _task: Task::spawn(follow),
+        });
         Ok(store)
     }
 
+    async fn optional<T: Object>(&mut self, kind: Kind) -> Fallible<Arc<Store<T>>> {
+        self.open(kind, Need::Optional).await
+    }
+
     async fn required<T: Object>(&mut self, kind: Kind) -> Fallible<Arc<Store<T>>> {
-        let store = self.optional(kind).await?;
-        if self.is_ignored(kind) || self.watches.iter().any(|watch| watch.kind == kind) {
-            return Ok(store);
+        self.open(kind, Need::Required).await
+    }
+}
+
+fn missing(kind: Kind) -> Failure {
+    let fix = match kind.group {
+        "poolwarden.dev" => "install it with: poolwarden crds | kubectl apply --server-side -f -",
+        _ => {
+            "install Cluster API and its AWS provider, point KUBECONFIG at the management cluster, or pass --standalone"
         }
-        let fix = match kind.group {
-            "poolwarden.dev" => {
-                "install it with: poolwarden crds | kubectl apply --server-side -f -"
-            }
-            _ => {
-                "install Cluster API and its AWS provider, point KUBECONFIG at the management cluster, or pass --standalone"
-            }
-        };
-        Err(Failure::new(
-            Class::Gone,
-            format!("the CRD {} is missing", kind.full_name()),
-        )
-        .with_fix(fix))
+    };
+    Failure::new(
+        Class::Gone,
+        format!("the CRD {} is missing", kind.full_name()),
+    )
+    .with_fix(fix)
+}
+
+async fn until_served(api: &Api, kind: Kind) {
+    loop {
+        tokio::time::sleep(DISCOVERY_PACE).await;
+        if api.transport.serves(kind).await == Ok(true) {
+            return tracing::info!(kind = kind.full_name(), "its CRD has been installed");
+        }
     }
 }
 
@@ -180,7 +211,11 @@ impl Management {
 
     /// Waits for the first list of every kind. A refusal ends the wait, because no retry will mend it.
     pub async fn listed(&self) -> Fallible {
-        for watch in &self.watches {
+        for watch in self
+            .watches
+            .iter()
+            .filter(|watch| watch.was_served_at_start)
+        {
             let denied = |health: &Health| {
                 health
                     .failure
@@ -200,10 +235,11 @@ impl Management {
         Ok(())
     }
 
+    /// Whether the kind has been listed at any time. A CRD that goes says nothing about the controllers.
     pub fn is_served(&self, kind: Kind) -> bool {
         self.watches
             .iter()
-            .any(|watch| watch.kind.kind == kind.kind)
+            .any(|watch| watch.kind.kind == kind.kind && watch.health.borrow().listed_at.is_some())
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -211,10 +247,18 @@ impl Management {
             Health {
                 failure: Some(failure),
                 ..
+            } if failure.class == Class::Gone => {
+                (watch.need == Need::Required).then(|| missing(watch.kind).to_string())
+            }
+            Health {
+                failure: Some(failure),
+                ..
             } => Some(failure.to_string()),
             Health {
                 listed_at: None, ..
-            } => Some(format!("watch {}: not listed yet", watch.kind.full_name())),
+            } if watch.was_served_at_start => {
+                Some(format!("watch {}: not listed yet", watch.kind.full_name()))
+            }
             _ => None,
         };
         self.watches.iter().filter_map(problem).collect()
@@ -254,6 +298,11 @@ impl Management {
             ObjectWrite::PatchStatus { of, status, .. } => {
                 Request::merge(kind, of, json!({"status": status})).on("status")
             }
+            ObjectWrite::ReplaceStatusLists { of, status, .. } => {
+                Request::merge(kind, of, json!({"status": status}))
+                    .unless_changed(of)
+                    .on("status")
+            }
             ObjectWrite::Edit(_, edit) => Request::edit(kind, edit, json!({})),
             ObjectWrite::Delete(_, of) => Request::delete(kind, of),
         };
@@ -272,8 +321,15 @@ impl Management {
             Ok(raw)
                 if request.verb == Verb::Delete && raw.metadata.deletion_timestamp.is_none() => {}
             Ok(raw) => store.absorb(&raw),
-            // The watch is about to say so too.
-            Err(failure) if failure.class == Class::Gone && request.verb != Verb::Create => {}
+            // The watch is about to say so too, unless it was admission that answered with a 404.
+            Err(failure) if failure.class == Class::Gone && request.verb != Verb::Create => {
+                if self.api.get(kind, &request.key).await?.is_some() {
+                    return Err(Failure {
+                        class: Class::Invalid,
+                        ..failure
+                    });
+                }
+            }
             Err(failure) => return Err(failure),
         }
         Ok(())

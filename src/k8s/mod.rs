@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod client;
+pub mod connections;
 pub mod crds;
 pub mod events;
 pub mod kinds;
@@ -14,5 +15,4 @@ pub mod raw;
 mod read;
 mod refusals;
 pub mod store;
-mod streams;
 pub mod workload;

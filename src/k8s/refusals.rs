@@ -14,12 +14,7 @@ pub fn refusal(status: &Status) -> Failure {
         422 if status.message.contains("metadata.uid") => Class::Conflict,
         429 => Class::Throttled,
         400..500 => Class::Invalid,
-        // Overlapping budgets and admission webhooks refuse with a 500.
-        500 if status.message.contains("PodDisruptionBudget")
-            || status.message.contains("webhook") =>
-        {
-            Class::Invalid
-        }
+
         _ => Class::Unavailable,
     };
     let mut text = status.message.clone();
@@ -42,16 +37,14 @@ pub fn failure(error: kube::Error) -> Failure {
     }
 }
 
-/// The API server names the budget only in its text.
+/// The API server names the budget only in its text. The name is shown, and decides nothing.
 fn budget_in(failure: &Failure) -> Detail {
     match failure.problem.split_once("The disruption budget ") {
         Some((_, explanation)) => Detail::Budget {
             name: explanation.split(' ').next().unwrap_or_default().to_owned(),
             explanation: explanation.to_owned(),
         },
-        None if failure.class == Class::Throttled && failure.problem.contains("budget") => {
-            Detail::UnnamedBudget
-        }
+
         None => Detail::None,
     }
 }

@@ -33,6 +33,10 @@ pub fn in_namespace(namespace: &str, index: &str, value: &str) -> String {
     format!("{namespace}/{index}/{value}")
 }
 
+const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+/// How often a kind that is not served is looked for.
+pub const DISCOVERY_PACE: Duration = Duration::from_secs(15);
+
 /// Whether a store's contents can be trusted to be complete and current.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Health {
@@ -226,7 +230,11 @@ impl<T: Object> Store<T> {
                     .flatten(),
                 None => events.next().await,
             };
-            match next.unwrap_or_else(|| Err(Failure::new(Class::Unavailable, "no answer"))) {
+            let silence = || {
+                api.transport.reconnect();
+                Err(Failure::new(Class::Unavailable, "no answer"))
+            };
+            match next.unwrap_or_else(silence) {
                 Ok(Event::Init) => {
                     list_began = Some(api.clock.now());
                     let mut contents = self.contents.write();
@@ -246,8 +254,7 @@ impl<T: Object> Store<T> {
                         failure: None,
                     });
                 }
-                // The watch's place in history has expired, which is routine. It lists again by itself.
-                Err(failure) if failure.class == Class::Gone && list_began.is_none() => {}
+
                 Err(failure) => {
                     break failure.during(format_args!("watch {}", self.kind.full_name()));
                 }
@@ -265,11 +272,26 @@ impl<T: Object> Store<T> {
 
     /// Follows for ever.
     pub async fn keep(self: Arc<Self>, api: Api, filter: Filter) {
-        let mut delays = backoff(Duration::from_secs(5));
+        let mut delays = backoff(SLOWEST_RETRY);
         loop {
             let before = self.health.borrow().clone();
             let failure = self.follow(&api, &filter).await;
-            if before.failure.is_none() || before.listed_at != self.health.borrow().listed_at {
+            let has_worked = before.listed_at != self.health.borrow().listed_at;
+            if has_worked {
+                delays = backoff(SLOWEST_RETRY);
+            }
+            let is_news = has_worked || before.failure.is_none_or(|old| old.class != failure.class);
+            if failure.class == Class::Gone && !has_worked {
+                if is_news {
+                    tracing::warn!(
+                        kind = self.kind.full_name(),
+                        "its CRD is no longer served; waiting for it to come back"
+                    );
+                }
+                tokio::time::sleep(DISCOVERY_PACE).await;
+                continue;
+            }
+            if is_news {
                 tracing::warn!(error = %failure, "a watch failed; retrying");
             }
             tokio::time::sleep(delays.next().unwrap_or_default()).await;

@@ -1,5 +1,6 @@
 //! One workload cluster: its client, its Nodes, and the Pods of the Nodes being drained.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use tokio::sync::{Notify, watch};
 
 use super::api::{Api, Filter, Request, Verb};
 use super::kinds;
-use super::raw::text;
+use super::raw::{Raw, text};
 use super::store::{Object, Store};
 use crate::model::action::WorkloadWrite;
+use crate::model::api::names;
 use crate::model::api::names::node;
 use crate::model::facts::cluster::{Namespace, Secret};
 use crate::model::facts::workload::{Node, NodeEdit, Pod};
-use crate::model::failure::{Class, Failure, Fallible, unless_gone};
+use crate::model::failure::{Class, Detail, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::model::time::Span;
 use crate::runtime::{Priority, Task, Turn, backoff};
@@ -23,12 +25,24 @@ use crate::runtime::{Priority, Task, Turn, backoff};
 const RELIST_SPACING: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 
+/// The index term of the Nodes whose provider id names no instance.
+pub const NO_AWS_ID: &str = "no-aws-id";
+/// That of the anonymous ones among them.
+pub const ANONYMOUS: &str = "anonymous";
+
+/// The index term of such a Node's name or address.
+pub fn alias_term(alias: &str) -> String {
+    format!("alias/{alias}")
+}
+
 /// A cluster whose Nodes we drain. Its stores outlive a change of client, as when the kubeconfig is rotated.
 pub struct Workload {
     pub nodes: Arc<Store<Node>>,
     api: watch::Sender<Option<Api>>,
     namespaces: OnceLock<Followed<Namespace>>,
     relist: Notify,
+    /// A write has failed in a way that an unreachable cluster would explain.
+    suspicion: Notify,
     /// Why there is no client.
     unusable: Mutex<Option<String>>,
 }
@@ -46,6 +60,7 @@ impl Workload {
             api: watch::Sender::new(None),
             namespaces: OnceLock::new(),
             relist: Notify::new(),
+            suspicion: Notify::new(),
             unusable: Mutex::default(),
         })
     }
@@ -108,11 +123,13 @@ impl Workload {
                 let _ = tokio::time::timeout(SLOWEST_RETRY, changed.notified()).await;
                 continue;
             };
-            let failure = tokio::select! {
-                biased;
-                () = changed.notified() => continue,
+            let listed_before = self.nodes.health.borrow().listed_at;
+            let failure = tokio::select! { biased; () = changed.notified() => continue,
                 failure = self.follow_nodes(&api) => failure,
             };
+            if self.nodes.health.borrow().listed_at != listed_before {
+                delays = backoff(SLOWEST_RETRY);
+            }
             // The Secret's watch may be the one that is stuck.
             if failure.class == Class::Unauthenticated
                 && let Ok(Some(raw)) = management.get(kinds::SECRET, &key).await
@@ -129,10 +146,15 @@ impl Workload {
     /// Follows the Nodes of the cluster that the agent runs in.
     pub async fn attach(&self, own: Api) {
         let api = own.workload(own.transport.clone());
-        for delay in backoff(SLOWEST_RETRY) {
+        let mut delays = backoff(SLOWEST_RETRY);
+        loop {
             self.api.send_replace(Some(api.clone()));
+            let listed_before = self.nodes.health.borrow().listed_at;
             self.follow_nodes(&api).await;
-            tokio::time::sleep(delay).await;
+            if self.nodes.health.borrow().listed_at != listed_before {
+                delays = backoff(SLOWEST_RETRY);
+            }
+            tokio::time::sleep(delays.next().unwrap_or_default()).await;
         }
     }
 
@@ -168,7 +190,21 @@ impl Workload {
                 biased;
                 failure = self.nodes.follow(api, &everything) => return failure,
                 () = asked_again => {}
+                () = self.check_suspicions(api) => {}
             }
+        }
+    }
+
+    /// Admission can answer a write with any status, or never. A read passes no admission, so it tells that from an outage. Any name will do.
+    async fn check_suspicions(&self, api: &Api) {
+        loop {
+            self.suspicion.notified().await;
+            if let Err(failure) = api.get(kinds::NODE, &Key::global(names::AGENT)).await
+                && (failure.is_transient() || failure.class == Class::Unauthenticated)
+            {
+                self.relist();
+            }
+            tokio::time::sleep(RELIST_SPACING).await;
         }
     }
 
@@ -263,32 +299,72 @@ impl Workload {
                 Request::new(Verb::Create, kinds::POD, key, eviction).on("eviction")
             }
         };
-        let answer = api.send_in(&turn, &request).await;
-        drop(turn);
-        match unless_gone(answer) {
-            Ok(_) if api.is_dry_run() => {
-                if let WorkloadWrite::EditNode(edit) = write {
-                    self.nodes
-                        .pretend(&edit.edit.of.key, |node| edit.apply(node));
+        let failure = match api.send_in(turn, &request).await {
+            Ok(raw) => {
+                match write {
+                    WorkloadWrite::EditNode(edit) if api.is_dry_run() => self
+                        .nodes
+                        .pretend(&edit.edit.of.key, |node| edit.apply(node)),
+                    WorkloadWrite::EditNode(edit) => return self.check_marks(edit, &raw),
+                    _ => {}
                 }
+                return Ok(());
             }
-            Ok(Some(raw)) if request.verb == Verb::Merge => self.nodes.absorb(&raw),
-            Ok(_) => {}
-            Err(failure) => {
-                if failure.class == Class::Conflict
-                    && request.verb == Verb::Merge
-                    && let Some(raw) = api.get(kinds::NODE, &request.key).await?
-                {
-                    self.nodes.absorb(&raw);
-                }
-                // The watch may be just as dead, and not know it.
-                if matches!(failure.class, Class::Unavailable | Class::Unauthenticated) {
-                    self.relist();
-                }
-                return Err(failure);
-            }
+            Err(failure) => failure,
+        };
+        if matches!(
+            failure.class,
+            Class::Unavailable | Class::Throttled | Class::Unauthenticated
+        ) && failure.detail == Detail::None
+        {
+            self.suspicion.notify_one();
         }
-        Ok(())
+        // Admission can answer with these too, so only the Node itself shows whether it has changed or gone.
+        if request.kind == kinds::NODE && matches!(failure.class, Class::Conflict | Class::Gone) {
+            let Some(raw) = api.get(kinds::NODE, &request.key).await? else {
+                return Ok(());
+            };
+            self.nodes.absorb(&raw);
+            if matches!(write, WorkloadWrite::EditNode(edit) if edit.edit.of.version.0 != raw.version())
+            {
+                return Err(Failure {
+                    class: Class::Conflict,
+                    ..failure
+                });
+            }
+            return Err(Failure {
+                class: Class::Invalid,
+                ..failure
+            });
+        }
+        Err(failure)
+    }
+
+    /// A mutating webhook can take a mark out of a patch that it accepts.
+    fn check_marks(&self, edit: &NodeEdit, answer: &Raw) -> Fallible {
+        self.nodes.absorb(answer);
+        let stored = Node::read(answer);
+        let mut wanted = stored.clone();
+        edit.apply(&mut wanted);
+        let keys = |node: &Node| {
+            node.taints
+                .iter()
+                .map(|taint| taint.key.clone())
+                .collect::<BTreeSet<_>>()
+        };
+        if wanted.meta == stored.meta
+            && wanted.cordoned == stored.cordoned
+            && keys(&wanted).is_subset(&keys(&stored))
+        {
+            return Ok(());
+        }
+        Err(Failure::new(
+            Class::Invalid,
+            format!(
+                "admission has changed our patch of Node {}",
+                stored.meta.key
+            ),
+        ))
     }
 
     /// How the volumes behind these claims end in a Node's `volumesAttached`.

@@ -38,6 +38,12 @@ pub enum ObjectWrite {
         of: Meta,
         status: Value,
     },
+    /// A patch of the status that fails if the object has changed since it was read.
+    ReplaceStatusLists {
+        target: Target,
+        of: Meta,
+        status: Value,
+    },
     Edit(Target, Edit),
     Delete(Target, Meta),
 }
@@ -131,6 +137,7 @@ impl ObjectWrite {
         | Apply { target, .. }
         | Patch { target, .. }
         | PatchStatus { target, .. }
+        | ReplaceStatusLists { target, .. }
         | Edit(target, _)
         | Delete(target, _)) = self;
         *target
@@ -152,7 +159,10 @@ impl std::fmt::Display for Action {
             ) => {
                 write!(f, "patch {target:?} {}", of.key)
             }
-            Self::Object(ObjectWrite::PatchStatus { target, of, .. }) => {
+            Self::Object(
+                ObjectWrite::PatchStatus { target, of, .. }
+                | ObjectWrite::ReplaceStatusLists { target, of, .. },
+            ) => {
                 write!(f, "update the status of {target:?} {}", of.key)
             }
             Self::Object(ObjectWrite::Delete(target, of)) => {

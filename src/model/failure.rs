@@ -55,8 +55,6 @@ pub enum Detail {
         name: String,
         explanation: String,
     },
-    /// A budget refuses an eviction, and the API server does not say which.
-    UnnamedBudget,
 }
 
 /// The result of a call through an edge.

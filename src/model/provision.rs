@@ -94,6 +94,14 @@ pub enum Provision {
         after: i64,
         data: LaunchData,
     },
+    /// A copy of version `after` with other user data, for when no whole version can be built.
+    RenewUserData {
+        template: String,
+        after: i64,
+        user_data: UserData,
+        instance_tags: Labels,
+        tags: Labels,
+    },
     DeleteVersions {
         template: String,
         numbers: Vec<i64>,
@@ -154,6 +162,9 @@ impl fmt::Display for Provision {
             Self::CreateTemplate { name, .. } => write!(f, "create launch template {name}"),
             Self::AddVersion { template, .. } => {
                 write!(f, "add a version to launch template {template}")
+            }
+            Self::RenewUserData { template, .. } => {
+                write!(f, "renew the user data of launch template {template}")
             }
             Self::DeleteVersions { template, numbers } => {
                 write!(

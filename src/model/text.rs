@@ -14,11 +14,27 @@ pub fn line(text: &str, limit: usize) -> String {
     clip(text, limit).replace(char::is_control, " ")
 }
 
+/// At most `limit` characters, and no URL's credentials. Every text that we show passes through here.
 pub fn clip(text: &str, limit: usize) -> String {
+    let text = without_credentials(text);
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
+        None => text,
     }
+}
+
+/// A password that is not escaped can hold a slash, so all goes up to the last `@` of the word.
+pub fn without_credentials(text: &str) -> String {
+    let mut shown = String::new();
+    for word in text.split_inclusive(char::is_whitespace) {
+        match (word.find("://"), word.rfind('@')) {
+            (Some(scheme), Some(at)) if scheme < at => {
+                shown.extend([&word[..scheme], "://", &word[at + 1..]])
+            }
+            _ => shown.push_str(word),
+        }
+    }
+    shown
 }
 
 pub fn sha256_hex(data: impl AsRef<[u8]>) -> String {

@@ -46,6 +46,7 @@ impl Time {
 
 impl Span {
     pub const ZERO: Self = Self(0);
+    pub const ENDLESS: Self = Self(i64::MAX);
 
     pub fn whole_seconds(self) -> i64 {
         self.0 / 1000

@@ -11,7 +11,7 @@ use crate::model::facts::instance::InstanceState;
 use crate::model::facts::machine::Machine;
 use crate::model::facts::objects::{Policy, Retirement};
 use crate::model::facts::scope::PoolStage;
-use crate::model::facts::workload::Taint;
+use crate::model::facts::workload::{MarkPart, Taint};
 use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::fixture::run::{check, retires, retires_within};
@@ -138,7 +138,11 @@ fn a_later_versions_marks_stay_and_what_aws_forces_is_still_drained() {
             taints: vec![taint.clone()],
         };
         Fixture::serving()
-            .with_node(|node| marks::edit(node, &wanted).unwrap().apply(node))
+            .with_node(|node| {
+                marks::edit(node, &wanted, MarkPart::All)
+                    .unwrap()
+                    .apply(node)
+            })
             .pod("web")
     };
     assert_eq!(

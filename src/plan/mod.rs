@@ -21,10 +21,11 @@ mod wake_tests;
 
 use crate::model::action::{Action, ObjectWrite};
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::lag::LAG;
 use crate::model::facts::meta::Edit;
 use crate::model::ids::InstanceId;
 use crate::model::target::Target;
-use crate::model::time::{Span, Time, secs};
+use crate::model::time::{Span, Time, millis, secs};
 
 /// The oldest read that may justify ending an instance or deleting a hook.
 pub const FRESH: Span = secs(15);
@@ -121,6 +122,18 @@ impl Plan {
 
     pub fn poll_instance(&mut self, view: &InstanceView, since: Time, fastest: Span) {
         self.reads.instance |= self.poll_due(view.instance_read_at(), since, fastest);
+    }
+
+    /// Reads an instance that no group lists until it shows again, or its absence is firm.
+    pub fn poll_absence(&mut self, view: &InstanceView) {
+        let Some(firm) = view.absence_firm_from() else {
+            return;
+        };
+        self.poll_group(view, firm - LAG, secs(2));
+        if self.reached(firm + millis(1)) {
+            self.reads.group |= view.group_read_at() <= Some(firm);
+            self.reads.instance |= view.instance_read_at() <= Some(firm);
+        }
     }
 
     fn poll_due(&mut self, last: Option<Time>, since: Time, fastest: Span) -> bool {

@@ -2,8 +2,10 @@
 
 mod clock;
 mod damper;
+mod failures;
 mod fence;
 mod gate;
+mod lanes;
 mod queue;
 mod rate_limit;
 mod retry;
@@ -13,6 +15,7 @@ pub use clock::Clock;
 pub use damper::BurstDamper;
 pub use fence::Fence;
 pub use gate::{Gate, Priority, Turn};
+pub use lanes::Lanes;
 pub use queue::{PassResult, WorkQueue};
 pub use rate_limit::RateLimit;
 pub use retry::backoff;

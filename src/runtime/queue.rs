@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::failures::{caught, report};
 use super::retry::backoff;
-use crate::model::failure::{Class, Failure, Fallible};
-use crate::telemetry::metrics;
+use crate::model::failure::Fallible;
 
 /// Every call has a far shorter timeout, but a pass may queue behind many.
 const WEDGED_AFTER: Duration = Duration::from_secs(600);
@@ -105,11 +103,7 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
                 slot.woken = false;
                 slot.running_since = Some(Instant::now());
             }
-            let result = AssertUnwindSafe(pass(key.clone())).catch_unwind().await;
-            let result = result.unwrap_or_else(|_| {
-                metrics().errors.with_label_values(&["any", "panic"]).inc();
-                Err(Failure::new(Class::Invalid, "the pass panicked"))
-            });
+            let result = caught(pass(key.clone())).await;
             let again = match &result {
                 Ok(again) => {
                     retries = None;
@@ -117,17 +111,12 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> WorkQueue<K> {
                     *again
                 }
                 Err(failure) => {
-                    metrics()
-                        .errors
-                        .with_label_values(&[self.name, failure.class.label()])
-                        .inc();
-                    // A conflict is a cache a moment behind, and a repeat has been logged already.
-                    if failure.class != Class::Conflict
-                        && !failure.is_iam_denial()
-                        && last_failure.replace(failure.class) != Some(failure.class)
-                    {
-                        tracing::warn!(r#loop = self.name, %key, error = %failure, "failed; retrying");
-                    }
+                    report(
+                        self.name,
+                        &key,
+                        failure,
+                        last_failure.replace(failure.class),
+                    );
                     retries
                         .get_or_insert_with(|| backoff(self.slowest_retry))
                         .next()

@@ -7,10 +7,11 @@ use tokio::time::Instant;
 
 use super::gate::{Gate, Priority};
 
-/// A token bucket that holds ten seconds' worth of calls.
+/// A token bucket.
 pub struct RateLimit {
     line: Gate,
     per_second: f64,
+    burst: f64,
     bucket: Mutex<Bucket>,
 }
 
@@ -21,13 +22,19 @@ struct Bucket {
 }
 
 impl RateLimit {
+    /// It holds ten seconds' worth of calls.
     pub fn new(per_second: u32) -> Self {
         let per_second = f64::from(per_second.max(1));
+        Self::with_burst(per_second, per_second * 10.0)
+    }
+
+    pub fn with_burst(per_second: f64, burst: f64) -> Self {
         Self {
             line: Gate::new(1),
             per_second,
+            burst,
             bucket: Mutex::new(Bucket {
-                tokens: per_second * 10.0,
+                tokens: burst,
                 counted_at: Instant::now(),
             }),
         }
@@ -38,7 +45,7 @@ impl RateLimit {
         let debt = {
             let mut bucket = self.bucket.lock();
             let earned = bucket.counted_at.elapsed().as_secs_f64() * self.per_second;
-            bucket.tokens = (bucket.tokens + earned).min(self.per_second * 10.0) - 1.0;
+            bucket.tokens = (bucket.tokens + earned).min(self.burst) - 1.0;
             bucket.counted_at = Instant::now();
             -bucket.tokens
         };

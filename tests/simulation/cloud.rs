@@ -1,5 +1,9 @@
 //! The agent's way to the lab's AWS simulator, without HTTP or the SDK.
 
+use crate::faults::endure;
+use crate::rudeness::Action;
+use poolwarden::internals::Class;
+use poolwarden::internals::Failure;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,16 +23,12 @@ use crate::faults::{Link, call};
 use crate::store::text;
 use crate::writes::apply;
 
-/// How old a stale read can be.
-const STALEST: i64 = 2000;
-
 type Groups = Vec<(Group, Fallible<Vec<GroupMember>>)>;
 
 #[derive(Clone)]
 pub struct Fake {
     pub sim: Shared,
     pub address: QueueAddress,
-    last_groups: Arc<parking_lot::Mutex<(i64, Vec<String>, Groups)>>,
 }
 
 fn member(instance: &aws::Instance) -> GroupMember {
@@ -37,6 +37,7 @@ fn member(instance: &aws::Instance) -> GroupMember {
         zone: instance.zone.clone(),
         lifecycle: Lifecycle::parse(instance.lifecycle),
         healthy: instance.unhealthy_since.is_none(),
+        protected: instance.protected,
         template: instance
             .template
             .as_ref()
@@ -84,6 +85,7 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>
         desired: group.desired as i32,
         tags: group.tags.clone(),
         deleting: group.deleting,
+        has_warm_pool: group.warm_pool.is_some(),
         shape: Shape {
             template,
             subnets: ["subnet-1".to_owned()].into(),
@@ -93,15 +95,14 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>
         },
         suspended: group.suspended.clone(),
     };
-    (
-        described,
-        Ok(world
-            .instances
-            .values()
-            .filter(|instance| instance.is_in(group))
-            .map(member)
-            .collect()),
-    )
+    (described, Ok(members(world, group, false)))
+}
+
+fn members(world: &World, group: &aws::Group, warm: bool) -> Vec<GroupMember> {
+    let listed = world.instances.values().filter(|instance| {
+        instance.is_in(group) && instance.lifecycle.starts_with("Warmed") == warm
+    });
+    listed.map(member).collect()
 }
 
 impl Fake {
@@ -109,12 +110,22 @@ impl Fake {
         Self {
             sim,
             address: format!("http://sqs/1/{QUEUE}").parse().unwrap(),
-            last_groups: Arc::default(),
         }
     }
 
-    pub async fn read<T>(&self, look: impl FnOnce(&mut World) -> T) -> Fallible<T> {
-        call(&self.sim, Link::Aws, false, |sim| Ok(look(&mut sim.aws))).await
+    async fn read<T>(&self, action: Action, look: impl FnOnce(&mut World) -> T) -> Fallible<T> {
+        self.meet(action).await?;
+        call(&self.sim, Link::Aws, false, |sim| {
+            Ok(look(sim.some_moment()))
+        })
+        .await
+    }
+
+    /// The SDK gives up on a call after three attempts of ten seconds.
+    async fn meet(&self, action: Action) -> Fallible {
+        let effect = self.sim.lock().rude.meets(action);
+        let answer = tokio::time::timeout(std::time::Duration::from_secs(30), endure(effect)).await;
+        answer.unwrap_or(Err(Failure::new(Class::Unavailable, "timed out")))
     }
 }
 
@@ -136,25 +147,27 @@ impl Account for Fake {
     }
 
     async fn groups(&self, names: &[String]) -> Fallible<Groups> {
-        call(&self.sim, Link::Aws, false, |sim| {
-            let (world, mut last) = (&sim.aws, self.last_groups.lock());
-            if last.1 != names
-                || world.now - last.0 > STALEST
-                || sim.random.f64() >= sim.faults.stale
-            {
-                let named = world
-                    .groups
-                    .iter()
-                    .filter(|known| names.contains(&known.name));
-                *last = (
-                    world.now,
-                    names.to_vec(),
-                    named.map(|known| group(world, known)).collect(),
-                );
-            }
-            Ok(last.2.clone())
-        })
-        .await
+        let named = |world: &mut World| {
+            world
+                .groups
+                .iter()
+                .filter(|known| names.contains(&known.name))
+                .map(|known| group(world, known))
+                .collect()
+        };
+        let mut groups: Groups = self.read(Action::Groups, named).await?;
+        // The warm pool is another call, and shows another moment.
+        for (group, listed) in groups.iter_mut().filter(|(group, _)| group.has_warm_pool) {
+            let warm = |world: &mut World| {
+                let group = world.group(&group.name).clone();
+                members(world, &group, true)
+            };
+            listed
+                .as_mut()
+                .unwrap()
+                .extend(self.read(Action::Groups, warm).await?);
+        }
+        Ok(groups)
     }
 
     async fn hooks(&self, group: &str) -> Fallible<Vec<Hook>> {
@@ -168,13 +181,17 @@ impl Account for Fake {
             metadata: None,
             heard: false,
         };
-        self.read(|world| world.group(group).hooks.iter().map(hook).collect())
-            .await
+        self.read(Action::Hooks, |world| {
+            world.group(group).hooks.iter().map(hook).collect()
+        })
+        .await
     }
 
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
-        self.read(|world| visible(world).filter(|(id, _)| ids.contains(id)).collect())
-            .await
+        self.read(Action::Instances, |world| {
+            visible(world).filter(|(id, _)| ids.contains(id)).collect()
+        })
+        .await
     }
 
     async fn refreshes(&self, group: &str) -> Fallible<Vec<Refresh>> {
@@ -193,8 +210,10 @@ impl Account for Fake {
                 version: None,
             }
         };
-        self.read(|world| world.group(group).refreshes.iter().map(refresh).collect())
-            .await
+        self.read(Action::Refreshes, |world| {
+            world.group(group).refreshes.iter().map(refresh).collect()
+        })
+        .await
     }
 
     async fn template(
@@ -225,7 +244,7 @@ impl Account for Fake {
             };
             (described.number, described)
         };
-        self.read(|world| {
+        self.read(Action::Template, |world| {
             let known = world
                 .templates
                 .iter()
@@ -241,7 +260,12 @@ impl Account for Fake {
         .await
     }
 
-    async fn look_up(&self, query: &Query) -> Fallible<Found> {
+    async fn try_launch(&self, _: &str, _: Option<&str>) -> Fallible {
+        panic!("only doctor tries a launch")
+    }
+
+    async fn look_up(&self, query: &Query, _: Option<&str>) -> Fallible<Found> {
+        self.meet(Action::Lookup).await?;
         let ImageQuery::Id(image) = &query.image else {
             panic!("every scenario names its image")
         };
@@ -252,6 +276,7 @@ impl Account for Fake {
     }
 
     async fn write(&self, write: &AwsWrite) -> Fallible {
+        self.meet(crate::writes::action_of(write)).await?;
         call(&self.sim, Link::Aws, true, |sim| {
             sim.wrote(format_args!(
                 "{}",
@@ -265,7 +290,7 @@ impl Account for Fake {
 
     async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {
         let has_tag = |instance: &Instance| tag.is_none_or(|tag| instance.tags.contains_key(tag));
-        self.read(|world| {
+        self.read(Action::Tagged, |world| {
             visible(world)
                 .filter(|(_, instance)| has_tag(instance))
                 .collect()
@@ -274,7 +299,7 @@ impl Account for Fake {
     }
 
     async fn group_members(&self, ids: &[InstanceId]) -> Fallible<Vec<(String, GroupMember)>> {
-        self.read(|world| {
+        self.read(Action::Groups, |world| {
             let known = ids.iter().filter_map(|id| world.instances.get(id.as_str()));
             known
                 .filter_map(|instance| Some((instance.group.clone()?, member(instance))))
@@ -284,7 +309,7 @@ impl Account for Fake {
     }
 
     async fn node_group(&self, _: &str, name: &str) -> Fallible<NodeGroup> {
-        self.read(|world| {
+        self.read(Action::Other, |world| {
             let found = world.node_groups.iter().find(|group| group.name == name);
             NodeGroup {
                 groups: found
@@ -298,6 +323,6 @@ impl Account for Fake {
 
     /// No story updates a node group.
     async fn updates(&self, _: &str, _: &str, _: &[Refresh]) -> Fallible<Vec<Refresh>> {
-        self.read(|_| Vec::new()).await
+        self.read(Action::Refreshes, |_| Vec::new()).await
     }
 }

@@ -1,5 +1,7 @@
 //! Everyone else in the clusters: kubelets, the scheduler, budgets, and Cluster API's Machine controller.
 
+use poolwarden::internals::Request;
+use poolwarden::internals::Verb;
 use poolwarden::internals::names::capi;
 use poolwarden::internals::{Class, Detail, Failure, Fallible};
 use serde_json::{Value, json};
@@ -9,6 +11,11 @@ use crate::store::{is_deleting, text};
 
 /// Each is also its pods' app: one that may lose a pod at a time, one that may lose none, a job, and one without a budget.
 pub const APPS: [&str; 7] = ["shop", "shop", "shop", "db", "job", "free", "free"];
+
+/// One tolerates every taint and likes its node, one is marked do-not-disrupt and never starts, and one has a finalizer.
+pub const ODD_APPS: [&str; 3] = ["sticky", "stuck", "zombie"];
+/// How long the pods of a deleted Node outlive it.
+const POD_COLLECTION: i64 = 60_000;
 
 fn has_annotation(object: &Value, prefix: &str) -> bool {
     object["metadata"]["annotations"]
@@ -33,7 +40,24 @@ impl Sim {
         serving.count()
     }
 
-    pub fn evict(&mut self, name: &str, options: &Value) -> Fallible<Value> {
+    pub fn remove_pod(&mut self, request: &Request) -> Fallible<Value> {
+        let name = &request.key.name;
+        let pod = self
+            .kube
+            .get("pods", name)
+            .filter(|pod| !is_deleting(pod))
+            .cloned();
+        let answer = match request.verb {
+            Verb::Create => self.evict(name, &request.body["deleteOptions"])?,
+            _ => self.kube.delete("pods", name, &request.body)?,
+        };
+        if let Some(pod) = pod {
+            self.note_told(&pod);
+        }
+        Ok(answer)
+    }
+
+    fn evict(&mut self, name: &str, options: &Value) -> Fallible<Value> {
         let app = self
             .kube
             .get("pods", name)
@@ -57,9 +81,15 @@ impl Sim {
     }
 
     fn add_pod(&mut self, app: &str, node: &str) {
-        let annotations = json!({"karpenter.sh/do-not-disrupt": (app == "job").to_string()});
+        let annotations =
+            json!({"karpenter.sh/do-not-disrupt": (app == "job" || app == "stuck").to_string()});
         let owners = json!([{"apiVersion": "apps/v1", "kind": if app == "daemon" { "DaemonSet" } else { "ReplicaSet" }, "name": app, "uid": app, "controller": true}]);
-        let pod = json!({"metadata": {"labels": {"app": app}, "annotations": annotations, "ownerReferences": owners}, "spec": {"nodeName": node}});
+        let mut pod = json!({"metadata": {"labels": {"app": app}, "annotations": annotations, "ownerReferences": owners}, "spec": {"nodeName": node}});
+        match app {
+            "zombie" => pod["metadata"]["finalizers"] = json!(["example.com/hold"]),
+            "stuck" => pod["status"] = json!({"phase": "Pending"}),
+            _ => {}
+        }
         self.kube
             .create("pods", &format!("{app}-{}", self.kube.version), pod)
             .unwrap();
@@ -88,7 +118,12 @@ impl Sim {
             .map(|(id, _)| id.clone())
             .collect();
         for id in due {
-            let node = json!({"spec": {"providerID": self.aws.instances[&id].provider_id()}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+            let provider_id = if self.has_foreign_ids {
+                format!("k3s://{id}")
+            } else {
+                self.aws.instances[&id].provider_id()
+            };
+            let node = json!({"spec": {"providerID": provider_id}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
             self.kube.create("nodes", &id, node).unwrap();
             self.add_pod("daemon", &id);
             self.joins.insert(id, i64::MAX);
@@ -107,7 +142,13 @@ impl Sim {
             } else {
                 app == "job" && (!sim.budgets_hold || sim.random.u8(..60) == 0)
             };
-            sim.kube.get("nodes", node).is_none() || (sim.is_running(node) && exits)
+            let is_collected = sim.kube.get("nodes", node).is_none()
+                && sim
+                    .deleted_nodes
+                    .get(node)
+                    .is_none_or(|at| sim.aws.now > at + POD_COLLECTION);
+            pod["metadata"]["deletionGracePeriodSeconds"] != 0
+                && (is_collected || (sim.is_running(node) && exits))
         };
         let candidates = self.kube.all("pods").filter(|(name, pod)| {
             name.starts_with("job")
@@ -128,16 +169,30 @@ impl Sim {
             }
         }
         let app = APPS[self.random.usize(..APPS.len())];
-        if self.budgets_hold
-            && self.available(app) < APPS.iter().filter(|other| **other == app).count()
-        {
-            let open = self
-                .kube
-                .all("nodes")
-                .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_running(id));
-            let open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
-            if let Some(node) = self.random.choice(open) {
-                self.add_pod(app, &node);
+        if self.budgets_hold {
+            self.schedule(app, APPS.iter().filter(|other| **other == app).count());
+        }
+        for app in self.rude.odd_apps.clone() {
+            self.schedule(app, 1);
+        }
+    }
+
+    fn schedule(&mut self, app: &str, replicas: usize) {
+        if self.available(app) >= replicas {
+            return;
+        }
+        let home = self.sticky_node.clone().filter(|id| {
+            app == "sticky" && self.is_running(id) && self.kube.get("nodes", id).is_some()
+        });
+        let open = self
+            .kube
+            .all("nodes")
+            .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_running(id));
+        let open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
+        if let Some(node) = home.or_else(|| self.random.choice(open)) {
+            self.add_pod(app, &node);
+            if app == "sticky" {
+                self.sticky_node = Some(node);
             }
         }
     }

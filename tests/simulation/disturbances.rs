@@ -19,6 +19,9 @@ enum Disturbance {
     Detach,
     UntrueMessage,
     ForeignInstance,
+    Protect,
+    ReplaceRootVolume,
+    Meddle,
     DeleteMachine,
     FailHealthCheck,
     NewImage,
@@ -43,6 +46,10 @@ const ANYWHERE: &[Disturbance] = &[
     Detach,
     UntrueMessage,
     ForeignInstance,
+    Protect,
+    ReplaceRootVolume,
+    Meddle,
+    Meddle,
 ];
 const WITH_CLUSTER_API: &[Disturbance] = &[
     DeleteMachine,
@@ -70,6 +77,8 @@ impl Sim {
             choices.extend([Scale; 16]);
         }
         let disturbance = match self.random.choice(choices).unwrap() {
+            // A group does not start one on an instance that it is about to replace.
+            ReplaceRootVolume if self.doomed.contains_key(&id) => Scale,
             SpotWarning | RebalanceAdvice if !self.aws.group(group).spot => Scale,
             chosen => chosen,
         };
@@ -96,6 +105,12 @@ impl Sim {
                     .kube
                     .create("retirements", &id, json!({"metadata": {}, "spec": {}}));
             }
+            Protect => self.aws.instance(&id).protected = true,
+            ReplaceRootVolume => {
+                self.count("root volumes replaced");
+                self.aws.replace_root_volume(&id);
+            }
+            Meddle => self.meddle(group),
             Terminate => self.aws.set_power(&id, "shutting-down"),
             Stop => self.aws.set_power(&id, "stopping"),
             RebalanceAdvice => {
@@ -161,6 +176,57 @@ impl Sim {
             }
             Pause => self.pause(!self.paused),
             Detach | DeleteMachine | FailHealthCheck | NewTag => {}
+        }
+    }
+
+    /// Somebody else acts on an instance that a hook holds.
+    fn meddle(&mut self, group: &str) {
+        let held = self.aws.members(group, "Terminating:Wait");
+        let Some(id) = self.random.choice(held) else {
+            return;
+        };
+        let is_recorded = self.kube.get("retirements", &id).is_some_and(|retirement| {
+            retirement["status"]["node"].is_string() && retirement["status"]["finishedAt"].is_null()
+        });
+        let choice = self.random.u8(..5);
+        self.tell(format_args!("meddling {choice} with {id}"));
+        match choice {
+            0 if self.aws.instances[&id]
+                .actions
+                .iter()
+                .any(|action| action.hook == OUR_HOOK) =>
+            {
+                self.aws.group(group).retains = self.random.bool();
+                self.aws.end_action(
+                    &id,
+                    OUR_HOOK,
+                    self.random.choice(["CONTINUE", "ABANDON"]).unwrap(),
+                    false,
+                );
+            }
+            1 => drop(
+                self.kube
+                    .patch("nodes", &id, &json!({"metadata": {"labels": null}})),
+            ),
+            2 => drop(self.kube.patch(
+                "nodes",
+                &id,
+                &json!({"spec": {"unschedulable": self.random.bool()}}),
+            )),
+            // Only a Node's name leads to its pods, so one that goes before anything has recorded it is lost.
+            3 | 4 if is_recorded => {
+                self.count("Nodes deleted in mid-drain");
+                if choice == 4 {
+                    let _ = self.kube.patch(
+                        "nodes",
+                        &id,
+                        &json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+                    );
+                }
+                let _ = self.kube.delete("nodes", &id, &Value::Null);
+                self.deleted_nodes.insert(id, self.aws.now);
+            }
+            _ => {}
         }
     }
 

@@ -188,7 +188,7 @@ impl Sim {
             "ownership": if self.is_full(pool) { "Full" } else { "Shared" },
             "drain": {"timeout": format!("{DRAIN_TIMEOUT}ms"), "atDeadline": if self.holds { "Hold" } else { "DeletePods" }, "maxConcurrent": self.random.bool().then_some(1)},
             "causes": {"rebalance": "Cordon", "rebalanceExpiry": "40s"},
-            "rollout": {"settle": "5s"},
+            "rollout": {"settle": if self.full { "5s" } else { "20s" }},
         });
         self.add("poolpolicies", pool, json!({"spec": spec}));
     }

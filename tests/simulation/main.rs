@@ -6,10 +6,13 @@ mod cloud;
 mod cluster;
 mod convergence;
 mod disturbances;
+mod drains;
 mod faults;
 mod fleet;
+mod past;
 mod promises;
 mod queue;
+mod rudeness;
 mod scenario;
 mod store;
 mod transport;
@@ -77,7 +80,7 @@ fn run(seed: u64, verbose: bool) -> Sim {
             .unwrap();
         runtime.block_on(async {
             let clock = Clock::Runtime {
-                origin: Time(sim.lock().aws.now),
+                origin: Time(sim.lock().kube.now),
                 started: tokio::time::Instant::now(),
             };
             sim.lock().clock = Some(clock);

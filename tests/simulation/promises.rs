@@ -1,5 +1,6 @@
 //! The promises, checked against what is true in the world and not against what the agent believes.
 
+use crate::rudeness::Action;
 use std::collections::BTreeMap;
 
 use poolwarden::internals::{AwsWrite, HookResult, Provision, Request, Verb};
@@ -11,8 +12,17 @@ use crate::store::text;
 
 pub type Tally = BTreeMap<&'static str, u64>;
 
+/// How far behind a watch can be: a silent connection, until its ping.
+const LAST_LOOK: i64 = 12_000;
+
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 12] = [
+pub const EXERCISED: [&str; 18] = [
+    "writes that admission hindered",
+    "pods that kept coming back",
+    "two-minute deadlines",
+    "drains past their timeout",
+    "root volumes replaced",
+    "Nodes deleted in mid-drain",
     "standalone completions",
     "completions in a second pool",
     "EKS completions",
@@ -28,7 +38,7 @@ pub const EXERCISED: [&str; 12] = [
 ];
 
 impl Sim {
-    fn promise(&mut self, kept: bool, what: std::fmt::Arguments) {
+    pub fn promise(&mut self, kept: bool, what: std::fmt::Arguments) {
         if !kept && self.broken.is_none() {
             self.tell(format_args!("BROKEN: {what}"));
             self.broken = Some(what.to_string());
@@ -55,12 +65,24 @@ impl Sim {
             .is_none_or(|instance| instance.power == "terminated")
     }
 
+    /// A pod that lands on a node in spite of us, after the agent's last look, is beyond any drain.
     fn has_pods(&self, id: &str) -> bool {
+        let recently = self.kube.stamp(-LAST_LOOK);
+        let is_open = self
+            .kube
+            .get("nodes", id)
+            .is_none_or(|node| node["spec"]["unschedulable"] != true)
+            || self.rude.admission.is_some();
+        let slipped_in = |name: &str, pod: &Value| {
+            (is_open || name.starts_with("sticky"))
+                && text(&pod["metadata"]["creationTimestamp"]) >= recently.as_str()
+        };
         self.is_running(id)
-            && self
-                .kube
-                .all("pods")
-                .any(|(name, pod)| pod["spec"]["nodeName"] == id && !name.starts_with("daemon"))
+            && self.kube.all("pods").any(|(name, pod)| {
+                pod["spec"]["nodeName"] == id
+                    && !name.starts_with("daemon")
+                    && !slipped_in(name, pod)
+            })
     }
 
     /// The timeout has passed, or a Spot deadline is no more than `lead` away. Events give whole seconds.
@@ -193,6 +215,7 @@ impl Sim {
                 && self.kube.get("nodes", &instance.id).is_some();
             let leaves = instance.group.is_none()
                 || instance.lifecycle.starts_with("Terminating")
+                || instance.lifecycle.contains("RootVolume")
                 || (!matches!(instance.power, "pending" | "running")
                     && !instance.lifecycle.starts_with("Warmed"));
             if returns || leaves {
@@ -204,7 +227,7 @@ impl Sim {
                 .actions
                 .iter()
                 .any(|action| action.hook == OUR_HOOK)
-                && instance.lifecycle.starts_with("Warmed")
+                && !instance.lifecycle.starts_with("Terminating")
             {
                 self.returned.insert(instance.id.clone());
             }
@@ -213,21 +236,21 @@ impl Sim {
 
     pub fn check_world(&mut self) {
         self.note_leavers();
+        // A heartbeat needs that action, and a read that has shown the instance.
+        self.may_lapse |= self.rude.breaks(&[Action::Heartbeat, Action::Groups])
+            || (self.fleet == Fleet::Standalone
+                && self.rude.breaks(&[Action::Tagged, Action::Hooks]));
         for ending in std::mem::take(&mut self.aws.endings) {
             let lapsed = ending.timed_out
                 && ending.hook.starts_with("poolwarden")
-                && !self.is_foreign(&ending.instance);
+                && !self.is_foreign(&ending.instance)
+                && !self.may_lapse;
             self.promise(
                 !lapsed,
                 format_args!("the hook {} of {} lapsed", ending.hook, ending.instance),
             );
         }
-        let refreshes: usize = self
-            .aws
-            .groups
-            .iter()
-            .map(|group| group.refreshes.len())
-            .sum();
+        let refreshes = self.aws.refreshes_started;
         let changes = self.changes;
         self.promise(
             refreshes <= changes,

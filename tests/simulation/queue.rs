@@ -1,5 +1,6 @@
 //! The agent's way to the simulated queue.
 
+use poolwarden::internals::Span;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -28,16 +29,15 @@ impl Queue for Fake {
         if self.sim.lock().aws.queue(QUEUE).visible.is_empty() {
             let _ = tokio::time::timeout(Duration::from_secs(20), arrivals.notified()).await;
         }
-        let answer = self
-            .read(|world| {
-                ask(
-                    world,
-                    "sqs",
-                    "ReceiveMessage",
-                    json!({"QueueUrl": QUEUE, "MaxNumberOfMessages": 10}),
-                )
-            })
-            .await??;
+        let receive = json!({"QueueUrl": QUEUE, "MaxNumberOfMessages": 10});
+        let answer = call(&self.sim, Link::Aws, false, |sim| {
+            ask(&mut sim.aws, "sqs", "ReceiveMessage", receive)
+        })
+        .await?;
+        let aws_lead = Span(self.sim.lock().aws_lead);
+        for got in items(&answer["Messages"]) {
+            self.sim.lock().note_received(text(&got["Body"]));
+        }
         let message = |got: &Value| Message {
             id: text(&got["MessageId"]).into(),
             receipt: text(&got["ReceiptHandle"]).into(),
@@ -46,6 +46,7 @@ impl Queue for Fake {
                 .parse()
                 .unwrap(),
             sent: None,
+            aws_lead,
         };
         Ok(items(&answer["Messages"]).iter().map(message).collect())
     }

@@ -1,5 +1,9 @@
-//! One seed's story: a quiet start, a storm of changes and faults, then calm, and at last the policy's deletion.
+//! One seed's story: a quiet start, a storm of changes and faults, its aftermath, then calm, and at last the policy's deletion.
 
+use crate::cluster::ODD_APPS;
+use crate::drains::Life;
+use crate::past::Past;
+use crate::rudeness::Rudeness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -22,6 +26,8 @@ const WARM_UP: i64 = 30_000;
 const STORMS: [i64; 8] = [
     10_000, 10_000, 15_000, 15_000, 20_000, 30_000, 60_000, 140_000,
 ];
+/// Long enough for a two-minute notice, and for a drain to run out of time.
+const AFTERMATHS: [i64; 4] = [0, 0, 95_000, 200_000];
 const MOST_TO_CONVERGE: i64 = 1_200_000;
 /// Longer than a resync period.
 const QUIET: i64 = 70_000;
@@ -31,6 +37,8 @@ enum Act {
     #[default]
     WarmUp,
     Storm,
+    /// The links are steady again, and the world is still rude.
+    Aftermath,
     Calm,
     Release,
     Over,
@@ -42,6 +50,18 @@ pub struct Sim {
     pub kube: Store,
     pub random: fastrand::Rng,
     pub faults: Faults,
+    pub rude: Rudeness,
+    pub past: Past,
+    pub life: Life,
+    /// How far AWS's clock is ahead of the agent's and the clusters'.
+    pub aws_lead: i64,
+    /// Nodes have k3s's provider ids.
+    pub has_foreign_ids: bool,
+    pub sticky_node: Option<String>,
+    /// When somebody else deleted each.
+    pub deleted_nodes: BTreeMap<String, i64>,
+    /// AWS has kept the agent from sending heartbeats at some time.
+    pub may_lapse: bool,
     pub clock: Option<Clock>,
     pub arrivals: Arc<Notify>,
     /// When each instance registers its Node.
@@ -66,6 +86,8 @@ pub struct Sim {
     act: Act,
     act_began: i64,
     storm: i64,
+    aftermath: i64,
+    calm_since: i64,
     /// Hooks that need their heartbeats. No outage or crash could then be outlasted, so there is none.
     pub short_hooks: bool,
     last_write: i64,
@@ -96,7 +118,24 @@ impl Sim {
             act_began: START,
             ..Self::default()
         };
-        (sim.kube.now, sim.storm) = (START, STORMS[sim.random.usize(..STORMS.len())]);
+        sim.aws_lead = if sim.random.u8(..4) == 0 {
+            sim.random.i64(-240..240) * 1000
+        } else {
+            0
+        };
+        sim.aftermath = AFTERMATHS[sim.random.usize(..AFTERMATHS.len())];
+        sim.has_foreign_ids = sim.random.u8(..6) == 0;
+        sim.rude.odd_apps = ODD_APPS
+            .into_iter()
+            .filter(|_| sim.random.u8(..3) == 0)
+            .collect();
+        // Longer than any read lags, as on AWS.
+        sim.aws.restart_time = Some(20_000);
+        sim.aws.refresh_history = sim.random.bool().then_some(400_000);
+        (sim.kube.now, sim.storm) = (
+            START - sim.aws_lead,
+            STORMS[sim.random.usize(..STORMS.len())],
+        );
         sim.short_hooks = sim.random.u8(..5) == 0;
         sim.furnish();
         sim
@@ -124,8 +163,8 @@ impl Sim {
     pub fn read_clock(&mut self) {
         self.aws.now = self
             .clock
-            .map_or(self.aws.now + STEP, |clock| clock.now().0);
-        self.kube.now = self.aws.now;
+            .map_or(self.aws.now + STEP, |clock| clock.now().0 + self.aws_lead);
+        self.kube.now = self.aws.now - self.aws_lead;
     }
 
     pub fn lie_dead(&mut self) {
@@ -136,6 +175,7 @@ impl Sim {
         (self.clock, self.faults.crashed, self.faults.crashes) =
             (None, false, self.faults.crashes + 1);
         self.count("crashes");
+        self.life = Life::default();
         for _ in 0..self.random.u8(1..16) {
             self.step();
         }
@@ -150,11 +190,15 @@ impl Sim {
             }
         }
         self.aws.tick();
+        self.remember_aws();
         self.cut_watches();
         self.run_nodes();
         self.run_pods();
         self.run_machines();
         self.check_world();
+        if self.act == Act::Aftermath {
+            self.check_drains(self.calm_since);
+        }
         self.advance();
         if !self.aws.queue(QUEUE).visible.is_empty() {
             self.arrivals.notify_one();
@@ -179,16 +223,14 @@ impl Sim {
                     self.aws.delay_events,
                 ) = (share(), share(), share());
                 self.aws.ec2_lag = self.random.i64(0..3000);
+                self.turn_rude();
+                self.aws.ec2_lag = self.aws.ec2_lag.min(15_000 - self.rude.lag);
                 if self.short_hooks {
                     let Faults {
-                        lagging,
-                        stale,
-                        failing,
-                        ..
+                        lagging, failing, ..
                     } = self.faults;
                     self.faults = Faults {
                         lagging,
-                        stale,
                         failing: failing / 4.0,
                         ..Faults::default()
                     };
@@ -196,15 +238,17 @@ impl Sim {
                 Act::Storm
             }
             Act::Storm if elapsed >= self.storm => {
-                (self.faults, self.aws.lose_events, self.budgets_hold) = (
-                    Faults {
-                        crashed: self.faults.crashed,
-                        ..Faults::default()
-                    },
-                    0.0,
-                    false,
-                );
+                self.faults = Faults {
+                    crashed: self.faults.crashed,
+                    ..Faults::default()
+                };
+                (self.aws.lose_events, self.calm_since) = (0.0, now);
                 self.pause(false);
+                Act::Aftermath
+            }
+            Act::Aftermath if elapsed >= self.aftermath => {
+                self.budgets_hold = false;
+                self.turn_polite();
                 Act::Calm
             }
             Act::Storm if self.random.u8(..24) == 0 => return self.disturb(),
@@ -238,7 +282,7 @@ impl Sim {
             }
             _ => return,
         };
-        self.tell(format_args!("{next:?}, {:?}", self.faults));
+        self.tell(format_args!("{next:?}, {:?}, {:?}", self.faults, self.rude));
         (self.act, self.act_began) = (next, now);
     }
 }

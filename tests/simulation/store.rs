@@ -14,6 +14,7 @@ pub const NAMESPACE: &str = "fleet";
 pub struct Watcher {
     pub plural: &'static str,
     pub filter: Filter,
+    pub is_silent: bool,
     pub events: UnboundedSender<Fallible<Event<Raw>>>,
 }
 
@@ -83,7 +84,8 @@ impl Store {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
         self.watchers.retain(|watcher| {
-            let concerned = watcher.plural == plural && matches(&watcher.filter, &object);
+            let concerned =
+                watcher.plural == plural && !watcher.is_silent && matches(&watcher.filter, &object);
             !concerned
                 || watcher
                     .events
@@ -142,9 +144,9 @@ impl Store {
             new["metadata"]["generation"] =
                 (old["metadata"]["generation"].as_i64().unwrap() + 1).into();
         }
-        let gone = plural != "pods"
-            && is_deleting(&new)
-            && items(&new["metadata"]["finalizers"]).is_empty();
+        let has_exited = plural != "pods" || new["metadata"]["deletionGracePeriodSeconds"] == 0;
+        let gone =
+            has_exited && is_deleting(&new) && items(&new["metadata"]["finalizers"]).is_empty();
         Ok(self.commit(plural, new, gone))
     }
 
@@ -157,7 +159,9 @@ impl Store {
             return Ok(self.commit(plural, object, true));
         }
         let marks = json!({"deletionTimestamp": self.stamp(grace * 1000), "deletionGracePeriodSeconds": grace});
-        if is_deleting(&object) {
+        if is_deleting(&object)
+            && (grace > 0 || object["metadata"]["deletionGracePeriodSeconds"] == 0)
+        {
             Ok(object)
         } else {
             self.patch(plural, name, &json!({"metadata": marks}))

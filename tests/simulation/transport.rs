@@ -1,5 +1,7 @@
 //! The agent's way to the two simulated API servers.
 
+use crate::faults::endure;
+use crate::rudeness::Effect;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,6 +48,9 @@ fn serve(sim: &mut Sim, request: &Request) -> Fallible<Value> {
         ));
         sim.check_kubernetes_write(request);
     }
+    if plural == "pods" {
+        return sim.remove_pod(request);
+    }
     match request.verb {
         Verb::Get => sim
             .kube
@@ -53,7 +58,7 @@ fn serve(sim: &mut Sim, request: &Request) -> Fallible<Value> {
             .cloned()
             .ok_or_else(|| Failure::new(Class::Gone, "not found")),
         Verb::Create if plural == "events" => Ok(serde_json::json!({})),
-        Verb::Create if plural == "pods" => sim.evict(name, &body["deleteOptions"]),
+
         Verb::Create => sim.kube.create(plural, name, body.clone()),
         Verb::Apply if sim.kube.get(plural, name).is_none() => {
             sim.kube.create(plural, name, body.clone())
@@ -65,7 +70,18 @@ fn serve(sim: &mut Sim, request: &Request) -> Fallible<Value> {
 
 #[async_trait]
 impl Transport for Fake {
+    fn reconnect(&self) {}
+
     async fn send(&self, request: &Request) -> Fallible<Raw> {
+        let effect = self.sim.lock().rude.admits(request);
+        if effect.is_some() {
+            self.sim.lock().count("writes that admission hindered");
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        endure(effect).await?;
+        if effect == Some(Effect::Swallow) {
+            return Ok(Raw::default());
+        }
         call(&self.sim, self.link(), request.verb != Verb::Get, |sim| {
             serve(sim, request)
         })
@@ -91,6 +107,7 @@ impl Transport for Fake {
                 sim.kube.watchers.push(Watcher {
                     plural: kind.plural,
                     filter: filter.clone(),
+                    is_silent: false,
                     events,
                 });
                 Ok(list)

@@ -1,5 +1,6 @@
 //! The agent's writes, as calls to the lab's AWS simulator.
 
+use crate::rudeness::Action;
 use lab::aws::{Call, Place, World};
 use poolwarden::internals::{AwsWrite, Class, Failure, Fallible, Labels, LaunchData, Provision};
 use serde_json::{Value, json};
@@ -45,10 +46,33 @@ fn launch_data(data: &LaunchData) -> Value {
 
 fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
     let (service, action, mut params) = match write {
-        Provision::AddVersion { template, data, .. } => (
+        Provision::AddVersion {
+            template,
+            after,
+            data,
+        } => (
             "ec2",
             "CreateLaunchTemplateVersion",
-            json!({"LaunchTemplateId": template, "LaunchTemplateData": launch_data(data)}),
+            json!({
+                "LaunchTemplateId": template,
+                "LaunchTemplateData": launch_data(data),
+                "ClientToken": format!("{after} {:?}", data.instance_tags),
+            }),
+        ),
+        Provision::RenewUserData {
+            template,
+            after,
+            instance_tags,
+            ..
+        } => (
+            "ec2",
+            "CreateLaunchTemplateVersion",
+            json!({
+                "LaunchTemplateId": template,
+                "SourceVersion": after.to_string(),
+                "LaunchTemplateData": {"TagSpecification": [{"ResourceType": "instance", "Tag": tag_list(instance_tags)}]},
+                "ClientToken": format!("{after} renewed {instance_tags:?}"),
+            }),
         ),
         Provision::DeleteVersions { template, numbers } => (
             "ec2",
@@ -128,4 +152,19 @@ pub fn apply(world: &mut World, write: &AwsWrite) -> Fallible<Value> {
         AwsWrite::Provision(write) => return provision(world, write),
     };
     ask(world, "autoscaling", action, params)
+}
+
+pub fn action_of(write: &AwsWrite) -> Action {
+    match write {
+        AwsWrite::Heartbeat(_) => Action::Heartbeat,
+        AwsWrite::Complete(..) => Action::Complete,
+        AwsWrite::Terminate { .. } => Action::Terminate,
+        AwsWrite::Provision(write) => match **write {
+            Provision::StartRefresh { .. } => Action::StartRefresh,
+            Provision::AddVersion { .. } | Provision::RenewUserData { .. } => Action::AddVersion,
+            Provision::Tag { .. } | Provision::TagGroup { .. } => Action::Tag,
+            _ => Action::Other,
+        },
+        AwsWrite::PutHook { .. } | AwsWrite::DeleteHook { .. } => Action::Other,
+    }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use crate::agent::state::State;
-use crate::agent::wakes::{Audience, Change};
+use crate::agent::wakes::Change;
 use crate::model::api::retirement::{Outcome, Phase, Record, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::facts::workload::Pod;
 use crate::model::time::Time;
 use crate::plan::retire::causes::table::{Pressure, rules};
+use crate::plan::retire::record;
 use crate::telemetry::metrics;
 
 pub fn tell(state: &State, milestone: Milestone, view: &InstanceView, evicted: &[Arc<Pod>]) {
@@ -37,7 +38,7 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
         return;
     };
     let (key, new) = (&view.key, &record.status);
-    let milestones = Milestone::between(old, new, view.scope.settings.drain.timeout);
+    let milestones = Milestone::between(old, new, view.drain_timeout());
     for milestone in &milestones {
         tell(state, *milestone, view, evicted);
     }
@@ -52,14 +53,10 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
         tracing::info!(instance = %key, node = new.node, cause, phase = ?new.phase, detail = new.message, "retirement");
         state.wakes.on(Change::Phase(key));
     }
-    count(record, old, &cause);
-    let has_ended = (old.drained_at.is_none() && new.drained_at.is_some())
-        || (old.finished_at.is_none() && new.finished_at.is_some());
-    if has_ended || milestones.contains(&Milestone::DrainFailed) {
-        state.wakes.on(Change::Shared(Audience::QueuedDrainsIn(
-            key.namespace.clone(),
-        )));
+    if let Some(pods) = record::left_behind(old, new) {
+        tracing::warn!(instance = %key, node = new.node, pods, "the drain has ended without these pods");
     }
+    count(record, old, &cause);
 }
 
 fn count(record: &Record, old: &Status, cause: &str) {

@@ -1,33 +1,63 @@
 //! Carries out plans.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 
 use crate::agent::state::State;
+use crate::agent::state::inventory::Trigger;
 use crate::model::action::{Action, AwsWrite, ObjectWrite, WorkloadWrite};
-use crate::model::facts::scope::Scope;
+use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
+use crate::model::lane::{Calls, Lane};
 use crate::plan::{Plan, Step};
+use crate::runtime::Lanes;
 use crate::runtime::{PassResult, Priority};
 use crate::telemetry::metrics;
 
-/// All steps at once: one that fails stops no other.
+/// All steps at once, and waits for them: one that fails stops no other.
 pub async fn execute(
     state: &State,
-    plan: &Plan,
+    steps: &[Step],
     scope: &Scope,
     subject: &(dyn Display + Sync),
     priority: Priority,
 ) -> Vec<Fallible> {
-    join_all(plan.steps.iter().map(|step| async move {
+    join_all(steps.iter().map(|step| async move {
         write(state, &step.action, scope, priority).await?;
         log(state, step, subject);
         Ok(())
     }))
     .await
+}
+
+/// Starts the plan's steps lane by lane, and does not wait. `send` makes one lane's calls, and fails if they need a retry.
+pub fn dispatch<K, F>(
+    lanes: &Arc<Lanes<K>>,
+    key: &K,
+    seen: &Calls,
+    plan: &mut Plan,
+    send: impl Fn(Vec<Step>) -> F,
+) where
+    K: Clone + Ord + Display + Send + Sync + 'static,
+    F: Future<Output = Fallible> + Send + 'static,
+{
+    let mut by_lane: BTreeMap<Lane, Vec<Step>> = BTreeMap::new();
+    for step in plan.steps.drain(..) {
+        by_lane
+            .entry(Lane::of(&step.action))
+            .or_default()
+            .push(step);
+    }
+    for (lane, steps) in by_lane {
+        if let Some(retry_at) = lanes.start(key, lane, seen, Box::pin(send(steps))) {
+            plan.wake_at(retry_at);
+        }
+    }
 }
 
 /// For a plan that writes only to the management cluster.
@@ -107,11 +137,21 @@ async fn write_aws(state: &State, write: &AwsWrite, scope: &Scope) -> Fallible {
         .as_ref()
         .map_err(|error| Failure::new(Class::Denied, error))?;
     if write.ends_instances_by_choice()
+        && scope.stage == PoolStage::Active
         && let Some(pool) = scope.pool()
     {
         confirm_free(state, scope, &pool.machine_pool.meta.key).await?;
     }
     let result = state.cloud.account(identity).await.write(write).await;
+    // The wait may have ended, or be yet to begin.
+    if matches!(write, AwsWrite::Complete(..))
+        && result
+            .as_ref()
+            .is_err_and(|failure| failure.class == Class::Gone)
+        && let Some(pool) = scope.pool_key()
+    {
+        state.inventory.want_groups(&pool, Trigger::Event, None);
+    }
     let action = match write {
         AwsWrite::Heartbeat(_) => "heartbeat".to_owned(),
         AwsWrite::Complete(_, result) => result.as_str().to_lowercase(),

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::announce::tell;
-use super::execute::{conclude, execute};
+use super::execute::{conclude, dispatch, execute};
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
 use crate::agent::views::instance::instance_view;
 use crate::agent::wakes::Change;
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::failure::Fallible;
 use crate::model::ids::InstanceKey;
+use crate::model::time::Time;
+use crate::plan::Step;
 use crate::plan::hooks::lifecycle;
 use crate::plan::hooks::memory::{Memory, Sequel};
 use crate::runtime::{PassResult, Priority};
@@ -23,32 +26,51 @@ use crate::runtime::{PassResult, Priority};
 pub struct Waits(Mutex<BTreeMap<InstanceKey, Memory>>);
 
 pub async fn pass(state: Arc<State>, waits: Arc<Waits>, key: InstanceKey) -> PassResult {
-    let remembered = waits.0.lock().remove(&key);
-    let Some(view) = instance_view(&state, &key) else {
-        return Ok(None);
-    };
+    let calls = state.hook_lanes.calls(&key);
+    let view = instance_view(&state, &key);
     let now = state.clock.now();
-    let Some(mut memory) = Memory::resume(remembered, &view, now) else {
+    let mut memories = waits.0.lock();
+    let remembered = memories.remove(&key);
+    let Some(view) = view.map(|view| InstanceView { calls, ..view }) else {
         return Ok(None);
     };
-    let plan = lifecycle::plan(&view, &memory, now);
-    read::request(&state, plan.reads, &view.scope, Some(&key));
-
-    let results = execute(&state, &plan, &view.scope, &key, Priority::First).await;
-    let mut failures = Vec::new();
-    for (step, result) in plan.steps.iter().zip(results) {
-        match memory.learn(step, result, now) {
-            Ok(sequel) => follow_up(&state, &view, sequel),
-            Err(failure) => failures.push(Err(failure)),
-        }
-    }
-    if !plan.steps.is_empty() && failures.is_empty() {
-        state.wakes.on(Change::HookAnswered(&key));
-    }
+    let Some(memory) = Memory::resume(remembered, &view, now) else {
+        return Ok(None);
+    };
+    let mut plan = lifecycle::plan(&view, &memory, now);
+    let wait = memory.wait;
     if view.is_waiting() || !plan.steps.is_empty() || plan.wake.is_some() {
-        waits.0.lock().insert(key, memory);
+        memories.insert(key.clone(), memory);
     }
-    conclude(&state, &plan, failures)
+    drop(memories);
+
+    read::request(&state, plan.reads, &view.scope, Some(&key));
+    let view = Arc::new(view);
+    dispatch(&state.hook_lanes, &key, &view.calls, &mut plan, |steps| {
+        send(state.clone(), waits.clone(), view.clone(), wait, steps)
+    });
+    conclude(&state, &plan, [])
+}
+
+/// `wait` names the wait that the steps were planned for. An answer that comes after its end teaches the next one nothing.
+async fn send(
+    state: Arc<State>,
+    waits: Arc<Waits>,
+    view: Arc<InstanceView>,
+    wait: Time,
+    steps: Vec<Step>,
+) -> Fallible {
+    let sent_at = state.clock.now();
+    let results = execute(&state, &steps, &view.scope, &view.key, Priority::First).await;
+    for (step, result) in steps.iter().zip(results) {
+        let sequel = match waits.0.lock().get_mut(&view.key) {
+            Some(memory) if memory.wait == wait => memory.learn(step, result, sent_at),
+            _ => Memory::default().learn(step, result, sent_at),
+        };
+        follow_up(&state, &view, sequel?);
+    }
+    state.wakes.on(Change::HookAnswered(&view.key));
+    Ok(())
 }
 
 fn follow_up(state: &State, view: &InstanceView, sequel: Sequel) {

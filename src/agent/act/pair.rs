@@ -26,6 +26,6 @@ async fn keep(state: &State, key: &InstanceKey) -> PassResult {
     };
     let plan = pair::plan(&view, state.management.capi_version, state.clock.now());
     read::request(state, plan.reads, &view.scope, Some(key));
-    let results = execute(state, &plan, &view.scope, key, Priority::Tidying).await;
+    let results = execute(state, &plan.steps, &view.scope, key, Priority::Tidying).await;
     conclude(state, &plan, results)
 }

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use super::execute::{conclude, execute, execute_on_objects};
+use super::execute::{conclude, dispatch, execute, execute_on_objects};
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::views::pool::pool_view;
+use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::Scope;
+use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
-use crate::plan::pool;
-use crate::plan::pool::answers::{Answers, Writes};
+use crate::plan::pool::answers::Answers;
 use crate::plan::pool::{marks, report};
+use crate::plan::{Step, pool};
 use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
+    let calls = state.pool_lanes.calls(&key);
     let Some(scope) = state.scopes.of_pool(&key) else {
         return Ok(None);
     };
@@ -26,8 +30,11 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         let plan = marks::without_infrastructure(&scope, &machine_pool, state.clock.now());
         return execute_on_objects(&state, &plan, &key).await;
     };
-    let view = pool_view(&state, &scope, objects);
-    let (plan, report) = pool::plan(&view, state.clock.now());
+    let view = PoolView {
+        calls,
+        ..pool_view(&state, &scope, objects)
+    };
+    let (mut plan, report) = pool::plan(&view, state.clock.now());
     if report::is_worth_writing(&view, &plan, state.pools.report(&key).as_ref()) {
         state.pools.set_report(&key, report);
     }
@@ -38,16 +45,17 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
             .want_instance(&scope, &InstanceKey::new(&key.namespace, id));
     }
 
-    let results = execute(&state, &plan, &scope, &key, Priority::Tidying).await;
-    let answers = Answers::of(&plan.steps, results);
-    if let Writes::Refused(error) = &answers.provision
-        && view
-            .write_refusal
-            .as_ref()
-            .is_none_or(|(_, logged)| logged != error)
-    {
-        tracing::warn!(pool = %key, error, "retrying");
-    }
+    dispatch(&state.pool_lanes, &key, &view.calls, &mut plan, |steps| {
+        send(state.clone(), key.clone(), scope.clone(), steps)
+    });
+    conclude(&state, &plan, [])
+}
+
+async fn send(state: Arc<State>, key: Key, scope: Scope, steps: Vec<Step>) -> Fallible {
+    let answers = Answers::of(
+        &steps,
+        execute(&state, &steps, &scope, &key, Priority::Tidying).await,
+    );
     // A dry run has written nothing, so reading again would only plan the same writes.
     if !state.config.dry_run {
         let now = state.clock.now();
@@ -56,5 +64,5 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
             state.pools.note_injection(&key, now);
         }
     }
-    conclude(&state, &plan, answers.failure.map(Err))
+    answers.failure.map_or(Ok(()), Err)
 }

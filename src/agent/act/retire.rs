@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::announce::{announce, tell};
-use super::execute::{conclude, execute};
+use super::execute::{conclude, dispatch, execute};
+use super::intake;
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::state::retirements::Revision;
@@ -16,10 +17,11 @@ use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Pod;
 use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
+use crate::model::lane::{Calls, Lane};
 use crate::model::time::Time;
 use crate::plan::retire::answers;
 use crate::plan::retire::answers::Lesson;
-use crate::plan::{Plan, retire};
+use crate::plan::{Plan, Step, retire};
 use crate::runtime::{PassResult, Priority};
 
 /// What a pass has decided under the lock, to be carried out after it.
@@ -33,12 +35,14 @@ struct Decided {
 }
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
+    intake::owners::recall_warning(&state, &key);
+    let calls = state.drain_lanes.calls(&key);
     let decided = state
         .retirements
-        .revise(&key, |revision| decide(&state, &key, revision));
+        .revise(&key, |revision| decide(&state, &key, calls, revision));
     let Some(Decided {
         view,
-        plan,
+        mut plan,
         claims_to_look_up,
         change,
     }) = decided
@@ -56,49 +60,74 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
         )));
     }
 
+    let (lanes, view) = (&state.drain_lanes, Arc::new(view));
+    dispatch(lanes, &key, &view.calls, &mut plan, |steps| {
+        send(state.clone(), view.clone(), steps)
+    });
+    if !claims_to_look_up.is_empty() {
+        let lookup = Box::pin(look_up_volumes(
+            state.clone(),
+            view.clone(),
+            claims_to_look_up,
+        ));
+        if let Some(retry_at) = lanes.start(&key, Lane::Volumes, &view.calls, lookup) {
+            plan.wake_at(retry_at);
+        }
+    }
+    conclude(&state, &plan, [])
+}
+
+async fn send(state: Arc<State>, view: Arc<InstanceView>, steps: Vec<Step>) -> Fallible {
     let deadline = view
         .record
         .as_ref()
         .and_then(|record| record.status.deadline);
     let results = execute(
         &state,
-        &plan,
+        &steps,
         &view.scope,
-        &key,
+        &view.key,
         Priority::By(deadline.unwrap_or(Time::NEVER)),
     )
     .await;
-    let mut failures = Vec::new();
-    let mut learn = |lesson: Fallible<Option<Lesson>>| match lesson {
-        Ok(Some(lesson)) => state.retirements.learn(&key, lesson, state.clock.now()),
-        Ok(None) => {}
-        Err(failure) => failures.push(Err(failure)),
-    };
-    for (step, result) in plan.steps.iter().zip(results) {
+    for (step, result) in steps.iter().zip(results) {
         if let Some(milestone) = answers::milestone(&step.action, &result) {
             tell(&state, milestone, &view, &[]);
         }
-        learn(answers::lesson(&step.action, result));
+        if let Some(lesson) = answers::lesson(&step.action, result)? {
+            state
+                .retirements
+                .learn(&view.key, lesson, state.clock.now());
+        }
     }
-    if !claims_to_look_up.is_empty()
-        && let Some(workload) = state.clusters.connect(&view.scope)
-    {
-        let handles = workload.volume_handles(&claims_to_look_up).await;
-        learn(handles.map(|handles| Some(Lesson::StayingVolumes(handles))));
-    }
-    conclude(&state, &plan, failures)
+    Ok(())
 }
 
-fn decide(state: &State, key: &InstanceKey, revision: &mut Revision) -> Option<Decided> {
+async fn look_up_volumes(state: Arc<State>, view: Arc<InstanceView>, claims: Vec<Key>) -> Fallible {
+    if let Some(workload) = state.clusters.connect(&view.scope) {
+        let handles = workload.volume_handles(&claims).await?;
+        state.retirements.learn(
+            &view.key,
+            Lesson::StayingVolumes(handles),
+            state.clock.now(),
+        );
+    }
+    Ok(())
+}
+
+fn decide(
+    state: &State,
+    key: &InstanceKey,
+    calls: Calls,
+    revision: &mut Revision,
+) -> Option<Decided> {
     let Some(mut view) = view_with_record(state, key, revision.recorded()) else {
         revision.discard();
         return None;
     };
-    let decision = retire::plan(
-        &view,
-        &drain_context(state, revision, &view),
-        state.clock.now(),
-    );
+    view.calls = calls;
+    let context = drain_context(state, revision, &view);
+    let decision = retire::plan(&view, &context, state.clock.now());
     let mut change = None;
     if let Some(draft) = decision.draft {
         let status = draft.record.status.clone();
@@ -106,13 +135,14 @@ fn decide(state: &State, key: &InstanceKey, revision: &mut Revision) -> Option<D
             Some(before) if !draft.renewed => before.status,
             _ => Status::default(),
         };
-        let open = revision.set(draft);
+        let open = revision.set(draft, &view);
         if open.pods.as_ref().map(|(node, _)| node) != decision.watch_pods_on.as_ref() {
             open.pods = decision
                 .watch_pods_on
                 .and_then(|node| watch_pods(state, &view, node));
         }
-        open.memory.follow(&status);
+        open.memory
+            .follow(&status, context.pods.as_ref(), &decision.plan);
         if before != status {
             change = Some((before, open.memory.evicted.clone()));
         }

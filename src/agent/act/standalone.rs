@@ -25,6 +25,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
             .clusters
             .connect(&scope)
             .and_then(|workload| workload.failure()),
+        listing_failure: state.tagged.failure(),
         hooks_denied: state.heard_hooks.reading_is_denied(),
     };
     if let Some(report) = standalone::report(&view) {

@@ -7,12 +7,13 @@ use std::time::Duration;
 use crate::agent::state::State;
 use crate::agent::state::inventory::groups::GroupRead;
 use crate::agent::state::inventory::{Trigger, WantedGroups};
+use crate::agent::wakes::Change;
 use crate::aws::GroupAnswer;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::group::GroupListing;
 use crate::model::facts::tracked_pool::GroupProblem;
 use crate::model::failure::{Failure, Fallible};
-use crate::runtime::PassResult;
+use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     let inventory = &state.inventory;
@@ -80,7 +81,6 @@ fn part_of(answer: &Fallible<Vec<GroupAnswer>>, names: &[String]) -> Fallible<Gr
 
 /// Has every group of an identity read, to place an instance that no pool has. The more members, the less often.
 pub async fn all_groups_pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
-    state.tagged.want_listing();
     let mut members = 0;
     for (key, tracked) in state.inventory.pools() {
         if tracked.source.aws_identity == identity {
@@ -92,5 +92,16 @@ pub async fn all_groups_pass(state: Arc<State>, identity: AwsIdentity) -> PassRe
         }
     }
     tokio::time::sleep(Duration::from_millis(members / 2)).await;
+    Ok(None)
+}
+
+/// Lets only so many of other people's messages cost a read.
+pub async fn stranger_pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
+    state
+        .strangers
+        .pace(&identity)
+        .admit(Priority::Tidying)
+        .await;
+    state.wakes.on(Change::Newcomer(&identity));
     Ok(None)
 }

@@ -7,6 +7,7 @@ use crate::agent::state::State;
 use crate::k8s::kinds;
 use crate::model::api::names::standalone::{HEARD_HOOKS, NO_GROUP};
 use crate::model::facts::group::{Group, HookSet};
+use crate::model::facts::hook::Hook;
 use crate::model::failure::{Class, Fallible, unless_gone};
 use crate::model::ids::Key;
 use crate::runtime::PassResult;
@@ -19,7 +20,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     let Some(snapshot) = &tracked.snapshot else {
         return Ok(None);
     };
-    let loaded = load(&state, &key).await;
+    let mut result = load(&state, &key).await;
     let account = state.cloud.account(&tracked.source.aws_identity).await;
     let read_at = state.clock.now();
 
@@ -38,7 +39,23 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
                 is_denied = true;
                 break;
             }
-            Err(failure) => return Err(failure),
+            Err(failure) => {
+                let known = tracked
+                    .hooks
+                    .as_ref()
+                    .and_then(|known| known.by_group.get(&group.name));
+                described.extend(
+                    known
+                        .filter(|hooks| {
+                            hooks
+                                .iter()
+                                .all(|hook| hook.timeout != Hook::UNKNOWN_TIMEOUT)
+                                && !hooks.is_empty()
+                        })
+                        .map(|hooks| (&group.name, hooks.clone())),
+                );
+                result = Err(failure);
+            }
         }
     }
 
@@ -57,7 +74,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     state
         .inventory
         .store_hooks(&key, &tracked.source, HookSet { read_at, by_group });
-    loaded.map(|()| None)
+    result.map(|()| None)
 }
 
 /// Each time, because an earlier leader may have added to it.

@@ -23,9 +23,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         match read(account.as_ref(), snapshot, state.clock.now()).await {
             Ok(hooks) => state.inventory.store_hooks(&key, &tracked.source, hooks),
             Err(failure) => {
-                state.inventory.update(&key, &tracked.source, |tracked| {
-                    tracked.hooks_failure = Some(failure.to_string())
-                });
+                state.inventory.fail_hooks(&key, &tracked.source, &failure);
                 return Err(failure);
             }
         }

@@ -23,12 +23,15 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     };
     let account = state.cloud.account(&tracked.source.aws_identity).await;
     match read(&state, account.as_ref(), &tracked, &scope, pool).await {
-        Ok(facts) => {
+        Ok((facts, rest)) => {
             state.inventory.update(&key, &tracked.source, |tracked| {
-                tracked.launch = Some(Arc::new(facts));
+                tracked.launch = Some(Arc::new(launch::after_read(
+                    tracked.launch.as_deref(),
+                    facts,
+                )));
                 tracked.launch_failure = None;
             });
-            Ok(None)
+            rest.map(|()| None)
         }
         Err(failure) => {
             state.inventory.update(&key, &tracked.source, |tracked| {
@@ -39,13 +42,14 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     }
 }
 
+/// Join tokens need only the template. So the other parts fail by themselves, with the failure that calls for a retry.
 async fn read(
     state: &State,
     account: &dyn Account,
     tracked: &TrackedPool,
     scope: &Scope,
     pool: &Pool,
-) -> Fallible<LaunchFacts> {
+) -> Fallible<(LaunchFacts, Fallible)> {
     let mut facts = LaunchFacts {
         read_at: state.clock.now(),
         ..LaunchFacts::default()
@@ -53,7 +57,7 @@ async fn read(
     let known = tracked.launch.as_deref();
     let name = match &tracked.source.locator {
         Locator::Group(name) => name,
-        Locator::Tagged => return Ok(facts),
+        Locator::Tagged => return Ok((facts, Ok(()))),
         Locator::NodeGroup(name) => {
             facts.refreshes = account
                 .updates(
@@ -62,7 +66,7 @@ async fn read(
                     known.map_or(&[], |known| &known.refreshes),
                 )
                 .await?;
-            return Ok(facts);
+            return Ok((facts, Ok(())));
         }
     };
 
@@ -74,7 +78,17 @@ async fn read(
             launch::versions_to_read(pool.operator),
         )
         .await?;
-    facts.refreshes = account.refreshes(name).await?;
+    let mut rest = Ok(());
+    match account.refreshes(name).await {
+        Ok(refreshes) => facts.refreshes = refreshes,
+        Err(failure) => {
+            facts.refreshes = known
+                .map(|known| known.refreshes.clone())
+                .unwrap_or_default();
+            facts.refreshes_failure = Some(failure.to_string());
+            rest = Err(failure);
+        }
+    }
 
     if pool.operator.is_or_will_be_us()
         && let Ok(spec) = &pool.infra.spec
@@ -84,13 +98,18 @@ async fn read(
             &state.management.cluster_defaults(scope),
         )
     {
-        let found = match account.look_up(&query).await {
-            Err(failure) if failure.is_transient() => {
-                return Err(failure);
-            }
-            other => other.map_err(|failure| failure.to_string()),
-        };
+        let in_use = facts
+            .template
+            .as_ref()
+            .and_then(|template| template.latest.image.as_deref());
+        let answer = account.look_up(&query, in_use).await;
+        let found = launch::after_lookup(known, &query, &answer);
         facts.lookup = Some((query, found));
+        if let Err(failure) = answer
+            && failure.is_transient()
+        {
+            rest = Err(failure);
+        }
     }
-    Ok(facts)
+    Ok((facts, rest))
 }

@@ -5,6 +5,7 @@ pub mod heard_hooks;
 pub mod hooks;
 pub mod instances;
 pub mod launch_templates;
+pub mod tag_listing;
 pub mod tagged;
 pub mod track;
 

@@ -1,4 +1,4 @@
-//! Standalone mode: finds the members by their tag, and asks which groups they are in.
+//! Standalone mode: asks which groups the tagged instances are in, and so finds the members.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 use crate::agent::state::State;
 use crate::agent::state::inventory::WantedGroups;
 use crate::agent::state::inventory::groups::GroupRead;
-use crate::agent::state::tagged::TagListing;
+use crate::agent::state::tagged::{Extent, Find, TagListing};
 use crate::agent::views::instance::node_of;
+use crate::agent::wakes::Change;
 use crate::aws::Account;
 use crate::k8s::store::Store;
 use crate::model::facts::aws_identity::AwsIdentity;
@@ -18,17 +19,9 @@ use crate::model::facts::tracked_pool::GroupProblem;
 use crate::model::facts::workload::Node;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceId, InstanceKey};
-use crate::model::time::Time;
 use crate::plan::reads::groups::is_listing_due;
 use crate::plan::select::standalone::{Candidate, keep_leaving, members};
 use crate::runtime::PassResult;
-
-/// How much of AWS one pass reads.
-#[derive(Clone, Copy, PartialEq)]
-enum Depth {
-    KnownMembers,
-    EveryTaggedInstance,
-}
 
 pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     let Mode::Standalone(standalone) = &state.config.mode else {
@@ -36,24 +29,38 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     };
     let (inventory, key) = (&state.inventory, standalone.pool());
     let account = state.cloud.account(&identity).await;
-    let WantedGroups { pools, mut askers } = inventory.take_wanted_groups(&identity);
+    let WantedGroups { pools, askers } = inventory.take_wanted_groups(&identity);
     let (Some(&trigger), Some(tracked)) = (pools.get(&key), inventory.pool(&key)) else {
         return Ok(None);
     };
     let source = &tracked.source;
     let read_at = state.clock.now();
-    let needs_listing = state.tagged.take_wanted()
-        || is_listing_due(
-            &tracked,
-            askers.iter(),
-            state.config.resync_period(),
-            read_at,
-        );
-    let depth = if needs_listing {
-        Depth::EveryTaggedInstance
-    } else {
-        Depth::KnownMembers
+    let find = state.tagged.take_find();
+    let listed_at = find
+        .as_ref()
+        .filter(|find| find.extent == Extent::Complete)
+        .map(|find| find.read_at);
+    // A Retirement for an unknown instance is rejected on a listing, so its asker waits for one.
+    let is_answered = |asker: &InstanceKey| {
+        listed_at.is_some()
+            || tracked
+                .snapshot
+                .as_ref()
+                .is_some_and(|snapshot| snapshot.knows(&asker.id))
     };
+    let (mut askers, mut still_asking): (BTreeSet<_>, BTreeSet<_>) =
+        askers.into_iter().partition(is_answered);
+    if listed_at.is_none()
+        && (!still_asking.is_empty()
+            || is_listing_due(&tracked, state.config.resync_period(), read_at))
+    {
+        state.tagged.set_trigger(trigger);
+        state.wakes.on(Change::Newcomer(&identity));
+    }
+    if find.is_none() && tracked.snapshot.is_none() {
+        inventory.end_group_read(&identity, &BTreeSet::new(), still_asking);
+        return Ok(None);
+    }
 
     let workload = state
         .clusters
@@ -69,7 +76,7 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
                 previous: tracked.snapshot.as_deref(),
             };
             reader
-                .read(depth, read_at)
+                .read(find.as_ref())
                 .await
                 .map_err(|failure| (GroupProblem::Unreadable(failure.clone()), failure))
         }
@@ -93,19 +100,18 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
             inventory.update(&key, source, |tracked| {
                 tracked.group_names = Some(names);
                 tracked.account = account.id();
-                if needs_listing {
-                    tracked.members_read_at = Some(read_at);
-                }
+                tracked.members_read_at = tracked.members_read_at.max(listed_at);
             });
-            inventory.end_group_read(&identity, &askers, BTreeSet::new());
+            inventory.end_group_read(&identity, &askers, still_asking);
             Ok(None)
         }
         Err((problem, failure)) => {
-            if needs_listing {
-                state.tagged.want_listing();
+            if let Some(find) = find {
+                state.tagged.offer(find);
             }
+            still_asking.append(&mut askers);
             inventory.fail_groups(&key, source, problem, trigger);
-            inventory.end_group_read(&identity, &BTreeSet::new(), askers);
+            inventory.end_group_read(&identity, &BTreeSet::new(), still_asking);
             Err(failure)
         }
     }
@@ -122,11 +128,10 @@ struct Reader<'a> {
 type Memberships = BTreeMap<InstanceId, (String, GroupMember)>;
 
 impl Reader<'_> {
-    async fn read(&self, depth: Depth, read_at: Time) -> Fallible<GroupListing> {
+    /// Without a find, only the known members are asked about.
+    async fn read(&self, find: Option<&Find>) -> Fallible<GroupListing> {
         let earlier = self.state.tagged.listing();
-        if depth == Depth::KnownMembers
-            && let Some(previous) = self.previous
-        {
+        if let (None, Some(previous)) = (find, self.previous) {
             let memberships = self
                 .memberships(
                     earlier
@@ -143,18 +148,25 @@ impl Reader<'_> {
             return Ok(self.groups(known, &memberships));
         }
 
-        let mut instances =
-            BTreeMap::from_iter(self.account.tagged(self.standalone.tag.as_deref()).await?);
+        let mut instances = BTreeMap::new();
+        if find.is_none_or(|find| find.extent == Extent::Partial) {
+            instances.clone_from(&earlier.instances);
+        }
+        instances.extend(find.into_iter().flat_map(|find| find.instances.clone()));
         keep_leaving(&mut instances, &earlier.instances, self.previous);
         let memberships = self
             .memberships(instances.keys().cloned().collect())
             .await?;
         let groups = self.groups(instances.iter(), &memberships);
         for member in groups.iter().flat_map(|(_, members)| members) {
-            let key = InstanceKey::new(&self.standalone.namespace, &member.id);
-            self.state
-                .inventory
-                .store_listed(&key, &instances[&member.id], read_at);
+            if let Some(find) = find
+                && let Some(instance) = find.instances.get(&member.id)
+            {
+                let key = InstanceKey::new(&self.standalone.namespace, &member.id);
+                self.state
+                    .inventory
+                    .store_listed(&key, instance, find.read_at);
+            }
         }
         let group_names = memberships
             .into_iter()

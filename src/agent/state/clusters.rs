@@ -11,10 +11,11 @@ use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::api::Api;
 use crate::k8s::store::Health;
 use crate::k8s::workload::Workload;
+use crate::model::facts::lag::LAG;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::scope::Scope;
 use crate::model::facts::workload::Node;
-use crate::model::ids::{InstanceKey, Key};
+use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::Time;
 use crate::runtime::Task;
 
@@ -83,8 +84,7 @@ impl Clusters {
     fn open(&self, cluster: &Key) -> Connection {
         let workload = Workload::new();
         let nodes = NodeWatch {
-            namespace: cluster.namespace.clone(),
-            mode: self.mode.clone(),
+            cluster: cluster.clone(),
             inventory: self.inventory.clone(),
             wakes: self.wakes.clone(),
         };
@@ -131,9 +131,9 @@ async fn report_health(
     }
 }
 
+#[derive(Clone)]
 struct NodeWatch {
-    namespace: String,
-    mode: Mode,
+    cluster: Key,
     inventory: Arc<Inventory>,
     wakes: Arc<Wakes>,
 }
@@ -146,30 +146,49 @@ impl NodeWatch {
             .chain(new)
             .filter_map(|node| node.instance.as_ref())
         {
-            self.wakes
-                .on(Change::Instance(&InstanceKey::new(&self.namespace, id)));
+            self.wakes.on(Change::Instance(&InstanceKey::new(
+                &self.cluster.namespace,
+                id,
+            )));
             if readiness_changed && let Some(pool) = self.inventory.home(id) {
                 self.wakes.on(Change::PoolFacts(&pool));
             }
         }
 
-        // Without Cluster API, a new Node may be the first sign of a new member.
-        let (Mode::Standalone(standalone), Some(node)) = (&self.mode, new.or(old)) else {
-            return;
-        };
-        let is_stranger = old.is_none()
-            && node
-                .instance
-                .as_ref()
-                .is_none_or(|id| self.inventory.home(id).is_none());
-        if is_stranger && let Some(tracked) = self.inventory.pool(&standalone.pool()) {
+        // It has no AWS id, so it may be any member's.
+        if old
+            .into_iter()
+            .chain(new)
+            .any(|node| node.instance.is_none())
+        {
             self.wakes
-                .on(Change::Stranger(&tracked.source.aws_identity));
+                .on(Change::Shared(Audience::Cluster(self.cluster.clone())));
         }
-        // It has no provider id, so it may be any member's.
-        if !node.hostnames.is_empty() {
+        // A new Node may be the first sign of a new member, which the first read may not show yet.
+        if let (None, Some(node)) = (old, new)
+            && self.look_for(node.instance.as_ref())
+        {
+            let (watch, id) = (self.clone(), node.instance.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(LAG.to_std()).await;
+                watch.look_for(id.as_ref());
+            });
+        }
+    }
+
+    /// Has the cluster's pools read, unless one is known to have the instance. Says whether it did.
+    fn look_for(&self, id: Option<&InstanceId>) -> bool {
+        if id.is_some_and(|id| self.inventory.home(id).is_some()) {
+            return false;
+        }
+        for tracked in self
+            .inventory
+            .pools_where(|_, tracked| tracked.source.cluster == self.cluster)
+            .values()
+        {
             self.wakes
-                .on(Change::Shared(Audience::MembersOf(standalone.pool())));
+                .on(Change::Newcomer(&tracked.source.aws_identity));
         }
+        true
     }
 }

@@ -9,6 +9,7 @@ pub mod inventory;
 pub mod pools;
 pub mod retirements;
 pub mod scopes;
+pub mod strangers;
 pub mod tagged;
 
 use std::sync::Arc;
@@ -21,10 +22,13 @@ use crate::agent::state::inventory::Inventory;
 use crate::agent::state::pools::Pools;
 use crate::agent::state::retirements::Retirements;
 use crate::agent::state::scopes::Scopes;
+use crate::agent::state::strangers::Strangers;
 use crate::agent::state::tagged::Tagged;
-use crate::agent::wakes::Wakes;
+use crate::agent::wakes::{Change, Wakes};
 use crate::aws::Cloud;
 use crate::k8s::management::Management;
+use crate::model::ids::{InstanceKey, Key};
+use crate::runtime::Lanes;
 use crate::runtime::{BurstDamper, Clock};
 
 /// The owners and the two edges, for the loops to use. It has no behaviour of its own.
@@ -43,6 +47,11 @@ pub struct State {
     pub pools: Pools,
     pub tagged: Tagged,
     pub heard_hooks: HeardHooks,
+    pub strangers: Strangers,
+    /// The writes in flight of the loops that must never wait for one.
+    pub drain_lanes: Arc<Lanes<InstanceKey>>,
+    pub hook_lanes: Arc<Lanes<InstanceKey>>,
+    pub pool_lanes: Arc<Lanes<Key>>,
 }
 
 impl State {
@@ -53,8 +62,19 @@ impl State {
         let cordons = Arc::new(Cordons::default());
         let damper = Arc::new(BurstDamper::default());
         let inventory = Arc::new(Inventory::new(wakes.clone(), cordons.clone()));
+        let [for_drains, for_hooks, for_pools] = [(); 3].map(|()| wakes.clone());
         Self {
             clock: api.clock,
+            strangers: Strangers::default(),
+            drain_lanes: Lanes::new("retire", api.clock, move |key| {
+                for_drains.on(Change::Drain(key))
+            }),
+            hook_lanes: Lanes::new("lifecycle", api.clock, move |key| {
+                for_hooks.on(Change::HookAnswered(key))
+            }),
+            pool_lanes: Lanes::new("pool", api.clock, move |key| {
+                for_pools.on(Change::PoolFacts(key))
+            }),
             scopes: Scopes::new(
                 management.clone(),
                 config.mode.clone(),

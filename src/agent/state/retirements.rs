@@ -15,8 +15,8 @@ use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::objects::Retirement;
 use crate::model::facts::workload::Pod;
 use crate::model::ids::{InstanceId, InstanceKey};
-use crate::model::time::Time;
-use crate::plan::retire::admission::Peer;
+use crate::model::time::{Span, Time};
+use crate::plan::retire::admission::{Lines, Turns};
 use crate::plan::retire::answers::{DrainMemory, Lesson};
 use crate::plan::retire::record;
 use crate::plan::retire::record::Draft;
@@ -25,6 +25,8 @@ use crate::runtime::BurstDamper;
 /// The drafts, laid over the stored Retirements.
 pub struct Retirements {
     open: Mutex<BTreeMap<InstanceKey, OpenRetirement>>,
+    /// Locked after `open`, and only with it.
+    lines: Mutex<Lines>,
     stored: Arc<Store<Retirement>>,
     cordons: Arc<Cordons>,
     damper: Arc<BurstDamper>,
@@ -72,8 +74,15 @@ impl Retirements {
         damper: Arc<BurstDamper>,
         wakes: Arc<Wakes>,
     ) -> Self {
+        let mut lines = Lines::default();
+        for retirement in stored.all() {
+            if let Some(key) = retirement.instance_key() {
+                lines.update(&key, retirement.open_record(), Span::ENDLESS);
+            }
+        }
         Self {
             open: Mutex::default(),
+            lines: Mutex::new(lines),
             stored,
             cordons,
             damper,
@@ -132,7 +141,7 @@ impl Retirements {
                     .expect(&view.scope.cluster_key, &key.id, noticed_at);
                 self.damper.add();
                 self.wakes.on(Change::Instance(key));
-                revision.set(draft);
+                revision.set(draft, view);
             }
             let messages = &mut revision.open.get_mut(key)?.messages;
             let (sender, receiver) = oneshot::channel();
@@ -144,10 +153,16 @@ impl Retirements {
     }
 
     pub fn learn(&self, key: &InstanceKey, lesson: Lesson, now: Time) {
+        let change = match lesson {
+            Lesson::HookCompleted(_) | Lesson::TerminationRequested => Change::Instance(key),
+            Lesson::Eviction(..) | Lesson::Deletion(..) | Lesson::StayingVolumes(_) => {
+                Change::Drain(key)
+            }
+        };
         if let Some(open) = self.open.lock().get_mut(key) {
             open.memory.learn(lesson, &mut open.draft.status, now);
         }
-        self.wakes.on(Change::Instance(key));
+        self.wakes.on(change);
     }
 
     /// Lets the waiting messages be deleted, unless a cause has been added since these were stored.
@@ -174,18 +189,25 @@ impl Retirements {
         let Some(key) = old.or(new).and_then(Retirement::instance_key) else {
             return;
         };
+        let mut open = self.open.lock();
         if let Some(old) = old
             && record::voids_draft(old, new)
-        {
-            let mut open = self.open.lock();
-            if open
+            && open
                 .get(&key)
                 .is_some_and(|open| open.replaces.as_ref() != Some(&old.meta.uid))
-            {
-                open.remove(&key);
-            }
+        {
+            open.remove(&key);
+        }
+        if !open.contains_key(&key) {
+            self.line_up(&key, new.and_then(Retirement::open_record), Span::ENDLESS);
         }
         self.wakes.on(Change::StoredRetirement(&key));
+    }
+
+    fn line_up(&self, key: &InstanceKey, record: Option<&Record>, timeout: Span) {
+        for next in self.lines.lock().update(key, record, timeout) {
+            self.wakes.on(Change::Drain(&next));
+        }
     }
 
     /// Has the namespace's drains in these phases planned again.
@@ -224,32 +246,21 @@ impl Revision<'_> {
         self.open.get(self.key)
     }
 
-    /// The retirements of the namespace.
-    pub fn peers(&self) -> Vec<Peer> {
-        let namespace = &self.key.namespace;
-        let mut peers = Vec::new();
-        for stored in self.owner.stored.within(namespace) {
-            if let (Some(key), Some(record)) = (stored.instance_key(), stored.open_record())
-                && !self.open.contains_key(&key)
-            {
-                peers.push(Peer {
-                    id: key.id,
-                    record: record.clone(),
-                });
-            }
-        }
-        for (key, open) in self.open.iter() {
-            if key.namespace == *namespace {
-                peers.push(Peer {
-                    id: key.id.clone(),
-                    record: open.draft.clone(),
-                });
-            }
-        }
-        peers
+    pub fn turns(&self, view: &InstanceView) -> Turns {
+        self.owner.lines.lock().turns(view)
     }
 
-    pub fn set(&mut self, draft: Draft) -> &mut OpenRetirement {
+    /// The drafts of all other instances.
+    pub fn others(&self) -> impl Iterator<Item = &Record> {
+        self.open
+            .iter()
+            .filter(|(key, _)| *key != self.key)
+            .map(|(_, open)| &open.draft)
+    }
+
+    pub fn set(&mut self, draft: Draft, view: &InstanceView) -> &mut OpenRetirement {
+        self.owner
+            .line_up(self.key, Some(&draft.record), view.drain_timeout());
         self.owner.wakes.on(Change::Draft(self.key));
         let open = self.open.entry(self.key.clone()).or_default();
         if draft.renewed {
@@ -268,5 +279,6 @@ impl Revision<'_> {
 
     pub fn discard(&mut self) {
         self.open.remove(self.key);
+        self.owner.line_up(self.key, None, Span::ENDLESS);
     }
 }

@@ -1,72 +1,88 @@
 //! What a retirement sees beyond its own instance: its node's pods, and the other retirements.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::agent::state::retirements::{OpenRetirement, Revision};
 use crate::agent::wakes::{Audience, Change};
+use crate::model::api::selector::Labels;
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::workload::{Pod, Readiness};
 use crate::model::ids::Key;
 use crate::plan::retire::pass::Context;
 use crate::plan::retire::pods::Pods;
-use crate::plan::retire::{admission, pods};
+use crate::plan::retire::{ourselves, pods};
 
 pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) -> Context {
     let open = revision.open();
+    let pods = open.and_then(|open| pods_of(state, open, view));
+    let cordons_pending = view.open_record().is_some()
+        && state
+            .cordons
+            .are_pending(&view.scope.cluster_key, &view.key.id, state.clock.now());
+    let is_last_agent = pods.as_ref().is_some_and(|pods| pods.ourselves().is_some())
+        && (cordons_pending
+            || revision
+                .others()
+                .any(|other| ourselves::needs_agent(other, state.clock.now())))
+        && !has_open_node(state, view);
     Context {
-        pods: open.and_then(|open| pods_of(state, open, view)),
+        pods,
+        cordons_pending,
+        is_last_agent,
+        turns: revision.turns(view),
+        completed_at: open.and_then(|open| open.memory.completed_at),
         watching_pods: open.is_some_and(|open| open.pods.is_some()),
         staying_volumes: open.and_then(|open| open.memory.staying_volumes.clone()),
-        cordons_pending: view.open_record().is_some()
-            && state
-                .cordons
-                .are_pending(&view.scope.cluster_key, &view.key.id, state.clock.now()),
-        peers: if admission::needs_peers(view) {
-            revision.peers()
-        } else {
-            Vec::new()
-        },
     }
 }
 
-/// `None` until all that decides about the pods has been listed.
+/// Whether the cluster has a worker Node that takes new pods.
+fn has_open_node(state: &State, view: &InstanceView) -> bool {
+    let nodes = state
+        .clusters
+        .get(&view.scope.cluster_key)
+        .map(|workload| workload.nodes.all());
+    nodes.iter().flatten().any(|node| {
+        node.readiness == Readiness::Ready
+            && !node.cordoned
+            && !node.is_control_plane
+            && Some(node.meta.key.name.as_str()) != view.node_name()
+    })
+}
+
+/// `None` unless the list of pods is current.
 fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<Pods> {
     let (node, followed) = open.pods.as_ref()?;
-    if *node != view.node.present()?.meta.key.name || !followed.store.health.borrow().is_current() {
+    if node != view.node_name()? || !followed.store.health.borrow().is_current() {
         return None;
     }
     let mut list = followed.store.all();
     // In a dry run no pod ever leaves, so one try has to do.
     if state.config.dry_run {
-        list.retain(|pod| !open.memory.attempts.contains_key(&pod.meta.uid));
+        list.retain(|pod| {
+            !open
+                .memory
+                .evicted
+                .iter()
+                .any(|told| told.meta.uid == pod.meta.uid)
+        });
     }
 
     let rules = pods::rules_for(
         view,
         state.management.drain_rules.within(&view.key.namespace),
     );
-    let mut namespace_labels = BTreeMap::new();
-    if rules
+    let needs_labels = rules
         .iter()
         .flat_map(|rule| &rule.spec.pods)
-        .any(|term| !term.parent.is_empty())
-    {
-        let workload = state.clusters.connect(&view.scope)?;
-        let (wakes, drains) = (
-            state.wakes.clone(),
-            Audience::DrainsIn(view.key.namespace.clone()),
-        );
-        let namespaces = workload.namespaces(move || wakes.on(Change::Shared(drains.clone())));
-        namespaces.health.borrow().listed_at?;
-        for pod in &list {
-            if let Some(namespace) = namespaces.get(&Key::global(&pod.meta.key.namespace)) {
-                namespace_labels.insert(
-                    namespace.meta.key.name.clone(),
-                    namespace.meta.labels.clone(),
-                );
-            }
-        }
-    }
+        .any(|term| !term.parent.is_empty());
+    let namespace_labels = if needs_labels {
+        namespace_labels(state, view, &list)
+    } else {
+        Some(BTreeMap::new())
+    };
     let own_pod = list
         .iter()
         .find(|pod| Some(&pod.meta.key) == state.config.own_pod.as_ref());
@@ -76,9 +92,42 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
             .own_pod_uid
             .clone()
             .or(own_pod.map(|pod| pod.meta.uid.clone())),
-        attempts: open.memory.attempts.clone(),
+        own_namespace: state
+            .config
+            .own_pod
+            .as_ref()
+            .map(|own| own.namespace.clone()),
+        tries: open.memory.tries.clone(),
         list,
         rules,
         namespace_labels,
     })
+}
+
+/// `None` until the namespaces are listed.
+fn namespace_labels(
+    state: &State,
+    view: &InstanceView,
+    pods: &[Arc<Pod>],
+) -> Option<BTreeMap<String, Labels>> {
+    let workload = state.clusters.connect(&view.scope)?;
+    let (wakes, drains) = (
+        state.wakes.clone(),
+        Audience::DrainsIn(view.key.namespace.clone()),
+    );
+    let namespaces = workload.namespaces(move || wakes.on(Change::Shared(drains.clone())));
+    namespaces.health.borrow().listed_at?;
+    let known = pods
+        .iter()
+        .filter_map(|pod| namespaces.get(&Key::global(&pod.meta.key.namespace)));
+    Some(
+        known
+            .map(|namespace| {
+                (
+                    namespace.meta.key.name.clone(),
+                    namespace.meta.labels.clone(),
+                )
+            })
+            .collect(),
+    )
 }

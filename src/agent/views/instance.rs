@@ -7,15 +7,18 @@ use crate::agent::state::State;
 use crate::agent::state::retirements::Recorded;
 use crate::k8s::management::Management;
 use crate::k8s::store::Store;
+use crate::k8s::workload::{ANONYMOUS, NO_AWS_ID, alias_term};
+use crate::model::api::retirement::Record;
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::known::Known;
-use crate::model::facts::mode::Mode;
 use crate::model::facts::scope::Scope;
 use crate::model::facts::tracked_pool::TrackedPool;
 use crate::model::facts::workload::Node;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::lane::Calls;
+use crate::plan::hooks::assumed::assumed;
 use crate::plan::select::instance as select;
 use crate::plan::select::instance::{Home, Interest};
 use crate::plan::select::pair::Pair;
@@ -81,7 +84,7 @@ pub fn view_with_record(
     };
     let mut view = InstanceView {
         key: key.clone(),
-        hooks: served_hooks(state, &scope, tracked, &membership),
+        hooks: served_hooks(state, &scope, tracked, &membership, record.as_ref()),
         instance_read: aws.instance_reads.remove(&key.id),
         instance_reads_failing: aws.instance_reads_failing,
         aws_machine: pair.aws_machine,
@@ -89,6 +92,9 @@ pub fn view_with_record(
         machine: pair.machine,
         node: Known::Unknown,
         node_name_reused: false,
+        deleted_node: None,
+        may_have_anonymous_node: false,
+        calls: Calls::new(),
         nodes_listed_at: None,
         workload_failure: match &workload {
             Some(workload) => workload.failure(),
@@ -103,19 +109,19 @@ pub fn view_with_record(
         && health.is_current()
     {
         view.nodes_listed_at = health.listed_at;
-        add_node(&mut view, &workload.nodes, &state.config.mode);
+        add_node(&mut view, &workload.nodes);
     }
     Some(view)
 }
 
-/// Given the instance, a Node without a provider id is found too.
+/// Given the instance, a Node without an AWS id is found too.
 pub fn node_of(
     nodes: &Store<Node>,
     id: &InstanceId,
     instance: Option<&Instance>,
 ) -> Option<Arc<Node>> {
-    select::node(nodes.find(id.as_str()), instance, |name| {
-        nodes.find(&format!("host/{name}"))
+    select::node(id, nodes.find(id.as_str()), instance, |alias| {
+        nodes.find(&alias_term(alias))
     })
 }
 
@@ -147,31 +153,50 @@ fn served_hooks(
     scope: &Scope,
     tracked: Option<&TrackedPool>,
     membership: &Membership,
+    record: Option<&Record>,
 ) -> Option<Vec<Hook>> {
     let Membership::Listed { member, .. } = membership else {
         return None;
     };
-    let mut hooks = tracked?
+    let tracked = tracked?;
+    let mut hooks = match tracked
         .hooks
-        .as_ref()?
-        .by_group
-        .get(&*member.group)?
-        .clone();
+        .as_ref()
+        .and_then(|hooks| hooks.by_group.get(&*member.group))
+    {
+        Some(hooks) => hooks.clone(),
+        // Only once it waits: an instance is never ended on the strength of a hook that may not be there.
+        None if tracked.hooks_failure.is_some() && member.reported.lifecycle.is_waiting() => {
+            assumed(scope, record)
+        }
+        None => return None,
+    };
     hooks.retain(|hook| hook.is_served(&scope.settings.hooks, &state.config.queues));
     Some(hooks)
 }
 
-fn add_node(view: &mut InstanceView, nodes: &Store<Node>, mode: &Mode) {
-    // Cluster API itself needs every Node to have a provider id.
-    let instance = match mode {
-        Mode::ClusterApi => None,
-        Mode::Standalone(_) => view.instance(),
+fn add_node(view: &mut InstanceView, nodes: &Store<Node>) {
+    view.node = match node_of(nodes, &view.key.id, view.instance()) {
+        Some(node) => Known::Present(node),
+        // Only EC2 can tell whether one of those is this instance's.
+        None if view.instance_read.is_none() && nodes.has(NO_AWS_ID) => Known::Unknown,
+        None => Known::Absent,
     };
-    view.node = node_of(nodes, &view.key.id, instance).map_or(Known::Absent, Known::Present);
-    if let Some(machine) = &view.machine
-        && let Some(name) = &machine.node
-        && let Some(namesake) = nodes.get(&Key::global(name))
-    {
+    let named_by_machine = view
+        .machine
+        .as_ref()
+        .and_then(|machine| machine.node.as_ref());
+    if let Some(namesake) = named_by_machine.and_then(|name| nodes.get(&Key::global(name))) {
         view.node_name_reused = namesake.instance.as_ref() != Some(&view.key.id);
+    }
+    if view.node == Known::Absent {
+        let last_name = view
+            .open_record()
+            .and_then(|record| record.status.node.as_ref())
+            .or(named_by_machine);
+        view.deleted_node = last_name
+            .filter(|name| nodes.get(&Key::global(*name)).is_none())
+            .cloned();
+        view.may_have_anonymous_node = nodes.has(ANONYMOUS);
     }
 }

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::instance::instance_view;
+use super::instance::{instance_view, node_of};
 use crate::agent::state::State;
 use crate::k8s::management::Management;
 use crate::k8s::store::pool_term;
 use crate::k8s::workload::Workload;
 use crate::model::api::names::capi;
-use crate::model::facts::group::Stage;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Pool, Scope};
 use crate::model::facts::workload::Readiness;
 use crate::model::ids::{InstanceKey, Key};
+use crate::model::lane::Calls;
 use crate::plan::pool::is_draining;
 
 pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
@@ -34,7 +35,10 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         }),
         launch: tracked.and_then(|tracked| tracked.launch.clone()),
         launch_failure: tracked.and_then(|tracked| tracked.launch_failure.clone()),
-        write_refusal: tracked.and_then(|tracked| tracked.write_refusal.clone()),
+        calls: Calls::new(),
+        refresh_asked_at: tracked
+            .map(|tracked| tracked.refresh_asked_at)
+            .unwrap_or_default(),
         written_at: tracked
             .map(|tracked| tracked.written_at)
             .unwrap_or_default(),
@@ -111,11 +115,12 @@ fn add_nodes(view: &mut PoolView, workload: &Workload) {
         .iter()
         .flat_map(|snapshot| snapshot.members.keys())
     {
-        if workload
-            .nodes
-            .find(id.as_str())
-            .iter()
-            .any(|node| node.readiness == Readiness::Ready)
+        let instance = view
+            .instance_reads
+            .get(id)
+            .and_then(|read| read.instance.as_ref());
+        if node_of(&workload.nodes, id, instance)
+            .is_some_and(|node| node.readiness == Readiness::Ready)
         {
             view.ready.insert(id.clone());
         }

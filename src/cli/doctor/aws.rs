@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 use aws_config::SdkConfig;
 
 use super::Findings;
-use crate::agent::doctor::Usage;
+use crate::agent::doctor::{PoolCheck, Usage};
 use crate::aws::queue_setup::QueueSetup;
 use crate::aws::sqs::Sqs;
 use crate::aws::{Account, Cloud, Queue};
 use crate::cli::connect::check_queue;
 use crate::cli::flags::Reach;
 use crate::model::action::{AwsWrite, LifecycleAction};
-use crate::model::api::iam::loss_without;
+use crate::model::api::iam::{LAUNCH_RIGHTS, loss_without};
+use crate::model::api::policy::Ownership;
 use crate::model::api::queue_setup::{TERMINATE_ACTION, missing_events};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::{DeclaredHook, HookResult};
@@ -283,5 +284,43 @@ pub async fn permissions(
             standalone,
             findings,
         );
+    }
+}
+
+/// Auto Scaling tries a launch in the caller's name before it starts a refresh or changes a group.
+pub async fn launch_rights(cloud: &dyn Cloud, pools: &[PoolCheck], findings: &mut Findings) {
+    for pool in pools {
+        let Some(launch) = &pool.launch else { continue };
+        let whose = format!("pool {}", pool.key);
+        let fix = format!(
+            "allow {LAUNCH_RIGHTS} for its template and node role; see \"Rights for rollouts\" in docs/aws-setup.md"
+        );
+        match cloud
+            .account(&launch.identity)
+            .await
+            .try_launch(&launch.template, launch.subnet.as_deref())
+            .await
+        {
+            Ok(()) => findings.ok(&format!("{whose}: IAM allows its rollouts")),
+            Err(Failure {
+                detail: Detail::IamDenial { action },
+                ..
+            }) => {
+                let is_needed = launch.ownership == Ownership::Full;
+                findings.note(
+                    is_needed,
+                    &format!("{whose}: {action} is denied, so poolwarden can start no rollout"),
+                    &fix,
+                );
+            }
+            Err(failure) => findings.note(
+                false,
+                &format!(
+                    "{whose}: cannot tell whether IAM allows its rollouts: {}",
+                    failure.problem
+                ),
+                &fix,
+            ),
+        }
     }
 }

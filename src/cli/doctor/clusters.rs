@@ -36,6 +36,7 @@ const CLUSTER_API: Rights = &[
         "patch",
     ),
 ];
+const REMEDIATION: Rights = &[("cluster.x-k8s.io", "machines/status", "patch")];
 const STANDALONE: Rights = &[("", "configmaps", "create")];
 const ELECTION: Rights = &[("coordination.k8s.io", "leases", "get create patch")];
 const WORKLOAD: Rights = &[
@@ -99,6 +100,17 @@ pub async fn own_rights(management: &Management, own_namespace: &str, findings: 
         findings,
     )
     .await;
+    if !share.standalone {
+        rights(
+            api,
+            "remediating a Machine again",
+            &[REMEDIATION],
+            share.namespace.as_deref(),
+            false,
+            findings,
+        )
+        .await;
+    }
     rights(
         api,
         "leader election",

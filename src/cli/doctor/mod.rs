@@ -125,6 +125,7 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
         findings,
     )
     .await;
+    aws::launch_rights(prober.as_ref(), &snapshot.pools, findings).await;
     clusters::pools(&snapshot.pools, findings);
     for cluster in &snapshot.clusters {
         clusters::workload(cluster, reach.standalone, findings).await;

@@ -1,12 +1,16 @@
 //! Reads Cluster API's kinds. Both of its API versions read into the same types.
 
+use crate::model::time::secs;
+use serde_json::Value;
+
 use super::fields::{condition, instance, labelled_pool, listed};
-use crate::k8s::raw::{Raw, field, text};
+use crate::k8s::raw::{Raw, field, items, text};
 use crate::k8s::store::{Object, in_namespace, pool_term};
 use crate::model::facts::cluster::Cluster;
 use crate::model::facts::drain_rule::DrainRule;
-use crate::model::facts::machine::Machine;
+use crate::model::facts::machine::{DeletionTimeouts, Machine, Remediation};
 use crate::model::facts::pool::MachinePool;
+use crate::model::time::{Span, Time};
 
 impl Object for Cluster {
     meta_field!();
@@ -42,6 +46,7 @@ impl Object for MachinePool {
                 None
             },
             failure_domains: field(&raw.spec["failureDomains"]),
+            timeouts: timeouts(&template["spec"]),
             listed: listed(raw),
         }
     }
@@ -69,8 +74,8 @@ impl Object for Machine {
             provisioned: raw.status["initialization"]["infrastructureProvisioned"] == true
                 || raw.status["infrastructureReady"] == true,
             ready: condition(conditions, "Ready") == Some("True"),
-            needs_remediation: condition(conditions, "OwnerRemediated") == Some("False")
-                && condition(conditions, "HealthCheckSucceeded") != Some("True"),
+            remediation: remediation(items(conditions)),
+            timeouts: timeouts(&raw.spec),
         }
     }
 
@@ -97,4 +102,49 @@ impl Object for DrainRule {
             spec: field(&raw.spec),
         }
     }
+}
+
+/// As in Cluster API, zero means no limit.
+fn timeouts(machine_spec: &Value) -> DeletionTimeouts {
+    let read = |name: &str| {
+        let seconds = machine_spec["deletion"][format!("{name}Seconds")].as_i64();
+        let span = seconds
+            .map(secs)
+            .or_else(|| machine_spec[name].as_str()?.parse().ok())?;
+        Some(if span > Span::ZERO {
+            span
+        } else {
+            Span::ENDLESS
+        })
+    };
+    DeletionTimeouts {
+        drain: read("nodeDrainTimeout"),
+        volume_detach: read("nodeVolumeDetachTimeout"),
+    }
+}
+
+/// A health check sets `OwnerRemediated` only while it allows remediation, and never takes it off or renews it.
+/// So one that is older than the present illness says nothing about that.
+fn remediation(conditions: &[Value]) -> Remediation {
+    let find = |kind: &str| {
+        conditions
+            .iter()
+            .find(|condition| condition["type"] == kind)
+    };
+    let changed_at = |condition: &Value| field::<Time>(&condition["lastTransitionTime"]);
+    let Some(mark) = find("OwnerRemediated").filter(|mark| mark["status"] == "False") else {
+        return Remediation::None;
+    };
+    if find("HealthCheckSucceeded")
+        .is_some_and(|health| health["status"] == "True" || changed_at(health) > changed_at(mark))
+    {
+        return Remediation::Outdated(
+            conditions
+                .iter()
+                .filter(|other| *other != mark)
+                .cloned()
+                .collect(),
+        );
+    }
+    Remediation::Needed
 }

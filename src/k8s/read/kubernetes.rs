@@ -8,12 +8,14 @@ use serde_json::Value;
 use super::fields::{condition, instance};
 use crate::k8s::raw::{Raw, field, items, text};
 use crate::k8s::store::Object;
+use crate::k8s::workload::{ANONYMOUS, NO_AWS_ID, alias_term};
 use crate::model::api::names;
 use crate::model::api::names::node;
 use crate::model::facts::cluster::{Namespace, Secret};
+use crate::model::facts::meta::Meta;
 use crate::model::facts::workload::{Node, Pod, Readiness};
 use crate::model::ids::InstanceId;
-use crate::model::time::secs;
+use crate::model::time::{Time, secs};
 
 impl Object for Namespace {
     meta_field!();
@@ -30,11 +32,26 @@ impl Object for Node {
 
     fn read(raw: &Raw) -> Self {
         let mut meta = raw.meta();
-        let mut hostnames = Vec::new();
-        if text(&raw.spec["providerID"]).is_none() {
-            hostnames.push(meta.key.name.clone());
-            hostnames.extend(meta.label("kubernetes.io/hostname").map(str::to_owned));
+        let instance = instance(&raw.spec["providerID"]);
+        let mut aliases = Vec::new();
+        let mut is_anonymous = false;
+        if instance.is_none() {
+            for address in items(&raw.status["addresses"]) {
+                if address["type"] == "InternalIP" || address["type"] == "InternalDNS" {
+                    aliases.extend(text(&address["address"]));
+                }
+            }
+            let mut names = vec![meta.key.name.clone()];
+            names.extend(meta.label("kubernetes.io/hostname").map(str::to_owned));
+            is_anonymous = aliases.is_empty()
+                && !names
+                    .iter()
+                    .any(|name| name.starts_with("ip-") || name.starts_with("i-"));
+            aliases.extend(names);
         }
+        let zone = raw.spec["providerID"]
+            .as_str()
+            .and_then(|id| id.rsplit('/').nth(1));
         let is_control_plane = meta
             .labels
             .contains_key("node-role.kubernetes.io/control-plane");
@@ -44,9 +61,11 @@ impl Object for Node {
             .retain(|key, _| key == names::NODE_MARKS || key == node::SCALE_DOWN_DISABLED);
         Self {
             meta,
-            hostnames,
+            aliases,
+            is_anonymous: is_anonymous && !is_control_plane,
             is_control_plane,
-            instance: instance(&raw.spec["providerID"]),
+            instance,
+            zone: zone.unwrap_or_default().to_owned(),
             cordoned: raw.spec["unschedulable"] == true,
             taints: field(&raw.spec["taints"]),
             readiness: match condition(&raw.status["conditions"], "Ready") {
@@ -62,14 +81,45 @@ impl Object for Node {
     }
 
     fn index(&self) -> Vec<String> {
-        let mut terms: Vec<String> = self
-            .hostnames
-            .iter()
-            .map(|name| format!("host/{name}"))
-            .collect();
-        terms.extend(self.instance.as_ref().map(InstanceId::to_string));
+        let mut terms: Vec<String> = self.aliases.iter().map(|alias| alias_term(alias)).collect();
+        terms.push(
+            self.instance
+                .as_ref()
+                .map_or(NO_AWS_ID.to_owned(), InstanceId::to_string),
+        );
+        if self.is_anonymous {
+            terms.push(ANONYMOUS.to_owned());
+        }
         terms
     }
+}
+
+/// Karpenter's annotation may also be a duration, which counts from the pod's start.
+fn protected_until(raw: &Raw, meta: &Meta) -> Option<Time> {
+    let wish = meta.annotation("karpenter.sh/do-not-disrupt");
+    if wish == Some("true")
+        || meta.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false")
+    {
+        return Some(Time::NEVER);
+    }
+    let started: Option<Time> = field(&raw.status["startTime"]);
+    Some(started.unwrap_or(meta.created) + wish?.parse().ok()?)
+}
+
+fn is_idle(status: &Value) -> bool {
+    let containers = items(&status["initContainerStatuses"])
+        .iter()
+        .chain(items(&status["containerStatuses"]));
+    let states: Vec<&Value> = containers.map(|container| &container["state"]).collect();
+    let is_stuck = |state: &&Value| {
+        state["waiting"]["reason"]
+            .as_str()
+            .is_some_and(|reason| !["ContainerCreating", "PodInitializing"].contains(&reason))
+    };
+    let has_begun =
+        status["phase"] != "Pending" || states.iter().any(|state| state["terminated"].is_object());
+    !states.iter().any(|state| state["running"].is_object())
+        && (!has_begun || states.iter().any(is_stuck))
 }
 
 impl Object for Pod {
@@ -79,8 +129,13 @@ impl Object for Pod {
         let mut meta = raw.meta();
         let bound_to_node = meta.has("kubernetes.io/config.mirror")
             || meta.controller_kind.as_deref() == Some("DaemonSet");
-        let do_not_disrupt = meta.annotation("karpenter.sh/do-not-disrupt") == Some("true")
-            || meta.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
+        let protected_until = protected_until(raw, &meta);
+        let controller = raw
+            .metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true));
         meta.annotations.clear();
         let volumes = items(&raw.spec["volumes"]);
         let claim = |volume: &Value| match volume.get("ephemeral") {
@@ -93,7 +148,9 @@ impl Object for Pod {
             .or(raw.spec["terminationGracePeriodSeconds"].as_i64());
         Self {
             bound_to_node,
-            do_not_disrupt,
+            protected_until,
+            is_idle: is_idle(&raw.status),
+            maker: controller.map_or_else(|| meta.key.to_string(), |owner| owner.uid.clone()),
             has_local_data: volumes
                 .iter()
                 .any(|volume| volume.get("emptyDir").is_some()),

@@ -1,5 +1,8 @@
 //! The IAM actions that the agent calls.
 
+/// What AWS checks, besides the call's own action, when a group is given a launch template or a refresh is started.
+pub const LAUNCH_RIGHTS: &str = "ec2:RunInstances, ec2:CreateTags and iam:PassRole";
+
 /// What the agent cannot do without an IAM action.
 pub fn loss_without(action: &str) -> &'static str {
     match action.split_once(':').map_or(action, |(_, name)| name) {
@@ -27,6 +30,9 @@ pub fn loss_without(action: &str) -> &'static str {
         | "DescribeInstanceRefreshes"
         | "ListUpdates"
         | "DescribeUpdate" => "rollouts are neither reported nor started",
+        _ if action == LAUNCH_RIGHTS || action == "ec2:RunInstances" => {
+            "no rollout is started, and no group is made or changed"
+        }
         "StartInstanceRefresh" => "no rollout is started",
         "ListRuleNamesByTarget" | "DescribeRule" => "the rules cannot be checked",
         _ => "the change that needs it is not made",

@@ -61,7 +61,7 @@ pub struct Machines {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Drain {
-    /// How long a drain may take before atDeadline applies. Time spent queued or unable to reach the cluster does not count.
+    /// How long a drain may take before atDeadline applies. Time spent queued or unable to reach the cluster does not count. nodeDrainTimeoutSeconds on a Machine or MachinePool beats it.
     pub timeout: Span,
     /// DeletePods deletes blocked pods gracefully at the timeout, or before a deadline while their grace period still fits. Hold never breaks a budget.
     pub at_deadline: AtDeadline,
@@ -77,7 +77,7 @@ pub struct Drain {
     pub exclude_from_load_balancers: bool,
     /// The time between that label and the first eviction. Before a deadline, pods still leave in time.
     pub load_balancer_delay: Span,
-    /// How long to wait, once the pods are gone, for their volumes to detach.
+    /// How long to wait, once the pods are gone, for their volumes to detach. nodeVolumeDetachTimeoutSeconds on a Machine or MachinePool beats it.
     pub volume_detach_timeout: Span,
     /// Lets pods marked do-not-disrupt or not safe-to-evict finish, until the timeout or deadline.
     pub respect_do_not_disrupt: bool,

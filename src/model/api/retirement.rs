@@ -80,6 +80,7 @@ pub enum CauseKind {
     WarmPoolReturn,
     Detached,
     Standby,
+    RootVolumeReplacement,
 }
 
 impl CauseKind {
@@ -97,7 +98,8 @@ impl CauseKind {
             | Self::Remediation
             | Self::WarmPoolReturn
             | Self::Detached
-            | Self::Standby => false,
+            | Self::Standby
+            | Self::RootVolumeReplacement => false,
         }
     }
 }
@@ -124,7 +126,7 @@ pub struct Status {
     /// Pods that have yet to leave.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods_remaining: Option<i32>,
-    /// The first ten pods that hold up the drain.
+    /// The first ten pods that hold up the drain, or that it has left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
     /// The time that counts towards the drain timeout, saved every 30 seconds.
@@ -304,6 +306,9 @@ impl Status {
         self.message = message.into();
         self.finished_at = Some(now);
         self.pods_remaining = None;
-        self.blockers.clear();
+        // The pods that a forced drain has left behind stay named.
+        if self.outcome != Some(Outcome::Forced) {
+            self.blockers.clear();
+        }
     }
 }

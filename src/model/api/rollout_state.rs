@@ -21,6 +21,9 @@ pub struct RolloutState {
     /// Our refresh for an earlier change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded: Option<String>,
+    /// The last refresh that has ended, which AWS forgets after six weeks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<EndedRefresh>,
     /// The last value of the restarted-at annotation. Instances launched before `restarted_at` are out of date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<String>,
@@ -33,13 +36,23 @@ pub struct RolloutState {
     pub full: Option<FullState>,
 }
 
+/// How an instance refresh ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EndedRefresh {
+    pub id: String,
+    pub started: Time,
+    /// In AWS's words: Successful, Cancelled or Failed.
+    pub status: String,
+}
+
 /// The part that exists only under Full.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FullState {
     /// The revision that the template has.
     pub revision: String,
-    /// The revision that instances without a mark, or from before the takeover, are taken to have.
+    /// The revision that instances without a mark are taken to have.
     pub adopted: String,
     pub adopted_at: Time,
     /// Every tag key and security group of ours that may still be on a resource.

@@ -44,6 +44,7 @@ impl fmt::Display for AwsIdentity {
 }
 
 /// The keys of a static identity. They are not `Debug`, so that they cannot be logged.
+#[derive(Clone)]
 pub struct StaticKeys {
     pub id: String,
     pub secret: String,

@@ -4,69 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::hook::{Hook, Transition};
+use super::lag;
+use super::lag::{LAG, Sighting};
 use super::launch_template::TemplateRef;
 use super::pool_spec::Mixed;
 use crate::model::api::selector::Labels;
+use crate::model::facts::lifecycle::{Lifecycle, Stage};
 use crate::model::ids::InstanceId;
 use crate::model::time::{Time, mins};
-
-/// AWS's 30 and growing lifecycle states, folded into those that call for different handling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Pending,
-    InService,
-    Standby,
-    Detaching,
-    Terminating,
-    /// Entering the warm pool, new or returning.
-    Warming,
-    Warm,
-    WarmTerminating,
-    /// Left alone: nothing is started or ended because of a state that we do not know.
-    Other,
-}
-
-/// An instance's lifecycle state in its group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lifecycle {
-    pub stage: Stage,
-    /// Held by a lifecycle hook.
-    pub waiting: bool,
-}
-
-impl Lifecycle {
-    pub fn parse(state: &str) -> Self {
-        let stage = match state.split(':').collect::<Vec<_>>()[..] {
-            ["Pending", ..] => Stage::Pending,
-            ["InService"] => Stage::InService,
-            ["Standby" | "EnteringStandby"] => Stage::Standby,
-            ["Detaching" | "Detached"] => Stage::Detaching,
-            ["Terminating" | "Terminated", ..] => Stage::Terminating,
-            ["Warmed", "Pending", ..] => Stage::Warming,
-            ["Warmed", "Terminating" | "Terminated", ..] => Stage::WarmTerminating,
-            ["Warmed", ..] => Stage::Warm,
-            _ => Stage::Other,
-        };
-        Self {
-            stage,
-            waiting: stage != Stage::Other && state.ends_with(":Wait"),
-        }
-    }
-}
-
-impl Stage {
-    pub fn is_warm(self) -> bool {
-        matches!(self, Self::Warming | Self::Warm | Self::WarmTerminating)
-    }
-
-    pub fn is_terminating(self) -> bool {
-        matches!(self, Self::Terminating | Self::WarmTerminating)
-    }
-
-    pub fn is_serving(self) -> bool {
-        matches!(self, Self::Pending | Self::InService)
-    }
-}
 
 /// An instance as its group lists it.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +20,8 @@ pub struct GroupMember {
     pub zone: String,
     pub lifecycle: Lifecycle,
     pub healthy: bool,
+    /// Scale-in passes it over.
+    pub protected: bool,
     pub template: Option<TemplateRef>,
 }
 
@@ -88,6 +35,7 @@ pub struct Group {
     pub desired: i32,
     pub tags: Labels,
     pub deleting: bool,
+    pub has_warm_pool: bool,
     pub shape: Shape,
     pub suspended: BTreeSet<String>,
 }
@@ -102,9 +50,36 @@ pub struct Member {
     pub group: Arc<str>,
     /// The first read that showed this lifecycle state.
     pub since: Time,
-    /// The last read that did not show it, if this process made one.
+    /// The earliest time at which it can have begun, if this process made a read that did not show it.
     pub not_before: Option<Time>,
+    /// The state before, if this process saw one.
+    pub left: Option<Lifecycle>,
+    /// It may have come out of a warm pool just before `since`.
+    pub may_have_been_warm: bool,
     pub has_served: bool,
+}
+
+impl Member {
+    pub fn sighting(&self) -> Sighting<Lifecycle> {
+        Sighting {
+            state: self.reported.lifecycle,
+            since: self.since,
+            left: self.left,
+        }
+    }
+
+    fn doubts(&self, other: Lifecycle, read_at: Time) -> bool {
+        let undoes_termination =
+            self.reported.lifecycle.stage.is_terminating() && !other.stage.is_terminating();
+        undoes_termination || self.sighting().doubts(other, read_at, Lifecycle::leads_to)
+    }
+
+    /// Whether a read of this time can still show it stopped, as it was in the warm pool.
+    pub fn may_be_starting(&self, read_at: Time) -> bool {
+        self.may_have_been_warm
+            && self.reported.lifecycle.stage != Stage::Warm
+            && !lag::shows(Some(read_at), self.since)
+    }
 }
 
 /// One complete read of a pool's groups, with what earlier reads add to it.
@@ -117,6 +92,8 @@ pub struct GroupSnapshot {
     pub members: BTreeMap<InstanceId, Member>,
     /// Recent members, by the first read that lacked them.
     pub departed: BTreeMap<InstanceId, Time>,
+    /// The read showed a member in a state that it may have left, which was disregarded. Another read is due.
+    pub has_doubts: bool,
 }
 
 impl GroupSnapshot {
@@ -132,28 +109,52 @@ impl GroupSnapshot {
             first_read_at,
             ..Self::default()
         };
-        for (group, reported_members) in groups {
+        for (mut group, reported_members) in groups {
             let name: Arc<str> = group.name.as_str().into();
+            let mut is_doubted = false;
             for reported in reported_members {
                 let known = previous.and_then(|snapshot| snapshot.members.get(&reported.id));
-                let (since, not_before) =
-                    match known.filter(|known| known.reported.lifecycle == reported.lifecycle) {
-                        Some(unchanged) => (unchanged.since, unchanged.not_before),
-                        None => (read_at, previous.map(|snapshot| snapshot.read_at)),
-                    };
-                let has_served = reported.lifecycle.stage.is_serving()
-                    || known.is_some_and(|known| known.has_served);
-                next.members.insert(
-                    reported.id.clone(),
-                    Member {
+                let member = match known {
+                    Some(known)
+                        if known.group == name && known.doubts(reported.lifecycle, read_at) =>
+                    {
+                        is_doubted = true;
+                        known.clone()
+                    }
+                    Some(known) if known.reported.lifecycle == reported.lifecycle => Member {
                         reported,
                         group: name.clone(),
-                        since,
-                        not_before,
-                        has_served,
+                        ..known.clone()
                     },
-                );
+                    _ => Member {
+                        group: name.clone(),
+                        since: read_at,
+                        not_before: previous.map(|snapshot| snapshot.read_at - LAG),
+                        left: known.map(|known| known.reported.lifecycle),
+                        may_have_been_warm: group.has_warm_pool
+                            && known.is_none_or(|known| {
+                                known.reported.lifecycle.stage.is_warm()
+                                    || known.may_be_starting(read_at)
+                            }),
+                        has_served: reported.lifecycle.stage.is_serving()
+                            || known.is_some_and(|known| known.has_served),
+                        reported,
+                    },
+                };
+                next.members.insert(member.reported.id.clone(), member);
             }
+            // The capacity comes in the same answer, and is as old.
+            if is_doubted
+                && let Some(known) = previous.and_then(|snapshot| {
+                    snapshot
+                        .groups
+                        .iter()
+                        .find(|known| known.name == group.name)
+                })
+            {
+                group.desired = known.desired;
+            }
+            next.has_doubts |= is_doubted;
             next.groups.push(group);
         }
         if let Some(previous) = previous {
@@ -180,8 +181,12 @@ impl GroupSnapshot {
     /// Whether a hook of this transition may be holding one of the group's instances.
     pub fn has_waiting(&self, group: &str, transition: Transition) -> bool {
         self.members.values().any(|member| {
-            let Lifecycle { stage, waiting } = member.reported.lifecycle;
-            let is_same_way = stage.is_terminating() == (transition == Transition::Terminating);
+            let (stage, waiting) = (
+                member.reported.lifecycle.stage,
+                member.reported.lifecycle.is_waiting(),
+            );
+            let is_same_way =
+                stage.runs_terminate_hooks() == (transition == Transition::Terminating);
             &*member.group == group && waiting && (stage.is_warm() || is_same_way)
         })
     }

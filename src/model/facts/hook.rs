@@ -72,6 +72,20 @@ pub struct Hook {
 impl Hook {
     pub const UNKNOWN_TIMEOUT: Span = Span::ZERO;
 
+    /// One whose definition cannot be read.
+    pub fn assumed(name: &str, transition: Transition) -> Self {
+        Self {
+            name: name.to_owned(),
+            transition,
+            timeout: Self::UNKNOWN_TIMEOUT,
+            default_result: HookResult::Continue,
+            target: None,
+            role: None,
+            metadata: None,
+            heard: false,
+        }
+    }
+
     /// A third of the timeout leaves room for retries. Where that is unknown, this is still within the shortest.
     pub fn heartbeat_pace(&self) -> Span {
         if self.timeout == Self::UNKNOWN_TIMEOUT {

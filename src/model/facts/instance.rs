@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::lag::Sighting;
 use crate::model::api::selector::Labels;
 use crate::model::time::Time;
 
-/// An instance's state in EC2, which is not its lifecycle state in a group.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// An instance's state in EC2, which is not its lifecycle state in a group. In the order of a life without a restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InstanceState {
     Pending,
     #[default]
@@ -92,11 +93,29 @@ pub struct InstanceRead {
     pub read_at: Time,
     /// The first read that gave this state.
     pub since: Time,
+    /// The answer before, if this process had another.
+    pub left: Option<Option<InstanceState>>,
     /// `None` when EC2 does not know the id, which is also so for a while after a launch.
     pub instance: Option<Instance>,
 }
 
 impl InstanceRead {
+    pub fn first(instance: Option<Instance>, read_at: Time) -> Self {
+        Self {
+            read_at,
+            since: read_at,
+            left: None,
+            instance,
+        }
+    }
+
+    pub fn sighting(&self) -> Sighting<Option<InstanceState>> {
+        Sighting {
+            state: self.instance_state(),
+            since: self.since,
+            left: self.left,
+        }
+    }
     pub fn instance_state(&self) -> Option<InstanceState> {
         self.instance.as_ref().map(|instance| instance.state)
     }

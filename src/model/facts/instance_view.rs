@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use super::group::{Member, Stage};
+use super::group::Member;
 use super::hook::{Hook, Transition};
 use super::instance::{Instance, InstanceRead, InstanceState};
 use super::known::Known;
-use super::machine::{AwsMachine, Machine};
+use super::lag::LAG;
+use super::lifecycle::Stage;
+use super::machine::{AwsMachine, DeletionTimeouts, Machine, Remediation};
 use super::meta::Meta;
 use super::scope::{PoolStage, Scope};
 use super::workload::{Node, Readiness};
-use crate::model::api::names::{self, capi};
+use crate::model::api::names;
+use crate::model::api::names::capi;
 use crate::model::api::retirement::Record;
 use crate::model::ids::InstanceKey;
+use crate::model::lane::Calls;
 use crate::model::time::{Span, Time, secs};
-
-/// Listings lag. An instance counts as detached only when reads this far apart agree.
-pub const DETACH_CONFIRMATION: Span = secs(3);
 
 /// An instance's place in its pool's groups.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,12 +54,18 @@ pub struct InstanceView {
     pub node: Known<Arc<Node>>,
     /// The Node that the Machine names now belongs to another instance.
     pub node_name_reused: bool,
+    /// The name of its Node, if that has been deleted. Its pods outlive it.
+    pub deleted_node: Option<String>,
+    /// It has no Node that we can tell, and the cluster has one that could be anybody's.
+    pub may_have_anonymous_node: bool,
     pub nodes_listed_at: Option<Time>,
     /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
     pub workload_failure: Option<String>,
     pub record: Option<Record>,
     /// Its stored Retirement is a later version's. `record` is then only what this process has seen for itself.
     pub has_unreadable_record: bool,
+    /// Our writes for it that are in flight or failing. Only the loops that make them are told.
+    pub calls: Calls,
 }
 
 impl InstanceView {
@@ -87,7 +94,7 @@ impl InstanceView {
 
     pub fn is_waiting(&self) -> bool {
         self.member()
-            .is_some_and(|member| member.reported.lifecycle.waiting)
+            .is_some_and(|member| member.reported.lifecycle.is_waiting())
     }
 
     pub fn group_read_at(&self) -> Option<Time> {
@@ -135,12 +142,22 @@ impl InstanceView {
         let marked = self
             .machine
             .as_ref()
-            .is_some_and(|machine| machine.needs_remediation);
+            .is_some_and(|machine| machine.remediation == Remediation::Needed);
         marked && self.scope.pool().is_some() && !self.machine_has(capi::SKIP_REMEDIATION)
     }
 
     pub fn is_down(&self) -> bool {
-        self.instance_state().is_some_and(|state| !state.is_up()) || self.is_gone()
+        let is_starting = |read_at| {
+            self.member()
+                .is_some_and(|member| member.may_be_starting(read_at))
+        };
+        match self.instance_state() {
+            Some(InstanceState::Stopping | InstanceState::Stopped) => {
+                !self.instance_read_at().is_some_and(is_starting)
+            }
+            Some(state) => !state.is_up(),
+            None => self.is_gone(),
+        }
     }
 
     pub fn is_node_ready(&self) -> bool {
@@ -156,30 +173,65 @@ impl InstanceView {
         };
         match (instance_read.instance_state(), &self.membership) {
             (Some(state), _) => state == InstanceState::Terminated,
-            (None, Membership::Unlisted { since, .. }) => {
-                instance_read.read_at >= *since && !self.is_node_ready()
+            (None, Membership::Unlisted { .. }) => {
+                self.has_left_for_good() && !self.is_node_ready()
             }
             (None, Membership::Ungrouped) => self.machine.is_none() && !self.is_node_ready(),
             (None, _) => false,
         }
     }
 
-    pub fn is_detached(&self) -> bool {
-        let Membership::Unlisted {
-            since,
-            read_at,
-            group_exists: true,
-            ..
-        } = self.membership
-        else {
-            return false;
+    /// For an instance that no group lists: from when reads that agree can no longer be older than its launch or its end.
+    pub fn absence_firm_from(&self) -> Option<Time> {
+        let Membership::Unlisted { since, .. } = self.membership else {
+            return None;
         };
-        let confirmed = since + DETACH_CONFIRMATION;
-        read_at > confirmed
-            && self.instance_read_at() > Some(confirmed)
+        Some(since.max(self.state_since()?) + LAG)
+    }
+
+    fn has_left_for_good(&self) -> bool {
+        self.absence_firm_from()
+            .is_some_and(|firm| self.group_read_at().min(self.instance_read_at()) > Some(firm))
+    }
+
+    pub fn is_detached(&self) -> bool {
+        matches!(
+            self.membership,
+            Membership::Unlisted {
+                group_exists: true,
+                ..
+            }
+        ) && self.has_left_for_good()
             && self
                 .instance_state()
                 .is_some_and(|state| !state.is_irreversible())
+    }
+
+    /// The name that its pods are bound to.
+    pub fn node_name(&self) -> Option<&str> {
+        self.node
+            .present()
+            .map(|node| node.meta.key.name.as_str())
+            .or(self.deleted_node.as_deref())
+    }
+
+    /// The Machine's own limit beats its pool's, which beats the policy's.
+    fn timeout(&self, of: fn(&DeletionTimeouts) -> Option<Span>) -> Option<Span> {
+        let own = self
+            .machine
+            .as_ref()
+            .and_then(|machine| of(&machine.timeouts));
+        own.or_else(|| of(&self.scope.pool()?.machine_pool.timeouts))
+    }
+
+    pub fn drain_timeout(&self) -> Span {
+        self.timeout(|set| set.drain)
+            .unwrap_or(self.scope.settings.drain.timeout)
+    }
+
+    pub fn volume_detach_timeout(&self) -> Span {
+        self.timeout(|set| set.volume_detach)
+            .unwrap_or(self.scope.settings.drain.volume_detach_timeout)
     }
 
     pub fn has_pair(&self) -> bool {

@@ -113,6 +113,8 @@ pub enum ImageQuery {
 pub struct Found {
     pub image: String,
     pub root_device: Option<String>,
+    /// The size of the image's root snapshot, in GiB.
+    pub root_size: Option<i32>,
     pub security_groups: BTreeSet<String>,
     pub subnets: BTreeSet<String>,
 }
@@ -121,8 +123,12 @@ pub struct Found {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LaunchFacts {
     pub read_at: Time,
+    /// The first read that showed this latest version and these refreshes.
+    pub since: Time,
     pub template: Option<Template>,
     /// Newest first.
     pub refreshes: Vec<Refresh>,
+    /// Why they could not be read this time, which leaves them as they were.
+    pub refreshes_failure: Option<String>,
     pub lookup: Option<(Query, Result<Found, String>)>,
 }

@@ -9,6 +9,7 @@ use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::selector::Labels;
 use crate::model::ids::{InstanceId, InstanceKey};
+use crate::model::time::Span;
 
 /// The fields of a Machine that we read.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +21,25 @@ pub struct Machine {
     pub node: Option<String>,
     pub provisioned: bool,
     pub ready: bool,
-    pub needs_remediation: bool,
+    pub remediation: Remediation,
+    pub timeouts: DeletionTimeouts,
+}
+
+/// What a MachineHealthCheck asks of a Machine's owner.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Remediation {
+    #[default]
+    None,
+    Needed,
+    /// It was asked for an illness that has passed. With the Machine's other conditions.
+    Outdated(Vec<serde_json::Value>),
+}
+
+/// Cluster API's own limits on a Machine's deletion, where they are set.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DeletionTimeouts {
+    pub drain: Option<Span>,
+    pub volume_detach: Option<Span>,
 }
 
 impl Machine {

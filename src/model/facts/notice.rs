@@ -4,7 +4,7 @@ use super::hook::Transition;
 use super::instance::InstanceState;
 use crate::model::api::retirement::CauseKind;
 use crate::model::ids::InstanceId;
-use crate::model::time::Time;
+use crate::model::time::{Span, Time};
 
 /// A message that could be read. It is a hint, and is checked against AWS where AWS can be asked.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,13 @@ pub struct Notice {
 }
 
 impl Notice {
+    /// Puts its time on our clock. That of a Health event only orders its updates, and stays.
+    pub fn on_our_clock(mut self, aws_lead: Span) -> Self {
+        if !matches!(self.event, Event::ScheduledChange { .. }) {
+            self.time = self.time.map(|time| time - aws_lead);
+        }
+        self
+    }
     /// What either side leaves unsaid cannot disagree.
     pub fn is_from(&self, account: Option<&str>, region: &str) -> bool {
         self.region.as_ref().is_none_or(|named| named == region)

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::hook::DeclaredHook;
+use super::machine::DeletionTimeouts;
 use super::meta::{Meta, Reference};
 use super::pool_spec::{PoolSpec, RefreshPreferences};
-use crate::model::api::names::{self, capa, capi};
+use crate::model::api::names;
+use crate::model::api::names::{capa, capi};
 use crate::model::api::selector::Labels;
 use crate::model::ids::InstanceId;
 use crate::model::target::Target;
@@ -23,6 +25,7 @@ pub struct MachinePool {
     pub bootstrap_secret: Option<String>,
     pub version: Option<String>,
     pub failure_domains: Vec<String>,
+    pub timeouts: DeletionTimeouts,
     /// Only where Cluster API counts it from the Machines, which is from v1beta2 on.
     pub ready_replicas: Option<i32>,
     pub listed: BTreeSet<InstanceId>,

@@ -12,8 +12,10 @@ use super::pool_spec::{Bootstrap, ClusterDefaults};
 use super::queue_address::QueueAddress;
 use super::scope::{Pool, Scope};
 use super::tracked_pool::GroupProblem;
+use crate::model::action::Action;
 use crate::model::api::names::capa;
 use crate::model::ids::InstanceId;
+use crate::model::lane::{Calls, Lane};
 use crate::model::time::Time;
 
 /// One pool in AWS, in Cluster API and in its workload cluster, at one moment.
@@ -49,8 +51,10 @@ pub struct PoolView {
     pub bootstrap_watch_failed: bool,
     pub launch: Option<Arc<LaunchFacts>>,
     pub launch_failure: Option<String>,
-    /// When and why AWS last refused a write to the template, the group or a refresh.
-    pub write_refusal: Option<(Time, String)>,
+    /// Our writes that are in flight or failing.
+    pub calls: Calls,
+    /// When we last asked for an instance refresh, whatever came of it.
+    pub refresh_asked_at: Time,
     pub instance_reads: BTreeMap<InstanceId, Arc<InstanceRead>>,
     pub instance_reads_failing: bool,
     /// Members with a Ready Node.
@@ -62,6 +66,17 @@ impl PoolView {
     pub fn is_out_of_reach(&self) -> bool {
         self.scope.aws_identity.is_err()
             || matches!(self.group_problem, Some(GroupProblem::NotOwned(_)))
+    }
+
+    /// Why AWS refused the last try of this write, or of another in its lane.
+    pub fn refusal(&self, action: &Action) -> Option<String> {
+        Some(
+            self.calls
+                .get(&Lane::of(action))?
+                .failure
+                .as_ref()?
+                .to_string(),
+        )
     }
 
     pub fn template(&self) -> Option<&Template> {

@@ -1,5 +1,7 @@
 //! Where an SQS queue is.
 
+use crate::model::text::without_credentials;
+
 /// What a queue's URL says about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueAddress {
@@ -30,7 +32,7 @@ impl std::str::FromStr for QueueAddress {
             _ => None,
         });
         Ok(Self {
-            url: url.to_owned(),
+            url: without_credentials(url),
             region,
             account: account.to_owned(),
             name: name.to_owned(),

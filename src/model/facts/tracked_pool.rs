@@ -60,8 +60,8 @@ pub struct TrackedPool {
     pub hook_refusal: Option<String>,
     pub launch: Option<Arc<LaunchFacts>>,
     pub launch_failure: Option<String>,
-    /// When and why AWS last refused a write to the template, the group or a refresh.
-    pub write_refusal: Option<(Time, String)>,
+    /// When we last asked for an instance refresh, whatever came of it.
+    pub refresh_asked_at: Time,
     /// Our last write to the groups. A read made before it justifies no other.
     pub written_at: Time,
     pub account: Option<String>,
@@ -116,7 +116,7 @@ impl TrackedPool {
             hook_refusal: None,
             launch: None,
             launch_failure: None,
-            write_refusal: None,
+            refresh_asked_at: Time::default(),
             written_at: Time::default(),
             account: None,
         }

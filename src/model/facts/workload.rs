@@ -21,8 +21,12 @@ pub enum Readiness {
 pub struct Node {
     pub meta: Meta,
     pub instance: Option<InstanceId>,
-    /// Its name and hostname label, if it has no provider id at all.
-    pub hostnames: Vec<String>,
+    /// The zone in its provider id.
+    pub zone: String,
+    /// Its name, hostname label and internal addresses, if its provider id names no instance.
+    pub aliases: Vec<String>,
+    /// Nothing on it tells which machine it is: it has no AWS id, no address and no name that EC2 gives.
+    pub is_anonymous: bool,
     pub is_control_plane: bool,
     pub cordoned: bool,
     pub taints: Vec<Taint>,
@@ -48,9 +52,22 @@ pub struct Taint {
     pub time_added: Option<String>,
 }
 
+/// Which of our marks a patch changes. Admission may refuse one and allow another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MarkPart {
+    All,
+    Cordon,
+    /// The cordon without the annotation that lets us undo it.
+    BareCordon,
+    ScaleDown,
+    LoadBalancers,
+    Taints,
+}
+
 /// One patch that sets or undoes our marks on a Node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeEdit {
+    pub part: MarkPart,
     pub edit: Edit,
     pub cordoned: Option<bool>,
     pub excluded_from_load_balancers: Option<bool>,
@@ -85,28 +102,23 @@ pub struct Pod {
     pub bound_to_node: bool,
     pub finished: bool,
     pub has_local_data: bool,
-    pub do_not_disrupt: bool,
+    /// Until when it has asked not to be disrupted.
+    pub protected_until: Option<Time>,
+    /// None of its containers runs, or is about to go on with work that another has begun.
+    pub is_idle: bool,
+    /// What would make another pod in its place: its controller's UID, or else its own name.
+    pub maker: String,
     pub grace: Span,
     pub claims: Vec<String>,
 }
 
-/// The API server's answer to an eviction or a deletion.
+/// The answer to an eviction or a deletion. Only the pod itself shows whether it is leaving.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Accepted,
+    /// Any other status, or none in time.
     Refused {
         budget: Option<String>,
         reason: String,
     },
-    /// The cluster could not be reached, which says nothing about the pod.
-    Silent(String),
-}
-
-/// The last try at removing a pod.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Attempt {
-    pub at: Time,
-    pub count: i64,
-    pub was_deletion: bool,
-    pub answer: Answer,
 }

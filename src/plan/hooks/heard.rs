@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::model::facts::hook;
-use crate::model::facts::hook::{Hook, HookResult, Transition};
+use crate::model::facts::hook::{Hook, Transition};
 
 /// AWS's own limit on a group.
 const MOST_HOOKS: usize = 50;
@@ -85,14 +85,8 @@ impl Heard {
             }
         }
         let assumed = |(name, transition): (&String, Transition)| Hook {
-            name: name.clone(),
-            transition,
-            timeout: Hook::UNKNOWN_TIMEOUT,
-            default_result: HookResult::Continue,
-            target: None,
-            role: None,
-            metadata: None,
             heard: true,
+            ..Hook::assumed(name, transition)
         };
         transitions.into_iter().map(assumed).collect()
     }

@@ -2,14 +2,16 @@
 
 use super::memory::Memory;
 use crate::model::action::{AwsWrite, LifecycleAction};
-use crate::model::facts::group::{Member, Stage};
+use crate::model::facts::group::Member;
 use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
+use crate::model::lane::Lane;
 use crate::model::text::fnv1a;
 use crate::model::time::{Span, Time, secs};
-use crate::plan::retire::causes;
+use crate::plan::retire::{causes, end};
 use crate::plan::{FRESH, Plan};
 
 pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
@@ -33,8 +35,14 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
     };
 
     if !view.is_waiting() {
-        // While reads are failing, the message alone keeps the hook alive.
-        if announced.is_some() && stage.is_serving() {
+        // While reads are failing or behind, the message alone keeps the hook alive.
+        let has_message = view
+            .open_record()
+            .and_then(causes::held_by_hook)
+            .is_some_and(|cause| cause.id.is_some());
+        if announced.is_some()
+            && (stage.is_serving() || (has_message && end::is_before_hooks(view)))
+        {
             for hook in wait.open_hooks(Transition::Terminating) {
                 wait.heartbeat(hook, announced, &mut plan);
             }
@@ -53,16 +61,30 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
             wait.heartbeat(hook, began, &mut plan);
         }
     }
-    if !stage.is_terminating() {
+    if stage == Stage::Pending || (stage == Stage::Warming && !member.has_served) {
         for hook in wait.open_hooks(Transition::Launching) {
-            match launch_result(view, member, memory, &mut plan) {
-                Some((result, reason)) => plan.act(
+            let result = launch_result(view, member, memory, &mut plan);
+            if let Some((result, reason)) = result {
+                plan.act(
                     AwsWrite::Complete(LifecycleAction::new(member, hook), result),
                     reason,
-                ),
-                None => wait.heartbeat(hook, member.not_before, &mut plan),
+                );
+            }
+            // A completion that fails or hangs must not let the hook lapse.
+            if result.is_none()
+                || view
+                    .calls
+                    .contains_key(&Lane::Completion(hook.name.clone()))
+            {
+                wait.heartbeat(hook, member.not_before, &mut plan);
+            } else {
+                plan.wake_at(now + hook.heartbeat_pace() / 2);
             }
         }
+    }
+    // The end of a wait may come without a message, and the first reads may not show it.
+    if let Some(settled_at) = memory.settled.values().max() {
+        plan.poll_group(view, *settled_at, secs(2));
     }
     plan
 }
@@ -89,7 +111,7 @@ impl HookWait<'_> {
             (!record.is_finished() || self.view.is_terminating())
                 && record.status.completed_hooks.contains(&hook.name)
         });
-        is_recorded || self.memory.settled.contains(&hook.name)
+        is_recorded || self.memory.settled.contains_key(&hook.name)
     }
 
     /// `began` is the earliest time at which the hook's timeout can have started.
@@ -151,7 +173,7 @@ fn launch_result(
             HookResult::Abandon,
             "its Node was not Ready within hooks.launchTimeout",
         )),
-        Known::Absent if failed => Some((
+        Known::Absent if failed && !view.may_have_anonymous_node => Some((
             HookResult::Abandon,
             "no Node joined within hooks.launchTimeout",
         )),

@@ -33,7 +33,7 @@ fn calls(mut world: Fixture, span: Span) -> String {
                     memory.heartbeats.extend([(action.hook.clone(), world.now)])
                 }
                 Action::Aws(AwsWrite::Complete(action, _)) => {
-                    memory.settled.extend([action.hook.clone()])
+                    memory.settled.extend([(action.hook.clone(), world.now)])
                 }
                 other => panic!("{other}"),
             }

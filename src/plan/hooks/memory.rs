@@ -1,6 +1,6 @@
 //! What is remembered during one wait on a lifecycle hook, and what AWS's answers add to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::model::action::{Action, AwsWrite};
 use crate::model::event::EventText;
@@ -18,7 +18,8 @@ pub struct Memory {
     /// Identifies the wait: the first read that showed it.
     pub wait: Time,
     pub heartbeats: BTreeMap<String, Time>,
-    pub settled: BTreeSet<String>,
+    /// When each launch hook was completed.
+    pub settled: BTreeMap<String, Time>,
     /// Since when the Nodes have been in sight without a break.
     pub watching_since: Option<Time>,
     pub ready_since: Option<Time>,
@@ -58,7 +59,7 @@ impl Memory {
         Some(memory)
     }
 
-    /// An action that has already ended is an answer. An error is retried.
+    /// An error is retried. So is a completion that finds no action, which may have yet to begin.
     pub fn learn(&mut self, step: &Step, result: Fallible, now: Time) -> Fallible<Sequel> {
         let mut sequel = Sequel::default();
         match &step.action {
@@ -73,12 +74,12 @@ impl Memory {
                 self.heartbeats.insert(action.hook.clone(), now);
             }
             Action::Aws(AwsWrite::Complete(action, hook_result)) => {
-                let was_waiting = unless_gone(result)?.is_some();
-                self.settled.insert(action.hook.clone());
+                result?;
+                self.settled.insert(action.hook.clone(), now);
                 sequel.read_group = true;
                 if *hook_result == HookResult::Continue {
                     sequel.milestone = Some(Milestone::Launched);
-                } else if was_waiting {
+                } else {
                     let message = format!(
                         "Abandoned the launch of {}: {}",
                         action.instance, step.reason

@@ -35,7 +35,7 @@ fn memory_lasts_for_one_wait_and_its_clocks_stop_when_the_node_does() {
 }
 
 #[test]
-fn an_action_that_has_ended_is_an_answer_and_an_outage_is_retried() {
+fn a_completion_that_finds_no_action_is_retried_and_a_heartbeat_asks_for_a_read() {
     let action = || LifecycleAction {
         group: "web".into(),
         hook: "join".into(),
@@ -54,7 +54,7 @@ fn an_action_that_has_ended_is_an_answer_and_an_outage_is_retried() {
             "remembered, read, Launched",
         ),
         (abandon(), None, "remembered, read, LaunchAbandoned"),
-        (abandon(), Some(Class::Gone), "remembered, read"),
+        (abandon(), Some(Class::Gone), "retried"),
         (abandon(), Some(Class::Denied), "retried"),
     ] {
         let mut memory = Memory::default();

@@ -1,5 +1,6 @@
 //! Lifecycle hooks: which ones a pool has, and what keeps or ends their waits.
 
+pub mod assumed;
 pub mod declared;
 #[cfg(test)]
 mod declared_tests;

@@ -2,9 +2,9 @@
 
 use super::disposal::Routing;
 use crate::model::api::policy::Hooks;
-use crate::model::facts::group::Stage;
 use crate::model::facts::hook::{Hook, Transition, is_served_by_name};
 use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::facts::queue_address::QueueAddress;
 
 /// What to do first about the instance that a hook's message names.
@@ -58,8 +58,12 @@ pub fn has_shown(view: &InstanceView, transition: Transition) -> bool {
     };
     match transition {
         Transition::Launching => {
-            view.is_waiting() || stage == Stage::InService || stage.is_terminating()
+            (view.is_waiting() && stage != Stage::ReplacingRootVolume)
+                || stage == Stage::InService
+                || stage.is_terminating()
         }
-        Transition::Terminating => view.is_waiting() && stage != Stage::Pending,
+        Transition::Terminating => view.member().is_some_and(|member| {
+            stage != Stage::Pending && member.reported.lifecycle.step != HookStep::Before
+        }),
     }
 }

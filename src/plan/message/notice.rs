@@ -3,6 +3,7 @@
 use crate::model::api::retirement::{Cause, CauseKind};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::Transition;
+use crate::model::facts::lag::LAG;
 use crate::model::facts::notice::{Entity, Event, Notice};
 use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::facts::tracked_pool::{GroupProblem, TrackedPool};
@@ -11,16 +12,18 @@ use crate::model::time::{Span, Time, secs};
 use crate::plan::retire::causes::forced;
 use crate::plan::retire::causes::table::{Pressure, rules};
 
-/// A new instance takes this long to show in a read.
+/// A new instance usually shows in a read within this time. `Strangers` covers the rest.
 const SHOWS_WITHIN: Span = secs(5);
 
 /// Each cause, with its instance. Whether it holds is for the retirement's planner to check.
-pub fn causes(notice: &Notice, now: Time) -> Vec<(InstanceId, Cause)> {
-    let cause = |kind| Cause {
+pub fn causes(notice: &Notice, now: Time) -> impl Iterator<Item = (InstanceId, Cause)> {
+    let cause = move |kind| Cause {
         event_id: notice.id.clone(),
         ..Cause::new(kind, notice.time.unwrap_or(now), now)
     };
-    match &notice.event {
+    let mut entities: &[Entity] = &[];
+    let mut change = cause(CauseKind::ScheduledChange);
+    let single = match &notice.event {
         Event::Hook {
             instance,
             name,
@@ -33,47 +36,54 @@ pub fn causes(notice: &Notice, now: Time) -> Vec<(InstanceId, Cause)> {
             } else {
                 CauseKind::Termination
             };
-            vec![(
+            Some((
                 instance.clone(),
                 Cause {
                     id: Some(name.clone()),
                     ..cause(kind)
                 },
-            )]
+            ))
         }
         Event::State { instance, state } if !state.is_up() => {
-            vec![(instance.clone(), cause(CauseKind::InstanceDown))]
+            Some((instance.clone(), cause(CauseKind::InstanceDown)))
         }
         Event::Warning { instance, kind } => {
             let mut warning = cause(*kind);
             if rules(*kind).pressure == Pressure::TwoMinuteNotice {
                 warning.deadline = Some(warning.time + forced::NOTICE);
             }
-            vec![(instance.clone(), warning)]
+            Some((instance.clone(), warning))
         }
         Event::ScheduledChange {
             arn,
             start,
-            entities,
+            entities: affected,
         } => {
-            let change = |entity: &Entity| Cause {
+            change = Cause {
                 id: Some(arn.clone()),
                 deadline: *start,
-                withdrawn: entity.closed,
-                ..cause(CauseKind::ScheduledChange)
+                ..change
             };
-            entities
-                .iter()
-                .map(|entity| (entity.instance.clone(), change(entity)))
-                .collect()
+            entities = affected;
+            None
         }
         Event::Hook { .. }
         | Event::State { .. }
         | Event::Activity { .. }
         | Event::Refresh { .. }
         | Event::Test
-        | Event::Other => Vec::new(),
-    }
+        | Event::Other => None,
+    };
+    // One at a time: a Health event can name tens of thousands.
+    single.into_iter().chain(entities.iter().map(move |entity| {
+        (
+            entity.instance.clone(),
+            Cause {
+                withdrawn: entity.closed,
+                ..change.clone()
+            },
+        )
+    }))
 }
 
 /// Whether the group that the notice names is this pool's.
@@ -124,11 +134,23 @@ pub fn tagging(
         Tagging::Foreign
     } else if listed_in == Some(group) {
         Tagging::Tagged
-    } else if tracked.members_read_at >= Some(happened_at(notice, received) + SHOWS_WITHIN) {
+    } else if tracked.members_read_at >= Some(listed_by(notice, received)) {
         Tagging::Foreign
     } else {
         Tagging::Unlisted
     }
+}
+
+/// From when a listing has a hook's instance. That of a launch hook is brand new.
+pub fn listed_by(notice: &Notice, received: Time) -> Time {
+    let is_launch = matches!(
+        notice.event,
+        Event::Hook {
+            transition: Transition::Launching,
+            ..
+        }
+    );
+    happened_at(notice, received) + if is_launch { LAG } else { SHOWS_WITHIN }
 }
 
 /// A time in the future is not believed.

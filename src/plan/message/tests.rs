@@ -131,8 +131,10 @@ fn each_notice_carries_its_cause_and_deadline() {
             Some((CauseKind::ScheduledChange, Some(START + hours(1)))),
         ),
     ] {
-        let causes = notice::causes(&at_start(event.clone()), START + secs(9));
-        let found = Vec::from_iter(causes.iter().map(|(_, cause)| (cause.kind, cause.deadline)));
+        let notice = at_start(event.clone());
+        let found = Vec::from_iter(
+            notice::causes(&notice, START + secs(9)).map(|(_, cause)| (cause.kind, cause.deadline)),
+        );
         assert_eq!(found, Vec::from_iter(expected), "{event:?}");
     }
 }

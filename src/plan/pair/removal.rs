@@ -2,11 +2,12 @@
 
 use super::machine_hooks;
 use crate::model::action::ObjectWrite;
-use crate::model::api::names::{self, capi};
+use crate::model::api::names;
+use crate::model::api::names::capi;
 use crate::model::api::retirement::{CauseKind, Record};
-use crate::model::facts::group::Stage;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::machine::Machine;
 use crate::model::facts::scope::{Pairing, PoolStage};
 use crate::model::ids::pair_name;

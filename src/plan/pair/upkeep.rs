@@ -4,11 +4,13 @@ use serde_json::json;
 
 use super::{machine_hooks, manifests};
 use crate::model::action::ObjectWrite;
-use crate::model::api::names::{self, capi};
-use crate::model::facts::group::{Member, Stage};
+use crate::model::api::names;
+use crate::model::api::names::capi;
+use crate::model::facts::group::Member;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::machine::AwsMachine;
+use crate::model::facts::lifecycle::Stage;
+use crate::model::facts::machine::{AwsMachine, Remediation};
 use crate::model::facts::scope::{Pairing, Pool};
 use crate::model::ids::{Key, pair_name};
 use crate::model::target::Target;
@@ -76,6 +78,20 @@ pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Pla
                     &state,
                     aws.status.ready && !machine.provisioned,
                     plan,
+                );
+            }
+            // As a MachineSet does, so that the health check can mark it again when it next allows a remediation.
+            if let Remediation::Outdated(conditions) = &machine.remediation
+                && plan.steps.is_empty()
+            {
+                let status = json!({"conditions": conditions});
+                plan.act(
+                    ObjectWrite::ReplaceStatusLists {
+                        target: Target::Machine,
+                        of: machine.meta.clone(),
+                        status,
+                    },
+                    "its health check's mark is out of date",
                 );
             }
         }

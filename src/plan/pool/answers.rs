@@ -3,6 +3,7 @@
 use crate::model::action::{Action, AwsWrite, ObjectWrite};
 use crate::model::facts::tracked_pool::TrackedPool;
 use crate::model::failure::{Class, Failure, Fallible, unless_gone};
+use crate::model::provision::Provision;
 use crate::model::time::{Span, Time, hours};
 use crate::plan::Step;
 
@@ -26,16 +27,16 @@ pub enum Writes {
     Refused(String),
 }
 
-/// The results of one pass, taken together.
+/// The results of one lane's writes, taken together.
 #[derive(Debug, Default, PartialEq)]
 pub struct Answers {
-    /// Of the template, the group or a refresh. The planner paces their retries, so that they hold up nothing else.
-    pub provision: Writes,
+    /// An instance refresh has started, or may have.
+    pub asked_for_refresh: bool,
     pub hooks: Writes,
     /// Something in AWS may have changed: a call that got no answer may have landed too.
     pub wrote_to_aws: bool,
     pub injected_hook: bool,
-    /// The first failure that calls for a retry of the pass.
+    /// The first failure that calls for a retry.
     pub failure: Option<Failure>,
 }
 
@@ -43,8 +44,8 @@ impl Answers {
     pub fn of(steps: &[Step], results: Vec<Fallible>) -> Self {
         let mut answers = Self::default();
         for (step, result) in steps.iter().zip(results) {
-            if let Action::Aws(AwsWrite::Provision(_)) = step.action {
-                answers.provided(step, result);
+            if let Action::Aws(AwsWrite::Provision(write)) = &step.action {
+                answers.provided(write, result);
                 continue;
             }
             let failure = unless_gone(result).err();
@@ -66,15 +67,18 @@ impl Answers {
         answers
     }
 
-    fn provided(&mut self, step: &Step, result: Fallible) {
+    fn provided(&mut self, write: &Provision, result: Fallible) {
         self.wrote_to_aws = true;
-        if matches!(self.provision, Writes::Refused(_)) {
-            return;
+        let may_have_landed = result
+            .as_ref()
+            .err()
+            .is_none_or(|failure| failure.class == Class::Unavailable);
+        self.asked_for_refresh |=
+            may_have_landed && matches!(write, Provision::StartRefresh { .. });
+        if let Err(failure) = result {
+            self.failure
+                .get_or_insert(failure.during(format_args!("cannot {write}")));
         }
-        self.provision = match result {
-            Ok(()) => Writes::Accepted,
-            Err(failure) => Writes::Refused(format!("cannot {}: {failure}", step.action)),
-        };
     }
 
     fn wrote_hook(&mut self, name: &str, failure: Option<&Failure>) {
@@ -97,10 +101,8 @@ impl Answers {
         if self.wrote_to_aws {
             tracked.written_at = now;
         }
-        match &self.provision {
-            Writes::NoneMade => {}
-            Writes::Accepted => tracked.write_refusal = None,
-            Writes::Refused(why) => tracked.write_refusal = Some((now, why.clone())),
+        if self.asked_for_refresh {
+            tracked.refresh_asked_at = now;
         }
         match &self.hooks {
             Writes::NoneMade => {}

@@ -48,24 +48,24 @@ fn a_refused_hook_is_reported_and_a_call_without_an_answer_may_have_landed() {
 }
 
 #[test]
-fn a_refused_provision_is_left_to_the_planner_and_stands_until_one_is_accepted() {
-    let cancel = || Provision::CancelRefresh {
-        group: "web".into(),
-    };
-    let mut tracked = Fixture::untouched().tracked();
-    let refused = answers(cancel(), Some(Class::Invalid));
-    assert_eq!(refused.failure, None);
-    refused.apply(&mut tracked, START);
-    Answers::default().apply(&mut tracked, START + secs(1));
-    assert_eq!(
-        (
-            tracked.write_refusal.as_ref().unwrap().0,
-            tracked.written_at
-        ),
-        (START, START)
-    );
-    answers(cancel(), None).apply(&mut tracked, START + secs(2));
-    assert_eq!(tracked.write_refusal, None);
+fn a_refresh_may_have_started_unless_aws_refused_it() {
+    for (failure, may_have_started) in [
+        (None, true),
+        (Some(Class::Unavailable), true),
+        (Some(Class::Denied), false),
+    ] {
+        let start = Provision::StartRefresh {
+            group: "web".into(),
+            preferences: Default::default(),
+        };
+        let (answers, mut tracked) = (answers(start, failure), Fixture::untouched().tracked());
+        answers.apply(&mut tracked, START);
+        assert_eq!(
+            (tracked.refresh_asked_at == START, tracked.written_at),
+            (may_have_started, START)
+        );
+        assert_eq!(answers.failure.map(|failure| failure.class), failure);
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
-use crate::model::facts::group::Stage;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool::{InfraKind, MachinePool};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Pairing, PoolStage, Scope};

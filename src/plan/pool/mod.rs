@@ -29,7 +29,8 @@ use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
 use crate::model::facts::pool_view::PoolView;
-use crate::model::facts::scope::{Pool, PoolStage, Scope};
+use crate::model::facts::scope::{Operator, Pool, PoolStage, Scope};
+use crate::model::lane::Lane;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::pool::scale_in::ScaleIn;
 
@@ -41,7 +42,14 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
     let scope = &view.scope;
     // The claim goes on first and comes off last, so that a release can always tell what is left to undo.
     let is_claiming = scope.is_free() && marks::claim(view, &mut plan);
-    let may_act = !scope.paused && !is_claiming;
+    // A pool is neither let go nor deleted while a write to AWS may yet land.
+    let is_leaving =
+        scope.stage != PoolStage::Active || view.pool.operator == Operator::HandingBack;
+    let is_writing = view
+        .calls
+        .iter()
+        .any(|(lane, call)| call.in_flight && !matches!(lane, Lane::Object(_)));
+    let may_act = !(scope.paused || is_claiming || (is_leaving && is_writing));
 
     // A pool that may not be changed is planned all the same, for its report.
     let mut unused = Plan::new(now);
@@ -69,7 +77,10 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
             PoolStage::WindingDown => {}
         }
     }
-    if !view.unlisted_draining.is_empty() || scope.stage == PoolStage::Releasing {
+    if !view.unlisted_draining.is_empty()
+        || scope.stage == PoolStage::Releasing
+        || (is_leaving && is_writing)
+    {
         plan.wake_at(now + LEFTOVER_POLL);
     }
     keep_one_write_per_object(&mut plan);

@@ -25,7 +25,11 @@ pub fn plan(
         (Operator::Poolwarden | Operator::HandingBack, PoolStage::WindingDown)
             if is_deleted && !is_past_saving =>
         {
-            deletion::plan(view, hooks, plan)
+            deletion::plan(view, hooks, plan);
+            return Upkeep {
+                provisioned: deletion::condition(view, hooks),
+                rollout: None,
+            };
         }
         (Operator::HandingBack, _) => hand_back::plan(view, plan),
         (Operator::Poolwarden, _) if is_past_saving => hand_back::plan(view, plan),

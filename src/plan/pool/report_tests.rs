@@ -58,6 +58,7 @@ fn a_standalone_pool_is_protected_if_each_group_has_a_terminate_hook() {
     let scope = Fixture::untouched().scope();
     let reasons = |tracked: TrackedPool, hooks_denied| {
         let report = standalone::report(&StandaloneView {
+            listing_failure: None,
             scope: &scope,
             tracked: Some(&tracked),
             workload_failure: None,

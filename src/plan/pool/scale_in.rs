@@ -1,7 +1,8 @@
 //! When replicas fall, the Machines marked for deletion leave, unless CAPA has already lowered the capacity.
 
 use crate::model::action::AwsWrite;
-use crate::model::facts::group::{GroupSnapshot, Stage};
+use crate::model::facts::group::GroupSnapshot;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::Operator;
 use crate::model::ids::InstanceId;

@@ -17,6 +17,8 @@ pub struct StandaloneView<'a> {
     pub scope: &'a Scope,
     pub tracked: Option<&'a TrackedPool>,
     pub workload_failure: Option<String>,
+    /// Why the last listing by tag failed.
+    pub listing_failure: Option<String>,
     /// IAM does not let us read the groups' hooks.
     pub hooks_denied: bool,
 }
@@ -33,6 +35,9 @@ pub fn report(view: &StandaloneView) -> Option<PoolReport> {
             Reason::Unreadable,
             failure.to_string(),
         ),
+        _ if let Some(failure) = &view.listing_failure => {
+            Condition::unmet(ConditionType::GroupReady, Reason::Unreadable, failure)
+        }
         _ => Condition::met(ConditionType::GroupReady, Reason::Found, ""),
     };
     let workload = workload_reachable(view.scope, view.workload_failure.as_deref());

@@ -1,11 +1,11 @@
 //! The routine work on an active pool, under each of the three that can operate it.
 
 use super::full::inputs::FullInputs;
-use super::full::{capi_fields, hand_back, provision};
-use super::rollout;
+use super::full::{capi_fields, group, hand_back, provision};
 use super::rollout::inputs::RolloutInputs;
 use super::scale_in::ScaleIn;
-use super::writes::record_then_write;
+use super::writes::{is_group_read, record_then_write};
+use super::{rollout, writes};
 use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
@@ -72,6 +72,12 @@ pub fn full(
     plan: &mut Plan,
 ) -> Upkeep {
     capi_fields::members(view, plan);
+    let mut sizing = Plan::new(plan.now);
+    group::resize(view, hooks, scale_in, &mut sizing);
+    let refused_resize = writes::refusal(view, &sizing);
+    if !sizing.steps.is_empty() && is_group_read(view, plan) {
+        plan.absorb(sizing);
+    }
     let (Some((facts, snapshot)), Ok(spec)) = (reads(view), &view.pool.infra.spec) else {
         let unreadable =
             |error| Condition::unmet(ConditionType::Provisioned, Reason::Unreadable, error);
@@ -82,18 +88,18 @@ pub fn full(
     };
     let mut state = rollout_state(view, plan.now);
     let mut writes = Plan::new(plan.now);
-    let made = provision::plan(
+    let mut made = provision::plan(
         &FullInputs {
             view,
             spec,
             facts,
             snapshot,
             hooks,
-            scale_in,
         },
         &mut state,
         &mut writes,
     );
+    made.refused = made.refused.or(refused_resize);
 
     let mut report = None;
     // Until the takeover is recorded, the rules of Shared would judge a pool that CAPA no longer runs.
@@ -138,17 +144,20 @@ fn unread(view: &PoolView) -> Upkeep {
     }
 }
 
-/// A pool that is new to us is taken as it is, so a restart that was asked for earlier does not count.
+/// A pool that is new to us is taken as it is. An earlier restart counts only if its value is a time, which tells who still owes it.
 fn rollout_state(view: &PoolView, now: Time) -> RolloutState {
-    let restart = view
-        .pool
-        .machine_pool
-        .meta
-        .annotation(names::RESTARTED_AT)
-        .map(str::to_owned);
-    RolloutState::of(&view.pool.infra.meta).unwrap_or(RolloutState {
-        noticed_at: now,
-        restart,
-        ..RolloutState::default()
+    RolloutState::of(&view.pool.infra.meta).unwrap_or_else(|| {
+        let restart = view.pool.machine_pool.meta.annotation(names::RESTARTED_AT);
+        let asked_at = restart
+            .and_then(|value| value.parse().ok())
+            .filter(|time| *time <= now)
+            .unwrap_or_default();
+        RolloutState {
+            noticed_at: now,
+            restart: restart.map(str::to_owned),
+            restarted_at: asked_at,
+            since: asked_at,
+            ..RolloutState::default()
+        }
     })
 }

@@ -3,33 +3,44 @@
 use serde_json::json;
 
 use crate::model::action::ObjectWrite;
+use crate::model::api::condition::{Obstacle, Reason};
 use crate::model::api::names;
 use crate::model::api::rollout_state::RolloutState;
 use crate::model::facts::pool_view::PoolView;
-use crate::model::time::{Span, secs};
+use crate::model::lane::Lane;
 use crate::plan::Plan;
 
-/// Between tries of a write that AWS refused.
-const RETRY: Span = secs(3);
-
-/// Says whether AWS has been read since our last write, and a refused one may be tried again.
-pub fn may_write(view: &PoolView, plan: &mut Plan) -> bool {
-    let launch_is_read = view
-        .launch
-        .as_ref()
-        .is_some_and(|facts| facts.read_at > view.written_at);
-    let group_is_read = view
+/// Says whether the group has been read since our last write. If not, the plan asks for a read.
+pub fn is_group_read(view: &PoolView, plan: &mut Plan) -> bool {
+    let is_read = view
         .snapshot
         .as_ref()
         .is_some_and(|snapshot| snapshot.read_at > view.written_at);
-    plan.reads.launch |= !launch_is_read;
-    plan.reads.group |= !group_is_read;
-    launch_is_read
-        && group_is_read
-        && view
-            .write_refusal
-            .as_ref()
-            .is_none_or(|(at, _)| plan.reached(*at + RETRY))
+    plan.reads.group |= !is_read;
+    is_read
+}
+
+fn is_launch_read(view: &PoolView, plan: &mut Plan) -> bool {
+    let is_read = view
+        .launch
+        .as_ref()
+        .is_some_and(|facts| facts.read_at > view.written_at);
+    plan.reads.launch |= !is_read;
+    is_read
+}
+
+/// Says whether all of the pool has been read since our last write.
+pub fn may_write(view: &PoolView, plan: &mut Plan) -> bool {
+    is_launch_read(view, plan) & is_group_read(view, plan)
+}
+
+/// Why AWS has refused one of these writes, which is still needed.
+pub fn refusal(view: &PoolView, writes: &Plan) -> Option<Obstacle> {
+    writes
+        .steps
+        .iter()
+        .find_map(|step| view.refusal(&step.action))
+        .map(|why| Obstacle::new(Reason::RefusedByAws, why))
 }
 
 /// Stores the rollout's state, and only once that shows plans the writes that depend on it. Says what `may_write` does.
@@ -40,15 +51,28 @@ pub fn record_then_write(
     plan: &mut Plan,
 ) -> bool {
     let infra = &view.pool.infra;
-    let steps = std::mem::take(&mut writes.steps);
+    let (of_template, steps): (Vec<_>, Vec<_>) = std::mem::take(&mut writes.steps)
+        .into_iter()
+        .partition(|step| Lane::of(&step.action) == Lane::Template);
     plan.absorb(writes);
+    // A join token needs nothing of the group, and of the state only what says which tags and security groups are ours.
+    let stored = RolloutState::of(&infra.meta);
+    let ours = |state: &RolloutState| {
+        state
+            .full
+            .clone()
+            .map(|full| (full.tags, full.security_groups))
+    };
+    if stored.as_ref().map(ours) == Some(ours(state)) && is_launch_read(view, plan) {
+        plan.steps.extend(of_template);
+    }
     if !may_write(view, plan) {
         return false;
     }
     // Any write to the pool wakes CAPA, which would drop a draining instance from the list.
     let would_wake_capa =
         !view.pool.operator.keeps_capa_paused() && !view.unlisted_draining.is_empty();
-    if RolloutState::of(&infra.meta).as_ref() == Some(state) {
+    if stored.as_ref() == Some(state) {
         plan.steps.extend(steps);
     } else if !would_wake_capa {
         let body = json!({"metadata": {"annotations": {names::ROLLOUT_STATE: state.text()}}});

@@ -1,10 +1,11 @@
 //! What has changed between two reads of a pool's groups.
 
-use crate::model::facts::group::{GroupSnapshot, HookSet, Lifecycle};
+use crate::model::facts::group::{GroupSnapshot, HookSet};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::launch_template::TemplateRef;
+use crate::model::facts::lifecycle::Lifecycle;
 use crate::model::facts::tracked_pool::TrackedPool;
-use crate::model::ids::{InstanceId, InstanceKey};
+use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time, secs};
 
 /// Hooks read this shortly before a wait began are taken to be those that hold it.
@@ -79,13 +80,13 @@ impl Difference {
 
     fn add(&mut self, id: &InstanceId, before: Option<Lifecycle>, now: Lifecycle) {
         self.changed.push(id.clone());
-        if now.stage.is_terminating() || (now.stage.is_warm() && now.waiting) {
+        if now.stage.is_terminating() || (now.stage.runs_terminate_hooks() && now.is_waiting()) {
             self.leaving.push(id.clone());
         }
         if before.is_some_and(|before| before.stage.is_warm()) && !now.stage.is_warm() {
             self.promoted.push(id.clone());
         }
-        if now.waiting && before != Some(now) {
+        if now.is_waiting() && before != Some(now) {
             self.news.push(News::WaitingHook);
         } else if before.is_none() {
             self.news.push(News::NewInstance);
@@ -122,18 +123,6 @@ pub fn hooks_at_risk(tracked: &TrackedPool, now: Time) -> Vec<&Hook> {
 }
 
 /// Standalone: whether the tagged instances have to be listed again, and not only asked where they are.
-pub fn is_listing_due<'a>(
-    tracked: &TrackedPool,
-    mut askers: impl Iterator<Item = &'a InstanceKey>,
-    resync: Span,
-    now: Time,
-) -> bool {
-    // A Retirement for an unknown instance is rejected on this read, so the instance may have to be found first.
-    let is_known = |asker: &InstanceKey| {
-        tracked
-            .snapshot
-            .as_ref()
-            .is_some_and(|snapshot| snapshot.knows(&asker.id))
-    };
-    tracked.members_read_at < Some(now - resync / 2) || !askers.all(is_known)
+pub fn is_listing_due(tracked: &TrackedPool, resync: Span, now: Time) -> bool {
+    tracked.members_read_at < Some(now - resync / 2)
 }

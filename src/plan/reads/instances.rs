@@ -10,22 +10,32 @@ pub fn after_read(
     instance: Option<Instance>,
     read_at: Time,
 ) -> InstanceRead {
-    let new = InstanceRead {
-        read_at,
-        since: read_at,
-        instance,
-    };
-    match old {
-        // Termination is final, whatever a lagging read says, and also once EC2 has forgotten the id.
-        Some(old) if old.instance_state() == Some(InstanceState::Terminated) => InstanceRead {
+    let new = InstanceRead::first(instance, read_at);
+    let Some(old) = old else { return new };
+    let (before, now) = (old.instance_state(), new.instance_state());
+    // Termination is final, whatever a lagging read says, and also once EC2 has forgotten the id.
+    let undoes_termination = before == Some(InstanceState::Terminated)
+        || (before == Some(InstanceState::ShuttingDown) && now.is_some() && now < before);
+    if before == now {
+        InstanceRead {
+            since: old.since,
+            left: old.left,
+            ..new
+        }
+    } else if undoes_termination
+        || old
+            .sighting()
+            .doubts(now, read_at, |before, now| before < now)
+    {
+        InstanceRead {
             read_at,
             ..old.clone()
-        },
-        Some(old) if old.instance_state() == new.instance_state() => InstanceRead {
-            since: old.since,
+        }
+    } else {
+        InstanceRead {
+            left: Some(before),
             ..new
-        },
-        _ => new,
+        }
     }
 }
 
@@ -35,19 +45,12 @@ pub fn after_listing(
     instance: &Instance,
     read_at: Time,
 ) -> Option<InstanceRead> {
-    if let Some(old) = old {
-        let is_settled = old
-            .instance_state()
-            .is_some_and(|state| state == instance.state || state.is_irreversible());
-        if is_settled || old.read_at >= read_at {
-            return None;
-        }
+    if old.is_some_and(|old| old.read_at >= read_at || old.instance_state() == Some(instance.state))
+    {
+        return None;
     }
-    Some(InstanceRead {
-        read_at,
-        since: read_at,
-        instance: Some(instance.clone()),
-    })
+    let new = after_read(old, Some(instance.clone()), read_at);
+    (new.since == read_at).then_some(new)
 }
 
 /// Whether an old read of an instance that is in no group still has a use.

@@ -1,8 +1,10 @@
 //! How much of a pool's launch template has to be read.
 
-use crate::model::facts::launch_template::Template;
+use crate::model::facts::lag;
+use crate::model::facts::launch_template::{Found, LaunchFacts, Query, Refresh, Template};
 use crate::model::facts::scope::Operator;
 use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::failure::Fallible;
 
 /// Under Shared, enough versions to see a change that CAPA made while no agent ran.
 const RECENT_VERSIONS: i64 = 20;
@@ -24,4 +26,51 @@ pub fn reusable(tracked: &TrackedPool, operator: Operator) -> Option<&Template> 
         return None;
     }
     known.template.as_ref()
+}
+
+/// What to believe after another read. A version or a refresh that has shown is not undone by a read that may be older.
+pub fn after_read(known: Option<&LaunchFacts>, mut new: LaunchFacts) -> LaunchFacts {
+    new.since = new.read_at;
+    let Some(known) = known else { return new };
+    if !lag::shows(Some(new.read_at), known.since) {
+        if let (Some(held), Some(read)) = (&known.template, &new.template)
+            && held.id == read.id
+            && held.latest.number > read.latest.number
+        {
+            new.template.clone_from(&known.template);
+        }
+        let is_behind = |held: &Refresh| {
+            new.refreshes
+                .iter()
+                .find(|read| read.id == held.id)
+                .is_none_or(|read| read.is_active() && !held.is_active())
+        };
+        if known.refreshes.first().is_some_and(is_behind) {
+            new.refreshes.clone_from(&known.refreshes);
+        }
+    }
+    let latest = |facts: &LaunchFacts| {
+        facts
+            .template
+            .as_ref()
+            .map(|template| template.latest.number)
+    };
+    if latest(&new) == latest(known) && new.refreshes == known.refreshes {
+        new.since = known.since;
+    }
+    new
+}
+
+/// A lookup that gets no answer leaves the last one to the same query standing.
+pub fn after_lookup(
+    known: Option<&LaunchFacts>,
+    query: &Query,
+    answer: &Fallible<Found>,
+) -> Result<Found, String> {
+    match (answer, known.and_then(|known| known.lookup.as_ref())) {
+        (Err(failure), Some((asked, last))) if failure.is_transient() && asked == query => {
+            last.clone()
+        }
+        _ => answer.clone().map_err(|failure| failure.to_string()),
+    }
 }

@@ -6,7 +6,6 @@ use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::{Instance, InstanceState};
 use crate::model::facts::scope::Operator;
 use crate::model::facts::tracked_pool::TrackedPool;
-use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::{hours, mins, secs};
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world;
@@ -149,15 +148,11 @@ fn termination_is_final_and_a_state_keeps_its_first_read() {
 }
 
 #[test]
-fn tagged_instances_are_listed_every_half_period_and_for_a_stranger() {
+fn tagged_instances_are_listed_every_half_period() {
     let tracked = Fixture::untouched().tracked();
-    let due = |asker: &str, after| {
-        let asker = InstanceKey::new("fleet", &InstanceId::parse(asker).unwrap());
-        is_listing_due(&tracked, [asker].iter(), mins(1), START + secs(after))
-    };
     assert_eq!(
-        [due("i-1", 30), due("i-1", 31), due("i-2", 0)],
-        [false, true, true]
+        [30, 31].map(|after| is_listing_due(&tracked, mins(1), START + secs(after))),
+        [false, true]
     );
 }
 

@@ -1,23 +1,26 @@
-//! What the answers to a retirement's writes mean. A refused eviction and an action that has already ended are no errors.
+//! What the answers to a retirement's writes mean. A refused eviction is no error.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::pods::Pods;
+use super::tries::Tries;
 use crate::model::action::{Action, AwsWrite, WorkloadWrite};
 use crate::model::api::retirement::Status;
 use crate::model::facts::milestone::Milestone;
-use crate::model::facts::workload::{Answer, Attempt, Pod};
-use crate::model::failure::{Class, Detail, Fallible, unless_gone};
+use crate::model::facts::workload::{Answer, Pod};
+use crate::model::failure::{Class, Detail, Fallible};
 use crate::model::time::Time;
+use crate::plan::Plan;
 
-/// What this process has learned during one drain. Losing it costs a repeated call at most.
+/// What this process has learned during one drain. Losing it costs a few repeated calls at most.
 #[derive(Clone, Debug, Default)]
 pub struct DrainMemory {
-    /// By pod UID.
-    pub attempts: HashMap<String, Attempt>,
+    pub tries: Tries,
     /// The pods that have been told to leave.
     pub evicted: Vec<Arc<Pod>>,
     pub staying_volumes: Option<Vec<String>>,
+    /// When AWS last took a completion.
+    pub completed_at: Option<Time>,
 }
 
 /// What the next pass has to know of one write.
@@ -30,6 +33,7 @@ pub enum Lesson {
     StayingVolumes(Vec<String>),
 }
 
+/// Admission can answer with any status, so no status says that the cluster is away. Its watches say that.
 fn answer(result: Fallible) -> Answer {
     let Err(failure) = result else {
         return Answer::Accepted;
@@ -39,11 +43,12 @@ fn answer(result: Fallible) -> Answer {
             budget: Some(name.clone()),
             reason: format!("the budget {explanation}"),
         },
-        (Detail::UnnamedBudget, _) | (_, Class::Invalid | Class::Denied) => Answer::Refused {
+        // The pod has gone, or has been replaced. If not, it is still listed and is tried again.
+        (_, Class::Gone | Class::Conflict) => Answer::Accepted,
+        _ => Answer::Refused {
             budget: None,
             reason: failure.to_string(),
         },
-        _ => Answer::Silent(failure.to_string()),
     }
 }
 
@@ -56,14 +61,11 @@ pub fn lesson(action: &Action, result: Fallible) -> Fallible<Option<Lesson>> {
         Action::Workload(WorkloadWrite::DeletePod { pod, .. }) => {
             Lesson::Deletion(pod.clone(), answer(result))
         }
+        // "No active action" may mean "not yet", so only the end of the wait stops the tries.
         Action::Aws(AwsWrite::Complete(action, _)) => {
-            unless_gone(result)?;
-            Lesson::HookCompleted(action.hook.clone())
+            result.map(|()| Lesson::HookCompleted(action.hook.clone()))?
         }
-        Action::Aws(AwsWrite::Terminate { .. }) => {
-            result?;
-            Lesson::TerminationRequested
-        }
+        Action::Aws(AwsWrite::Terminate { .. }) => result.map(|()| Lesson::TerminationRequested)?,
         _ => return result.map(|()| None),
     }))
 }
@@ -75,7 +77,7 @@ pub fn milestone(action: &Action, result: &Fallible) -> Option<Milestone> {
         .is_err_and(|failure| !matches!(failure.class, Class::Gone | Class::Conflict));
     match action {
         Action::Aws(AwsWrite::Complete(..)) if failed => Some(Milestone::CompletionFailed),
-        Action::Aws(AwsWrite::Complete(..)) => Some(Milestone::HookCompleted),
+        Action::Aws(AwsWrite::Complete(..)) if result.is_ok() => Some(Milestone::HookCompleted),
         _ if failed && action.is_cordon() => Some(Milestone::CordonFailed),
         _ => None,
     }
@@ -83,37 +85,42 @@ pub fn milestone(action: &Action, result: &Fallible) -> Option<Milestone> {
 
 impl DrainMemory {
     pub fn learn(&mut self, lesson: Lesson, status: &mut Status, now: Time) {
-        let was_deletion = matches!(lesson, Lesson::Deletion(..));
-        match lesson {
-            Lesson::Eviction(pod, answer) | Lesson::Deletion(pod, answer) => {
-                let count = self
-                    .attempts
-                    .get(&pod.meta.uid)
-                    .map_or(0, |attempt| attempt.count)
-                    + 1;
-                if answer == Answer::Accepted {
-                    self.evicted.push(pod.clone());
+        let (attempts, pod, answer) = match lesson {
+            Lesson::Eviction(pod, answer) => (&mut self.tries.evictions, pod, answer),
+            Lesson::Deletion(pod, answer) => (&mut self.tries.deletions, pod, answer),
+            Lesson::HookCompleted(hook) => {
+                self.completed_at = Some(now);
+                if !status.completed_hooks.contains(&hook) {
+                    status.completed_hooks.push(hook);
                 }
-                self.attempts.insert(
-                    pod.meta.uid.clone(),
-                    Attempt {
-                        at: now,
-                        count,
-                        was_deletion,
-                        answer,
-                    },
-                );
+                return;
             }
-            Lesson::HookCompleted(hook) => status.completed_hooks.push(hook),
-            Lesson::TerminationRequested => status.termination_requested_at = Some(now),
-            Lesson::StayingVolumes(handles) => self.staying_volumes = Some(handles),
+            Lesson::TerminationRequested => return status.termination_requested_at = Some(now),
+            Lesson::StayingVolumes(handles) => return self.staying_volumes = Some(handles),
+        };
+        if answer == Answer::Accepted
+            && !self
+                .evicted
+                .iter()
+                .any(|known| known.meta.uid == pod.meta.uid)
+        {
+            self.evicted.push(pod.clone());
+        }
+        if let Some(attempt) = attempts.get_mut(&pod.meta.uid) {
+            attempt.answered(answer, now);
         }
     }
 
-    /// A drain that was called off starts afresh.
-    pub fn follow(&mut self, status: &Status) {
+    /// Takes in what a pass has seen and decided. A drain that was called off starts afresh.
+    pub fn follow(&mut self, status: &Status, pods: Option<&Pods>, plan: &Plan) {
         if status.drain_started_at.is_none() && status.outcome.is_none() {
-            self.attempts.clear();
+            self.tries = Tries::default();
+        }
+        if let Some(pods) = pods {
+            self.tries.see(&pods.list);
+        }
+        for step in &plan.steps {
+            self.tries.note(&step.action, plan.now);
         }
     }
 }

@@ -16,7 +16,7 @@ fn failing(class: Class, detail: Detail) -> Fallible {
 }
 
 #[test]
-fn only_a_cluster_that_did_not_answer_says_nothing_about_a_pod() {
+fn any_status_is_a_refusal_unless_it_may_mean_that_the_pod_has_gone() {
     let evict = Action::from(WorkloadWrite::Evict {
         pod: Arc::default(),
         grace: None,
@@ -35,16 +35,18 @@ fn only_a_cluster_that_did_not_answer_says_nothing_about_a_pod() {
             failing(Class::Throttled, budget),
             refused(Some("db"), "the budget db needs 2"),
         ),
-        (
-            failing(Class::Throttled, Detail::UnnamedBudget),
-            refused(None, "no"),
-        ),
+        (failing(Class::Throttled, Detail::None), refused(None, "no")),
         (failing(Class::Denied, Detail::None), refused(None, "no")),
         (failing(Class::Invalid, Detail::None), refused(None, "no")),
         (
             failing(Class::Unavailable, Detail::None),
-            Answer::Silent("no".into()),
+            refused(None, "no"),
         ),
+        (
+            failing(Class::Unauthenticated, Detail::None),
+            refused(None, "no"),
+        ),
+        (failing(Class::Gone, Detail::None), Answer::Accepted),
     ] {
         let Ok(Some(Lesson::Eviction(_, answer))) = answers::lesson(&evict, result) else {
             panic!("{expected:?}")
@@ -54,7 +56,7 @@ fn only_a_cluster_that_did_not_answer_says_nothing_about_a_pod() {
 }
 
 #[test]
-fn a_hook_that_has_already_ended_counts_as_completed_and_a_failed_call_is_retried() {
+fn only_a_completion_that_aws_has_taken_counts() {
     let action = LifecycleAction {
         group: "web".into(),
         hook: "drain".into(),
@@ -62,19 +64,16 @@ fn a_hook_that_has_already_ended_counts_as_completed_and_a_failed_call_is_retrie
     };
     let complete = Action::from(AwsWrite::Complete(action, HookResult::Continue));
     for (result, is_learned, milestone) in [
-        (Ok(()), true, Milestone::HookCompleted),
-        (
-            failing(Class::Gone, Detail::None),
-            true,
-            Milestone::HookCompleted,
-        ),
+        (Ok(()), true, Some(Milestone::HookCompleted)),
+        (failing(Class::Gone, Detail::None), false, None),
+        (failing(Class::Conflict, Detail::None), false, None),
         (
             failing(Class::Throttled, Detail::None),
             false,
-            Milestone::CompletionFailed,
+            Some(Milestone::CompletionFailed),
         ),
     ] {
-        assert_eq!(answers::milestone(&complete, &result), Some(milestone));
+        assert_eq!(answers::milestone(&complete, &result), milestone);
         assert_eq!(
             matches!(
                 answers::lesson(&complete, result),

@@ -1,11 +1,13 @@
 //! Clears up after an instance that is down or gone.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use super::end;
 use super::pass::{Pass, TICK};
 use super::pods::Pods;
+use super::tries::{Tries, is_due};
 use super::wait::Wait;
 use crate::model::action::WorkloadWrite;
 use crate::model::api::policy::Response;
@@ -13,8 +15,9 @@ use crate::model::api::retirement::{Outcome, Phase};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::known::Known;
 use crate::model::facts::scope::PoolStage;
-use crate::model::facts::workload::Pod;
+use crate::model::facts::workload::{Answer, Pod};
 use crate::model::time::{Span, secs};
+use crate::plan::Plan;
 
 /// How long the Node of a terminated instance may stay for its pods to be cleared and its volumes detached.
 pub const CLEARING: Span = secs(30);
@@ -74,6 +77,14 @@ fn to_delete(pods: &Pods, kubelet: Kubelet) -> impl Iterator<Item = &Arc<Pod>> {
     })
 }
 
+/// A pod that is terminating took the last deletion, and now needs one without a grace period.
+fn is_deletion_due(pod: &Pod, tries: &Tries, plan: &mut Plan) -> bool {
+    let last = tries.deletions.get(&pod.meta.uid);
+    let was_graceful = pod.meta.is_deleting()
+        && last.is_some_and(|last| last.count == 1 && last.answer == Some(Answer::Accepted));
+    was_graceful || is_due(last, plan)
+}
+
 /// Whatever their budgets: the pods are lost either way. Says whether none is left to delete.
 fn delete_pods(pass: &mut Pass, kubelet: Kubelet) -> bool {
     let Some(node) = pass.view.node.present() else {
@@ -91,11 +102,7 @@ fn delete_pods(pass: &mut Pass, kubelet: Kubelet) -> bool {
     let mut remaining = 0;
     for pod in to_delete(pods, kubelet) {
         remaining += 1;
-        let last = pods
-            .attempts
-            .get(&pod.meta.uid)
-            .filter(|attempt| attempt.was_deletion);
-        if last.is_none_or(|last| pass.plan.reached(last.at + secs(1))) {
+        if is_deletion_due(pod, &pods.tries, &mut pass.plan) {
             pass.plan.act(
                 WorkloadWrite::DeletePod {
                     pod: pod.clone(),
@@ -131,7 +138,8 @@ pub fn clean_up(pass: &mut Pass) {
     let hooks_done = end::complete_hooks(pass, REASON);
     pass.show(Wait::CleanUp);
     match &view.node {
-        Known::Present(node) => {
+        // One that somebody's finalizer keeps is theirs to end.
+        Known::Present(node) if !node.meta.is_deleting() => {
             let detaching = view.scope.settings.causes.out_of_service_taint
                 && !node.attached_volumes.is_empty();
             let cleared =

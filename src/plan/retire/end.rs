@@ -5,24 +5,37 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::causes::Verdict;
 use super::causes::table::{AfterDrain, rules};
+use super::ourselves;
 use super::pass::{Pass, TICK};
 use super::wait::Wait;
 use crate::model::action::{AwsWrite, LifecycleAction, ObjectWrite};
 use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::Phase;
-use crate::model::facts::group::Stage;
+use crate::model::api::retirement::Outcome;
+use crate::model::api::retirement::{Phase, Status};
 use crate::model::facts::hook::{HookResult, Transition};
 use crate::model::facts::instance::InstanceState;
-use crate::model::facts::instance_view::Membership;
+use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::lag;
+use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::target::Target;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::pair::machine_hooks;
 
 /// How long a termination that AWS accepted may take to show before it is asked for again.
 const TERMINATION_LAG: Span = secs(30);
-const DRAINED: &str = "the node is drained";
+
+/// The reason for what follows a drain. Only a list of pods justifies the word "empty".
+fn ending(status: &Status) -> &'static str {
+    match status.outcome {
+        Some(Outcome::Drained) => "the node is empty",
+        Some(Outcome::Forced) if status.blockers.is_empty() => "the drain ran out of time",
+        Some(Outcome::Forced) => "the drain ran out of time, and has left pods behind",
+        Some(Outcome::Interrupted) => "the instance is down",
+        Some(Outcome::Skipped) | None => "it has no Node, or is not to be drained",
+    }
+}
 
 /// What starts before the drain: the replacement, and other controllers' Machine hooks.
 pub fn begin_early(pass: &mut Pass, verdict: &Verdict) {
@@ -85,11 +98,11 @@ fn await_pre_terminate_hooks(
             .unset(names::PRE_DRAIN_HOOK)
             .set(capi::EXCLUDE_DRAIN, names::AGENT)
             .set(capi::EXCLUDE_VOLUME_WAIT, names::AGENT);
-        pass.plan.edit(Target::Machine, edit, DRAINED);
+        pass.plan.edit(Target::Machine, edit, ending(&pass.status));
     }
     // They get what is left of the timeout, so its clock stands.
     pass.status.counted_to = None;
-    let left = view.scope.settings.drain.timeout - pass.status.drain_time.unwrap_or_default();
+    let left = view.drain_timeout() - pass.status.drain_time.unwrap_or_default();
     if pass.plan.reached(drained_at + left) || pass.is_at_deadline(verdict) {
         return Continue(());
     }
@@ -103,12 +116,15 @@ pub fn release(pass: &mut Pass, verdict: &Verdict) {
     if let Break(wait) = await_pre_terminate_hooks(pass, verdict, drained_at) {
         return pass.show(wait);
     }
-    pass.show(Wait::Release);
+    if ourselves::must_go_last(pass, verdict) {
+        return pass.show(Wait::OtherHooks);
+    }
+    pass.show(Wait::Release(ending(&pass.status)));
     if pass
         .plan
         .reached(drained_at + view.scope.settings.drain_options.completion_delay)
     {
-        complete_hooks(pass, DRAINED);
+        complete_hooks(pass, ending(&pass.status));
     }
     if is_released(pass) {
         return await_end(pass, verdict);
@@ -117,11 +133,19 @@ pub fn release(pass: &mut Pass, verdict: &Verdict) {
         && machine.meta.is_deleting()
     {
         if !view.is_paused() {
-            pass.plan
-                .edit(Target::Machine, machine_hooks::let_go(machine), DRAINED);
+            pass.plan.edit(
+                Target::Machine,
+                machine_hooks::let_go(machine),
+                ending(&pass.status),
+            );
         }
     } else if verdict.lead.response == Response::Replace && view.is_free() {
-        terminate(pass, drained_at, DRAINED);
+        terminate(pass, drained_at, ending(&pass.status));
+    }
+    let hook_may_hold = view.is_waiting()
+        || (verdict.ending && view.served(Transition::Terminating).next().is_some());
+    if !hook_may_hold && verdict.lead.response != Response::Replace {
+        ourselves::leave(pass);
     }
     pass.plan.poll_instance(view, drained_at + TICK, TICK);
 }
@@ -151,15 +175,21 @@ fn terminate(pass: &mut Pass, decided_at: Time, reason: &'static str) {
 /// The served hooks that still hold the instance on its way out. Unknown while the group's hooks are unread.
 fn pending_hooks(pass: &Pass) -> Option<Vec<LifecycleAction>> {
     let view = pass.view;
-    let is_held =
-        view.is_waiting() && (view.is_terminating() || view.stage() == Some(Stage::Warming));
+    let is_held = view.is_waiting() && view.stage().is_some_and(Stage::runs_terminate_hooks);
     if !is_held {
         return Some(Vec::new());
     }
     view.hooks.as_ref()?;
+    // An instance that lives on can be back in the same state between two reads.
+    let completed_at = pass
+        .context
+        .completed_at
+        .or(pass.status.drained_at)
+        .unwrap_or(pass.now);
+    let may_be_new_wait = !view.is_terminating() && lag::shows(view.group_read_at(), completed_at);
     let pending = view
         .served(Transition::Terminating)
-        .filter(|hook| !pass.status.completed_hooks.contains(&hook.name));
+        .filter(|hook| may_be_new_wait || !pass.status.completed_hooks.contains(&hook.name));
     let member = view.member()?;
     Some(
         pending
@@ -181,12 +211,24 @@ pub fn complete_hooks(pass: &mut Pass, reason: &'static str) -> bool {
     done
 }
 
+/// The group has begun to take the instance, and has yet to run a hook of ours. That can last minutes.
+pub fn is_before_hooks(view: &InstanceView) -> bool {
+    let has_hooks = view.hooks.is_none() || view.served(Transition::Terminating).next().is_some();
+    let lifecycle = view.member().map(|member| member.reported.lifecycle);
+    has_hooks
+        && lifecycle.is_some_and(|lifecycle| {
+            lifecycle.stage.runs_terminate_hooks() && lifecycle.step == HookStep::Before
+        })
+}
+
 /// Drained, with nothing of ours holding the instance any more.
 pub fn is_released(pass: &Pass) -> bool {
     let view = pass.view;
     let let_go = match &view.membership {
         Membership::Listed { .. } => {
-            (view.is_terminating() || view.is_warm())
+            (view.is_terminating()
+                || view.is_warm()
+                || view.stage() == Some(Stage::ReplacingRootVolume))
                 && pending_hooks(pass).is_some_and(|hooks| hooks.is_empty())
         }
         Membership::Unlisted { .. } => true,
@@ -204,6 +246,11 @@ pub fn await_end(pass: &mut Pass, verdict: &Verdict) {
     let view = pass.view;
     let since = pass.status.drained_at.unwrap_or(pass.now);
     pass.status.pods_remaining = None;
+    if !is_before_hooks(view) {
+        ourselves::leave(pass);
+    } else {
+        ourselves::keep_in_sight(pass);
+    }
     if view.stage() == Some(Stage::Warm) {
         pass.finish(Phase::Completed, "in the warm pool");
     } else if rules(verdict.lead.kind).after_drain == AfterDrain::LeftRunning {
@@ -214,6 +261,9 @@ pub fn await_end(pass: &mut Pass, verdict: &Verdict) {
     } else if view.stage() == Some(Stage::Warming) {
         pass.plan.poll_group(view, since + secs(2), secs(2));
         pass.show(Wait::WarmPool);
+    } else if view.stage() == Some(Stage::ReplacingRootVolume) {
+        pass.plan.poll_group(view, since + secs(2), secs(2));
+        pass.show(Wait::RootVolume);
     } else {
         pass.plan.poll_instance(view, since + TICK, TICK);
         pass.show(Wait::InstanceEnd);

@@ -1,6 +1,9 @@
 //! Which pods leave a node now, and how.
 
+use std::sync::Arc;
+
 use super::pods::{Pods, Treatment};
+use super::tries::{Attempt, Tries, is_due};
 use crate::model::action::WorkloadWrite;
 use crate::model::api::drain_options::DrainOptions;
 use crate::model::api::policy::{AtDeadline, Drain};
@@ -14,6 +17,15 @@ use crate::plan::Plan;
 const MARGIN: Span = secs(3);
 const UNREACHABLE_GRACE: Span = secs(1);
 const MOST_BLOCKERS: usize = 10;
+
+/// How long an eviction may take to work before a pod that is out of time is deleted.
+const EVICTION_PATIENCE: Span = secs(2);
+/// Admission may hold a deletion for this long before the grace period begins.
+const SLOWEST_ADMISSION: Span = secs(35);
+/// A controller that has put its pods back this often is left alone until they are out of time, and then asked once more.
+const ROUNDS: usize = 2;
+const COMES_BACK: &str =
+    "its controller keeps putting pods on the node; does it tolerate the cordon?";
 
 /// When AWS will act, drained or not. The nearer of two is the lesser.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +48,8 @@ pub struct Limits<'a> {
     pub settings: &'a Drain,
     pub drain_options: &'a DrainOptions,
     pub deadline: Option<Deadline>,
-    pub timed_out: bool,
+    /// How long ago the drain timed out, on its own clock.
+    pub overtime: Option<Span>,
     pub evict: Evict,
     /// The kubelet has stopped reporting, and will never say that a pod has ended.
     pub unreachable: bool,
@@ -46,6 +59,7 @@ pub struct Limits<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Progress {
     pub remaining: i32,
+    /// Those that hold the drain up, or that it has given up on.
     pub blockers: Vec<Blocker>,
     pub forced: bool,
 }
@@ -57,22 +71,77 @@ impl Limits<'_> {
 
     /// The drain has timed out, or the pod's grace period would no longer fit before the deadline.
     fn is_overdue(&self, pod: &Pod, plan: &mut Plan) -> bool {
-        self.timed_out
+        self.overtime.is_some()
             || self
                 .deadline
                 .is_some_and(|deadline| plan.reached(last_moment(pod, deadline)))
     }
 
-    /// Whether to stop waiting for a pod whose grace period ends at `end`.
-    fn gives_up_on(&self, pod: &Pod, end: Time, plan: &mut Plan) -> bool {
+    /// Nobody will say that such a pod has ended.
+    fn is_past_reporting(&self, pod: &Pod, plan: &mut Plan) -> bool {
+        self.unreachable
+            && pod.meta.deletion.is_some_and(|end| {
+                plan.reached(end.min(end - pod.grace + UNREACHABLE_GRACE) + UNREACHABLE_GRACE)
+            })
+    }
+
+    /// The timeout ends the drain: whatever a pod does, it is waited for only until its grace period has passed too.
+    fn gives_up_on(&self, pod: &Pod, tries: &Tries, plan: &mut Plan) -> bool {
+        let Some(overtime) = self.overtime.filter(|_| self.may_force()) else {
+            return false;
+        };
+        let grace_ends =
+            plan.now - overtime + self.drain_options.pod_grace.unwrap_or(pod.grace) + MARGIN;
+        let is_hopeless = match pod.meta.deletion {
+            Some(end) => plan.reached(end + MARGIN),
+            None if tries.rounds_before(pod) > ROUNDS => true,
+            None => {
+                tries
+                    .deletions
+                    .get(&pod.meta.uid)
+                    .is_some_and(|deletion| deletion.answer.is_some())
+                    && plan.reached(grace_ends)
+            }
+        };
+        // A pod that has only just come is still asked once.
+        let was_asked = pod.meta.is_deleting() || tries.evictions.contains_key(&pod.meta.uid);
+        is_hopeless || (was_asked && plan.reached(grace_ends + SLOWEST_ADMISSION))
+    }
+
+    fn grace(&self) -> Option<Span> {
         if self.unreachable {
-            return plan.reached(end.min(end - pod.grace + UNREACHABLE_GRACE) + UNREACHABLE_GRACE);
+            Some(UNREACHABLE_GRACE)
+        } else {
+            self.drain_options.pod_grace
         }
-        self.timed_out && self.may_force() && plan.reached(end + MARGIN)
     }
 }
 
 impl Progress {
+    /// Makes the pod a blocker if there is something to say about it.
+    fn name(&mut self, pod: &Pod, tries: &Tries) {
+        let uid = &pod.meta.uid;
+        let deletion = tries
+            .deletions
+            .get(uid)
+            .filter(|deletion| deletion.answer.is_some());
+        match deletion.or(tries.evictions.get(uid)) {
+            _ if pod.meta.is_deleting() => {
+                self.block(pod, None, "still there after its grace period")
+            }
+            Some(Attempt {
+                answer: Some(Answer::Refused { budget, reason }),
+                ..
+            }) => self.block(pod, budget.clone(), reason),
+            Some(attempt) if attempt.count > 1 || tries.deletions.contains_key(uid) => self.block(
+                pod,
+                None,
+                "it has been told to leave, and is not terminating",
+            ),
+            None if tries.rounds_before(pod) >= ROUNDS => self.block(pod, None, COMES_BACK),
+            _ => {}
+        }
+    }
     fn block(&mut self, pod: &Pod, budget: Option<String>, reason: &str) {
         if self.blockers.len() < MOST_BLOCKERS {
             self.blockers.push(Blocker {
@@ -97,29 +166,36 @@ fn last_moment(pod: &Pod, deadline: Deadline) -> Time {
 pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
     let mut progress = Progress::default();
     let mut leaving = Vec::new();
+    let mut left_behind = Vec::new();
     for pod in &pods.list {
-        let treatment = pods.treatment(pod, limits.settings, limits.drain_options);
-        match pod.meta.deletion {
-            _ if treatment == Treatment::Skip => {}
-            Some(end) if limits.gives_up_on(pod, end, plan) => {
-                progress.forced |= !limits.unreachable
+        match pods.treatment(pod, limits.settings, limits.drain_options, plan) {
+            Treatment::Skip | Treatment::Ourselves => {}
+            Treatment::OurReplica => {
+                if limits.evict == Evict::InOrder
+                    && !pod.meta.is_deleting()
+                    && pods.tries.rounds_before(pod) < ROUNDS
+                {
+                    evict(pod, &pods.tries, limits.grace(), plan);
+                }
             }
-            _ => leaving.push((pod, treatment)),
+            _ if limits.is_past_reporting(pod, plan) => {}
+            _ if limits.gives_up_on(pod, &pods.tries, plan) => left_behind.push(pod),
+            treatment => leaving.push((pod, treatment)),
         }
     }
     leaving.sort_by_key(|(pod, treatment)| (treatment.order(), &pod.meta.key));
-    let current_order = leaving.first().map(|(_, treatment)| treatment.order());
-    let grace = if limits.unreachable {
-        Some(UNREACHABLE_GRACE)
-    } else {
-        limits.drain_options.pod_grace
-    };
-
+    // A controller whose pods keep coming back would hold up every later order.
+    let current_order = leaving
+        .iter()
+        .find(|(pod, _)| pods.tries.rounds_before(pod) < ROUNDS)
+        .map(|(_, treatment)| treatment.order());
     for (pod, treatment) in leaving {
         progress.remaining += 1;
+        let has_its_turn =
+            limits.evict == Evict::InOrder && Some(treatment.order()) == current_order;
         if let Some(end) = pod.meta.deletion {
             if plan.reached(end + MARGIN) {
-                progress.block(pod, None, "still there after its grace period");
+                progress.name(pod, &pods.tries);
             }
             continue;
         }
@@ -132,42 +208,54 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             progress.block(pod, None, why);
             continue;
         }
-        let attempt = pods.attempts.get(&pod.meta.uid);
-        match attempt.map(|attempt| &attempt.answer) {
-            Some(Answer::Refused { budget, reason }) => progress.block(pod, budget.clone(), reason),
-            Some(Answer::Silent(reason)) => progress.block(pod, None, reason),
-            Some(Answer::Accepted) | None => {}
+        progress.name(pod, &pods.tries);
+        if pods.tries.rounds_before(pod) >= ROUNDS + usize::from(is_overdue) {
+            continue;
         }
-        let has_its_turn =
-            limits.evict == Evict::InOrder && Some(treatment.order()) == current_order;
-        match attempt {
-            Some(last) if is_forced && last.was_deletion && !plan.reached(pods.next_try(pod)) => {}
-            // An eviction is always tried first.
-            Some(last)
-                if is_forced
-                    && (last.was_deletion || matches!(last.answer, Answer::Refused { .. })) =>
-            {
-                progress.forced = true;
+        if is_forced && has_eviction_failed(pod, &pods.tries, plan) {
+            progress.forced = true;
+            if is_due(pods.tries.deletions.get(&pod.meta.uid), plan) {
                 plan.act(
                     WorkloadWrite::DeletePod {
                         pod: pod.clone(),
-                        grace,
+                        grace: limits.grace(),
                     },
                     "out of time",
                 );
             }
-            _ if (is_overdue || has_its_turn) && plan.reached(pods.next_try(pod)) => {
-                progress.forced |= matches!(treatment, Treatment::Await(_)) && !limits.unreachable;
-                plan.act(
-                    WorkloadWrite::Evict {
-                        pod: pod.clone(),
-                        grace,
-                    },
-                    "draining",
-                );
-            }
-            _ => {}
+        } else if is_overdue || has_its_turn {
+            progress.forced |= matches!(treatment, Treatment::Await(_)) && !limits.unreachable;
+            evict(pod, &pods.tries, limits.grace(), plan);
         }
     }
+    for pod in left_behind {
+        progress.forced = true;
+        progress.name(pod, &pods.tries);
+    }
     progress
+}
+
+pub fn evict(pod: &Arc<Pod>, tries: &Tries, grace: Option<Span>, plan: &mut Plan) {
+    if is_due(tries.evictions.get(&pod.meta.uid), plan) {
+        plan.act(
+            WorkloadWrite::Evict {
+                pod: pod.clone(),
+                grace,
+            },
+            "draining",
+        );
+    }
+}
+
+/// An eviction is always tried first. Whatever its answer, it has failed if the pod is not terminating soon after.
+fn has_eviction_failed(pod: &Pod, tries: &Tries, plan: &mut Plan) -> bool {
+    match tries.evictions.get(&pod.meta.uid) {
+        Some(eviction) => {
+            eviction.is_refused() || plan.reached(eviction.first_at + EVICTION_PATIENCE)
+        }
+        None => {
+            plan.wake_at(plan.now + EVICTION_PATIENCE);
+            false
+        }
+    }
 }

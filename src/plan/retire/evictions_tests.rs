@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
-use super::evictions::{self, Deadline, Evict, Limits};
+use super::evictions;
+use super::evictions::{Deadline, Evict, Limits};
 use super::pods::Pods;
+use super::tries::Attempt;
 use crate::model::action::{Action, WorkloadWrite};
 use crate::model::api::policy::{AtDeadline, Drain};
 use crate::model::facts::meta::Meta;
-use crate::model::facts::workload::{Answer, Attempt, Pod};
+use crate::model::facts::workload::{Answer, Pod};
 use crate::model::ids::Key;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
@@ -14,9 +16,10 @@ fn pod(name: String, grace: i64) -> Pod {
     Pod {
         meta: Meta {
             key: Key::new("default", &name),
-            uid: name,
+            uid: name.clone(),
             ..Meta::default()
         },
+        maker: name,
         grace: secs(grace),
         ..Pod::default()
     }
@@ -24,24 +27,24 @@ fn pod(name: String, grace: i64) -> Pod {
 
 fn refused() -> Attempt {
     Attempt {
-        at: Time(0),
+        first_at: Time(0),
+        retry_at: Time(1000),
         count: 1,
-        was_deletion: false,
-        answer: Answer::Refused {
+        answer: Some(Answer::Refused {
             budget: Some("budget".into()),
             reason: String::new(),
-        },
+        }),
     }
 }
 
 #[test]
 fn a_blocked_pod_is_deleted_at_the_last_moment_that_fits_its_grace_period() {
     let (settings, drain_options) = (Drain::default(), Default::default());
-    let pods = Pods {
+    let mut pods = Pods {
         list: vec![Arc::new(pod("db".into(), 60))],
-        attempts: [("db".to_owned(), refused())].into(),
         ..Pods::default()
     };
+    pods.tries.evictions.insert("db".into(), refused());
     let limits = Limits {
         settings: &settings,
         drain_options: &drain_options,
@@ -49,7 +52,7 @@ fn a_blocked_pod_is_deleted_at_the_last_moment_that_fits_its_grace_period() {
             at: Time(120_000),
             since: Time(0),
         }),
-        timed_out: false,
+        overtime: None,
         evict: Evict::InOrder,
         unreachable: false,
     };
@@ -65,13 +68,14 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
         let mut pods = Pods::default();
         for index in 0..random.usize(..6) {
             let mut pod = pod(format!("pod-{index}"), random.i64(0..200));
-            (pod.bound_to_node, pod.finished, pod.do_not_disrupt) = (
+            (pod.bound_to_node, pod.finished, pod.protected_until) = (
                 random.u8(..5) == 0,
                 random.u8(..5) == 0,
-                random.u8(..4) == 0,
+                (random.u8(..4) == 0).then_some(Time::NEVER),
             );
             pod.meta.deletion = (random.u8(..5) == 0).then(|| Time(random.i64(0..200_000)));
-            pods.attempts
+            pods.tries
+                .evictions
                 .extend(random.bool().then(|| (pod.meta.uid.clone(), refused())));
             pods.list.push(Arc::new(pod));
         }
@@ -94,7 +98,7 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
             settings: &settings,
             drain_options: &Default::default(),
             deadline,
-            timed_out,
+            overtime: timed_out.then(|| secs(random.i64(0..100))),
             evict: if random.bool() {
                 Evict::OverdueOnly
             } else {
@@ -120,9 +124,12 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
                 !pod.bound_to_node && !pod.finished && !pod.meta.is_deleting(),
                 "seed {seed}"
             );
-            assert!(may_force || !(deletes || pod.do_not_disrupt), "seed {seed}");
             assert!(
-                !deletes || pods.attempts.contains_key(&pod.meta.uid),
+                may_force || !(deletes || pod.protected_until.is_some()),
+                "seed {seed}"
+            );
+            assert!(
+                !deletes || pods.tries.evictions.contains_key(&pod.meta.uid),
                 "seed {seed}: an eviction is tried first"
             );
         }

@@ -4,9 +4,11 @@ use super::causes::table::{AfterDrain, Pressure, rules};
 use super::marks;
 use super::marks::Marks;
 use crate::model::api::retirement::{CauseKind, Phase, Record};
-use crate::model::facts::group::Stage;
 use crate::model::facts::hook::Transition;
-use crate::model::facts::instance_view::{DETACH_CONFIRMATION, InstanceView, Membership};
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::known::Known;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
 use crate::model::time::{mins, secs};
 use crate::plan::Plan;
@@ -16,17 +18,25 @@ pub fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
     if !view.is_ours() || view.is_gone() || view.scope.stage == PoolStage::Orphaned {
         return;
     }
+    // Its Node may be one of those without an AWS id, which only its addresses can tell.
+    plan.reads.instance |= view.node == Known::Unknown && view.nodes_listed_at.is_some();
     if let Membership::Unlisted { since, .. } = view.membership {
         if !view.is_detached() {
             plan.poll_instance(view, since, secs(1));
-            if view
+            if !view
                 .instance_state()
-                .is_some_and(|state| !state.is_irreversible())
+                .is_some_and(InstanceState::is_irreversible)
             {
-                plan.poll_group(view, since + DETACH_CONFIRMATION, secs(1));
+                plan.poll_absence(view);
             }
         }
         return;
+    }
+    if let Some(member) = view.member()
+        && !view.is_down()
+        && view.instance_state().is_some_and(|state| !state.is_up())
+    {
+        plan.poll_instance(view, member.since, secs(1));
     }
     let unhealthy = view.member().is_some_and(|member| !member.reported.healthy);
     if (unhealthy || view.is_node_unreachable()) && !view.is_warm() {

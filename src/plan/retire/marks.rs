@@ -1,19 +1,24 @@
 //! Marks on a Node. Those that we set are listed in an annotation, and only those are ever undone.
 
+use super::causes::table::{Pressure, rules};
 use crate::model::action::WorkloadWrite;
 use crate::model::api::names;
 use crate::model::api::names::node;
 use crate::model::api::retirement::{Cause, CauseKind, Outcome};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::{Node, NodeEdit, Taint};
-use crate::model::time::Time;
+use crate::model::facts::workload::{MarkPart, Node, NodeEdit, Taint};
+use crate::model::lane::{Call, Lane};
+use crate::model::time::{Span, Time, secs};
 use crate::plan::Plan;
 
 const CORDON: &str = "cordon";
 const SCALE_DOWN: &str = "scale-down-disabled";
 const LOAD_BALANCERS: &str = "exclude-from-load-balancers";
 const TAINT: &str = "taint:";
+
+/// How long the patch of all marks may go unanswered before each is also tried alone.
+const SPLIT_AFTER: Span = secs(5);
 
 /// The marks that a Node should have from us. The default is none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,8 +39,49 @@ pub fn out_of_service() -> Taint {
     }
 }
 
-/// The patch that brings the Node to `wanted`, if it is not there yet.
-pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
+fn includes(part: MarkPart, mark: &str) -> bool {
+    match part {
+        MarkPart::All => true,
+        MarkPart::Cordon | MarkPart::BareCordon => mark == CORDON,
+        MarkPart::ScaleDown => mark == SCALE_DOWN,
+        MarkPart::LoadBalancers => mark == LOAD_BALANCERS,
+        MarkPart::Taints => mark.starts_with(TAINT),
+    }
+}
+
+/// The last patch of all marks, if it has not landed.
+pub fn pending(view: &InstanceView) -> Option<&Call> {
+    view.calls.get(&Lane::Marks(MarkPart::All))
+}
+
+/// Admission may object to one mark only, so after a refusal each is also tried alone.
+fn parts_to_try(view: &InstanceView, plan: &mut Plan) -> Vec<MarkPart> {
+    let since = pending(view).map_or(plan.now, |call| call.since);
+    if pending(view).and_then(Call::refusal).is_none() && !plan.reached(since + SPLIT_AFTER) {
+        return Vec::new();
+    }
+    let mut parts = vec![
+        MarkPart::Cordon,
+        MarkPart::ScaleDown,
+        MarkPart::LoadBalancers,
+        MarkPart::Taints,
+    ];
+    // A cordon that is not recorded as ours is never undone, so it is only for an instance that will not be back.
+    let is_interrupted = view.open_record().is_some_and(|record| {
+        record.status.drain_started_at.is_some()
+            && record
+                .status
+                .cause
+                .is_some_and(|kind| rules(kind).pressure == Pressure::TwoMinuteNotice)
+    });
+    if (view.is_terminating() || is_interrupted) && plan.reached(since + secs(1)) {
+        parts.push(MarkPart::BareCordon);
+    }
+    parts
+}
+
+/// The patch that brings this part of the Node's marks to `wanted`, if it is not there yet.
+pub fn edit(node: &Node, wanted: &Marks, part: MarkPart) -> Option<NodeEdit> {
     let mut ours = node.meta.list(names::NODE_MARKS);
     let our_taints: Vec<String> = ours
         .iter()
@@ -44,6 +90,9 @@ pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
         .collect();
     // Whether to set or to undo the mark. One that somebody else has set stays theirs.
     let mut change = |mark: &str, present: bool, wanted: bool| {
+        if !includes(part, mark) {
+            return None;
+        }
         if wanted && !present {
             ours.insert(mark.to_owned());
             return Some(true);
@@ -77,7 +126,9 @@ pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
             taints.extend(taint.cloned());
         }
     }
-    let edit = edit.list(names::NODE_MARKS, ours);
+    if part != MarkPart::BareCordon {
+        edit = edit.list(names::NODE_MARKS, ours);
+    }
     let taints = (taints != node.taints).then_some(taints);
     if edit.annotations.is_empty()
         && cordoned.is_none()
@@ -87,6 +138,7 @@ pub fn edit(node: &Node, wanted: &Marks) -> Option<NodeEdit> {
         return None;
     }
     Some(NodeEdit {
+        part,
         edit,
         cordoned,
         excluded_from_load_balancers,
@@ -111,7 +163,7 @@ pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
             wanted.exclusion = Some(value.to_owned());
         }
     }
-    let Some(edit) = edit(node, &wanted) else {
+    let Some(all) = edit(node, &wanted, MarkPart::All) else {
         return true;
     };
     let reason = if wanted.cordon {
@@ -119,7 +171,19 @@ pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
     } else {
         "its cause has gone"
     };
-    plan.act(WorkloadWrite::EditNode(edit), reason);
+    for part in parts_to_try(view, plan) {
+        // Where only one part is left, the patch of them all is that part.
+        if let Some(edit) = edit(node, &wanted, part)
+            && edit
+                != (NodeEdit {
+                    part,
+                    ..all.clone()
+                })
+        {
+            plan.act(WorkloadWrite::EditNode(edit), reason);
+        }
+    }
+    plan.act(WorkloadWrite::EditNode(all), reason);
     false
 }
 
@@ -151,7 +215,8 @@ pub fn for_drain(
             marks.taints.push(taint);
         }
     }
-    let is_off = view.is_gone() || view.instance_state().is_some_and(InstanceState::is_off);
+    let is_off = view.is_gone()
+        || (view.is_down() && view.instance_state().is_some_and(InstanceState::is_off));
     let is_drained = outcome == Some(Outcome::Drained);
     if (is_off && settings.causes.out_of_service_taint)
         || (is_drained && options.out_of_service_when_drained)

@@ -1,6 +1,7 @@
-use super::marks::{self, Marks};
+use super::marks;
+use super::marks::Marks;
 use crate::model::api::names::node;
-use crate::model::facts::workload::Node;
+use crate::model::facts::workload::{MarkPart, Node};
 
 fn all() -> Marks {
     Marks {
@@ -11,11 +12,11 @@ fn all() -> Marks {
 }
 
 fn brought_to(mut node: Node, wanted: &Marks) -> Node {
-    if let Some(edit) = marks::edit(&node, wanted) {
+    if let Some(edit) = marks::edit(&node, wanted, MarkPart::All) {
         edit.apply(&mut node);
     }
     assert_eq!(
-        marks::edit(&node, wanted),
+        marks::edit(&node, wanted, MarkPart::All),
         None,
         "planning again changes nothing"
     );

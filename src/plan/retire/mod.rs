@@ -18,6 +18,7 @@ pub mod idle;
 pub mod marks;
 #[cfg(test)]
 mod marks_tests;
+pub mod ourselves;
 pub mod pass;
 pub mod pods;
 pub mod record;
@@ -26,6 +27,7 @@ mod record_tests;
 pub mod steps;
 #[cfg(test)]
 mod steps_tests;
+pub mod tries;
 pub mod undrained;
 pub mod wait;
 
@@ -35,11 +37,13 @@ use self::pass::{Context, Pass};
 use self::record::Draft;
 use super::Plan;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::{Cause, CauseKind, Origin, Record};
+use crate::model::api::retirement::{Cause, CauseKind, Origin, Phase, Record};
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
 use crate::model::ids::Key;
-use crate::model::time::Time;
+use crate::model::lane::Lane;
+use crate::model::time::{Time, secs};
 
 /// All that one pass has decided.
 #[derive(Debug)]
@@ -76,12 +80,16 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     }
     if view.is_ours() {
         draft.place_in(&view.scope);
-        if let Some(node) = view.node.present() {
-            draft.record.status.node = Some(node.meta.key.name.clone());
+        if let Some(name) = view
+            .node_name()
+            .filter(|_| view.node.present().is_some() || !view.is_down())
+        {
+            draft.record.status.node = Some(name.to_owned());
         }
     }
     let mut pass = Pass::new(view, context, draft.record, plan);
     advance(&mut pass);
+    pass.show_refused_marks();
     Decision {
         plan: pass.plan,
         watch_pods_on: if pass.watch_pods {
@@ -118,20 +126,35 @@ fn advance(pass: &mut Pass) {
         pass.plan.reads.instance = true;
         return;
     }
-    let turn = admission::remediation_turn(view, &pass.context.peers);
+    let turn = pass.context.turns.remediation;
     let Some(verdict) = causes::settle(view, &mut pass.spec, &pass.status, turn, &mut pass.plan)
     else {
         return undrained::cancel(pass);
     };
+    pass.is_urgent = verdict.urgent;
     // The termination that we asked for is not a new reason.
-    if pass.status.termination_requested_at.is_none() || verdict.lead.kind != CauseKind::Termination
-    {
+    let has_asked = pass.status.termination_requested_at.is_some()
+        || view
+            .calls
+            .contains_key(&Lane::Termination(view.key.id.clone()));
+    if !has_asked || verdict.lead.kind != CauseKind::Termination {
         pass.status.cause = Some(verdict.lead.kind);
     }
     pass.status.deadline = verdict
         .deadline
         .map(|deadline| deadline.at)
         .or(verdict.lead.deadline);
+    if view.stage().is_some_and(Stage::is_retained) && !verdict.urgent {
+        return pass.finish(
+            Phase::Completed,
+            "its hook was abandoned, and the group retains it until it is terminated",
+        );
+    }
+    if let Some(member) = view.member()
+        && end::is_before_hooks(view)
+    {
+        pass.plan.poll_group(view, member.since, secs(1));
+    }
     if verdict.lead.response < Response::Drain {
         return undrained::hold(pass, &verdict);
     }

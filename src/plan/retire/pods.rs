@@ -1,30 +1,32 @@
 //! The pods on a node, and how a drain treats each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::tries::Tries;
 use crate::model::api::drain_options::DrainOptions;
+use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::policy::Drain;
 use crate::model::api::selector::Labels;
 use crate::model::facts::drain_rule::{DrainRule, RuleTerm};
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::{Answer, Attempt, Pod};
+use crate::model::facts::workload::Pod;
 use crate::model::ids::Key;
-use crate::model::time::{Span, Time, secs};
-
-const SLOWEST_RETRY: Span = secs(5);
+use crate::plan::Plan;
 
 /// The pods on a node and what decides about them.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
     pub list: Vec<Arc<Pod>>,
-    /// By pod UID.
-    pub attempts: HashMap<String, Attempt>,
+    pub tries: Tries,
     /// The rules that match the Machine, by name.
     pub rules: Vec<Arc<DrainRule>>,
-    pub namespace_labels: BTreeMap<String, Labels>,
+    /// `None` while a rule needs them and the namespaces are not listed.
+    pub namespace_labels: Option<BTreeMap<String, Labels>>,
     pub own_pod_uid: Option<String>,
+    /// Where the agent's replicas run.
+    pub own_namespace: Option<String>,
 }
 
 /// What a drain does with one pod.
@@ -36,6 +38,10 @@ pub enum Treatment {
     Evict {
         order: i64,
     },
+    /// Another replica of the agent: asked to leave, and never waited for.
+    OurReplica,
+    /// The agent itself, which has to stay until the hook is completed.
+    Ourselves,
 }
 
 impl Treatment {
@@ -75,38 +81,53 @@ impl Pods {
         let no_labels = Labels::new();
         let namespace = self
             .namespace_labels
-            .get(&pod.meta.key.namespace)
+            .as_ref()
+            .and_then(|labels| labels.get(&pod.meta.key.namespace))
             .unwrap_or(&no_labels);
         let rule = self
             .rules
             .iter()
             .find(|rule| RuleTerm::any_match(&rule.spec.pods, &pod.meta.labels, namespace));
         let rule = rule.map(|rule| &rule.spec.drain);
-        let label = pod.meta.label(capi::DRAIN).map(str::to_ascii_lowercase);
+        let label = pod
+            .meta
+            .label(capi::DRAIN)
+            .map(|value| value.to_ascii_lowercase().replace('-', ""));
+        let is_our_replica = self.own_namespace.as_ref() == Some(&pod.meta.key.namespace)
+            && pod.meta.label("app.kubernetes.io/name") == Some(names::AGENT);
         match (label.as_deref(), rule.map(|rule| rule.behavior.as_str())) {
             (Some("skip"), _) => Treatment::Skip,
-            (Some("wait-completed"), _) => Treatment::Await("its drain label says wait-completed"),
+            (None, Some("Skip")) => Treatment::Skip,
+            _ if self.own_pod_uid.as_ref() == Some(&pod.meta.uid) => Treatment::Ourselves,
+            _ if is_our_replica => Treatment::OurReplica,
+            (Some("waitcompleted"), _) => Treatment::Await("its drain label says wait-completed"),
             (_, Some("Skip")) => Treatment::Skip,
             (_, Some("WaitCompleted")) => Treatment::Await("a MachineDrainRule says WaitCompleted"),
-            _ if self.is_own(pod) => Treatment::Evict { order: i64::MAX },
+
             _ => Treatment::Evict {
                 order: rule.map_or(0, |rule| rule.order.into()),
             },
         }
     }
 
-    fn is_own(&self, pod: &Pod) -> bool {
-        self.own_pod_uid.as_ref() == Some(&pod.meta.uid)
-    }
-
-    pub fn treatment(&self, pod: &Pod, settings: &Drain, options: &DrainOptions) -> Treatment {
+    pub fn treatment(
+        &self,
+        pod: &Pod,
+        settings: &Drain,
+        options: &DrainOptions,
+        plan: &mut Plan,
+    ) -> Treatment {
         let is_daemon = !pod.finished && pod.meta.controller_kind.as_deref() == Some("DaemonSet");
         match self.by_rules(pod) {
             Treatment::Skip if options.daemon_sets_block && is_daemon => {
                 Treatment::Await("DaemonSet pods are set to block drains")
             }
             Treatment::Evict { .. }
-                if settings.respect_do_not_disrupt && pod.do_not_disrupt && !self.is_own(pod) =>
+                if settings.respect_do_not_disrupt
+                    && !pod.is_idle
+                    && pod
+                        .protected_until
+                        .is_some_and(|until| !plan.reached(until)) =>
             {
                 Treatment::Await("it is marked not to be disrupted")
             }
@@ -115,6 +136,16 @@ impl Pods {
             }
             other => other,
         }
+    }
+
+    /// The agent's own pod, if it runs here and may be drained.
+    pub fn ourselves(&self) -> Option<&Arc<Pod>> {
+        let uid = self.own_pod_uid.as_ref()?;
+        self.list.iter().find(|pod| {
+            pod.meta.uid == *uid
+                && !pod.meta.is_deleting()
+                && self.by_rules(pod) == Treatment::Ourselves
+        })
     }
 
     /// The claims of the pods that stay on the node, whose volumes will therefore not detach.
@@ -131,24 +162,5 @@ impl Pods {
             claims.extend(pod.claims.iter().map(|claim| pod.meta.key.sibling(claim)));
         }
         if any_stays { claims } else { Vec::new() }
-    }
-
-    /// Evictions are getting no answer, so we cannot act.
-    pub fn are_unanswered(&self) -> bool {
-        let running = self.list.iter().filter(|pod| !pod.meta.is_deleting());
-        let mut attempts = running.filter_map(|pod| self.attempts.get(&pod.meta.uid));
-        attempts.any(|attempt| matches!(attempt.answer, Answer::Silent(_)))
-    }
-
-    /// When the pod may be tried again: never after an acceptance, and ever later after refusals.
-    pub fn next_try(&self, pod: &Pod) -> Time {
-        match self.attempts.get(&pod.meta.uid) {
-            None => Time::default(),
-            Some(Attempt {
-                answer: Answer::Accepted,
-                ..
-            }) => Time::NEVER,
-            Some(attempt) => attempt.at + secs(attempt.count).min(SLOWEST_RETRY),
-        }
     }
 }

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::causes::table::rules;
+use super::wait::MARKS_REFUSED;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names::capi;
+use crate::model::api::retirement::Outcome;
 use crate::model::api::retirement::{Cause, Origin, Phase, Record, Spec, Status};
 use crate::model::event::EventText;
 use crate::model::facts::meta::Meta;
@@ -167,6 +169,20 @@ pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
             format!("Out of time; deleting the remaining pods of Node {node}"),
         ));
     }
+    if let Some((_, why)) = new.message.split_once(MARKS_REFUSED)
+        && !old.message.contains(MARKS_REFUSED)
+    {
+        events.push(EventText::warning(
+            "MarksRefused",
+            format!("Cannot mark Node {node}{why}"),
+        ));
+    }
+    if let Some(pods) = left_behind(old, new) {
+        events.push(EventText::warning(
+            "PodsLeftBehind",
+            format!("The drain of Node {node} has ended without {pods}"),
+        ));
+    }
     if new.completed_hooks.len() > old.completed_hooks.len() {
         events.push(EventText::normal(
             "HookCompleted",
@@ -180,6 +196,17 @@ pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
         _ => {}
     }
     events
+}
+
+/// The pods that a drain has just given up on, each with the reason.
+pub fn left_behind(old: &Status, new: &Status) -> Option<String> {
+    let has_just_ended = new.outcome == Some(Outcome::Forced) && old.outcome != new.outcome;
+    let pods: Vec<_> = new
+        .blockers
+        .iter()
+        .map(|blocker| format!("{} ({})", blocker.pod, blocker.reason))
+        .collect();
+    (has_just_ended && !pods.is_empty()).then(|| pods.join(", "))
 }
 
 /// A namespace that is being deleted takes no new objects, and a finished retirement has nothing to lose.

@@ -1,12 +1,13 @@
 //! The drain of a live instance, as a list of steps.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
-use super::admission::{self, Turn};
+use super::admission::Turn;
 use super::causes::Verdict;
-use super::evictions::{self, Evict, Limits, Progress};
+use super::evictions;
+use super::evictions::{Evict, Limits, Progress};
 use super::pass::{Pass, TICK};
-use super::pods::Pods;
 use super::wait::Wait;
 use crate::model::api::names::capi;
 use crate::model::api::policy::{AtDeadline, Response};
@@ -23,6 +24,7 @@ const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     skip_if_excluded,
     list_pods,
     take_turn,
+    list_namespaces,
     gather_cordons,
     leave_load_balancers,
     await_pre_drain_hooks,
@@ -52,7 +54,7 @@ pub fn drain(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
                 break;
             }
             Break(Stop::For(reason)) if pass.unplanned_pods.is_none() => return Break(reason),
-            Break(Stop::For(_)) if is_timed_out(pass) || must_give_up(pass, verdict) => {}
+            Break(Stop::For(_)) if overtime(pass).is_some() || must_give_up(pass, verdict) => {}
             Break(Stop::For(reason)) => {
                 // No wait outlasts a deadline, so a pod whose grace period would no longer fit leaves now.
                 let progress = plan_evictions(pass, verdict, Evict::OverdueOnly);
@@ -82,6 +84,8 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     pass.plan.poll_instance(view, began + TICK, TICK);
     match view.node {
         Known::Present(_) => return Continue(()),
+        Known::Absent if view.deleted_node.is_some() => return Continue(()),
+        Known::Unknown if view.nodes_listed_at.is_some() => return wait(Wait::Aws(None)),
         Known::Unknown => return wait(Wait::Cluster(view.workload_failure.clone())),
         Known::Absent => {}
     }
@@ -102,6 +106,14 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     if !has_joined && !view.is_warm() {
         until = until + view.scope.settings.drain.join_wait;
     }
+    if view.may_have_anonymous_node && !view.is_warm() {
+        let holds = view.scope.settings.drain.at_deadline == AtDeadline::Hold;
+        if holds
+            || !(pass.plan.reached(until + view.drain_timeout()) || pass.is_at_deadline(verdict))
+        {
+            return wait(Wait::AnonymousNode);
+        }
+    }
     if pass.plan.reached(until) && pass.plan.nodes_are_fresh(view, until) {
         return Break(Stop::Skip);
     }
@@ -109,16 +121,16 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
 }
 
 fn cordon(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
-    if pass
+    let is_marked = pass
         .view
         .node
         .present()
-        .is_some_and(|node| !pass.cordon(node))
-    {
-        // Renewing a mark in mid-drain does not stop the clock.
-        pass.status.counted_to = pass.counted_to;
+        .is_none_or(|node| pass.cordon(node));
+    // A mark that is renewed in mid-drain holds up nothing.
+    if !is_marked && pass.status.drain_started_at.is_none() {
         return wait(Wait::Marks);
     }
+    pass.watch_pods |= pass.view.deleted_node.is_some() || pass.status.drain_started_at.is_some();
     Continue(())
 }
 
@@ -141,21 +153,19 @@ fn list_pods(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
 
 /// From its turn on, the drain's clock runs.
 fn take_turn(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
-    if verdict.urgent || admission::drain_turn(pass.view, &pass.context.peers) == Turn::Now {
+    if verdict.urgent || pass.context.turns.drain == Turn::Now {
         pass.status.drain_started_at.get_or_insert(pass.now);
     }
     if pass.status.drain_started_at.is_none() {
         return wait(Wait::DrainTurn);
     }
     let mut drain_time = pass.status.drain_time.unwrap_or_default();
-    if let Some(last) = pass.counted_to
-        && !pass.unplanned_pods.is_some_and(Pods::are_unanswered)
-    {
+    if let Some(last) = pass.counted_to {
         drain_time = drain_time + (pass.now - last).clamp(Span::ZERO, TICK * 3);
     }
     pass.status.drain_time = Some(drain_time);
     pass.status.counted_to = Some(pass.now);
-    let left = pass.view.scope.settings.drain.timeout - drain_time;
+    let left = pass.view.drain_timeout() - drain_time;
     pass.plan.wake_at(
         pass.now
             + if left > Span::ZERO {
@@ -164,6 +174,16 @@ fn take_turn(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
                 TICK
             },
     );
+    Continue(())
+}
+
+fn list_namespaces(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    if pass
+        .unplanned_pods
+        .is_some_and(|pods| pods.namespace_labels.is_none())
+    {
+        return wait(Wait::Namespaces);
+    }
     Continue(())
 }
 
@@ -217,6 +237,7 @@ fn evict(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         return wait(Wait::Pods(first));
     }
     let forced = pass.status.forced || progress.remaining > 0;
+    pass.status.blockers = progress.blockers;
     pass.status.outcome = Some(if forced {
         Outcome::Forced
     } else {
@@ -232,9 +253,10 @@ fn detach_volumes(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         .node
         .present()
         .map_or(&[][..], |node| &node.attached_volumes);
-    let limit = pass.status.drained_at.unwrap_or(pass.now)
-        + view.scope.settings.drain.volume_detach_timeout;
+    let limit = pass.status.drained_at.unwrap_or(pass.now) + view.volume_detach_timeout();
+    // The volumes of a pod that was left behind will not detach.
     if attached.is_empty()
+        || !pass.status.blockers.is_empty()
         || view.is_node_unreachable()
         || view.machine_has(capi::EXCLUDE_VOLUME_WAIT)
         || pass.plan.reached(limit)
@@ -272,9 +294,10 @@ fn started_at(pass: &Pass) -> Time {
     pass.status.drain_started_at.unwrap_or(pass.now)
 }
 
-fn is_timed_out(pass: &Pass) -> bool {
-    pass.status.drain_started_at.is_some()
-        && pass.status.drain_time >= Some(pass.view.scope.settings.drain.timeout)
+/// `None` until the drain has timed out.
+fn overtime(pass: &Pass) -> Option<Span> {
+    pass.status.drain_started_at?;
+    Some(pass.status.drain_time? - pass.view.drain_timeout()).filter(|over| *over >= Span::ZERO)
 }
 
 /// AWS takes the instance now, and the policy lets the drain end with whatever is left.
@@ -293,7 +316,7 @@ fn plan_evictions(pass: &mut Pass, verdict: &Verdict, evict: Evict) -> Progress 
         settings: &settings.drain,
         drain_options: &settings.drain_options,
         deadline: verdict.deadline,
-        timed_out: is_timed_out(pass),
+        overtime: overtime(pass),
         evict,
         unreachable: pass.view.is_node_unreachable(),
     };

@@ -4,7 +4,7 @@ use crate::model::api::names::capi;
 use crate::model::api::retirement::{CauseKind, Phase, Status};
 use crate::model::facts::known::Known;
 use crate::model::target::Target;
-use crate::model::time::secs;
+use crate::model::time::{Time, secs};
 use crate::plan::fixture::run::{check, retires, retires_within};
 use crate::plan::fixture::world::{Fixture, START};
 
@@ -116,7 +116,7 @@ fn each_wait_shows_its_phase_and_its_reason() {
             ),
             (
                 "a job",
-                leaving(json!({})).pod_with("job", |pod| pod.do_not_disrupt = true),
+                leaving(json!({})).pod_with("job", |pod| pod.protected_until = Some(Time::NEVER)),
                 "cordon Node => Draining: pod fleet/job: it is marked not to be disrupted",
             ),
             (

@@ -82,15 +82,15 @@ pub fn cancel(pass: &mut Pass) {
             "not a member of a pool, or a Machine, that a policy in this namespace selects",
         );
     }
-    let was_kept_warm = pass.status.drained_at.is_some()
+    let has_returned = pass.status.drained_at.is_some()
         && pass
             .spec
             .causes
             .iter()
-            .any(|cause| rules(cause.kind).after_drain == AfterDrain::KeptWarm);
+            .any(|cause| rules(cause.kind).after_drain == AfterDrain::ComesBack);
     if marks::set(pass.view, &Marks::default(), &mut pass.plan) {
         pass.finish(
-            if was_kept_warm {
+            if has_returned {
                 Phase::Completed
             } else {
                 Phase::Cancelled

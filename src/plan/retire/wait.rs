@@ -3,6 +3,9 @@
 use crate::model::api::retirement::{Blocker, Phase, Status};
 use crate::model::time::Time;
 
+/// In a status message, before the reason.
+pub const MARKS_REFUSED: &str = "the Node's marks are refused";
+
 /// What an open retirement waits for. Code branches on this, and people read its phase and message.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -24,9 +27,11 @@ pub enum Wait {
     /// With the reason why it cannot be seen, unless it is still being connected to.
     Cluster(Option<String>),
     Join,
+    AnonymousNode,
     Marks,
     PodList,
     DrainTurn,
+    Namespaces,
     OtherCordons,
     LoadBalancers,
     MachineHooks(String),
@@ -35,8 +40,11 @@ pub enum Wait {
     Volumes(usize),
     // After it.
     PodsOfDownInstance,
-    Release,
+    OtherHooks,
+    /// With how the drain has ended.
+    Release(&'static str),
     WarmPool,
+    RootVolume,
     InstanceEnd,
     CleanUp,
     ClusterForCleanUp,
@@ -78,7 +86,15 @@ impl Wait {
                 WaitingForNode,
                 "the instance has no Node; waiting in case it joins".into(),
             ),
+            Self::AnonymousNode => (
+                WaitingForNode,
+                "cannot tell its Node: one has neither an AWS provider id nor an address".into(),
+            ),
             Self::Marks => (Pending, "cordoning".into()),
+            Self::Namespaces => (
+                Cordoned,
+                "listing the namespaces, whose labels a MachineDrainRule selects by".into(),
+            ),
             Self::PodList => (Pending, "listing the pods".into()),
             Self::DrainTurn => (
                 Queued,
@@ -109,7 +125,16 @@ impl Wait {
             Self::PodsOfDownInstance => {
                 (Draining, "the instance is down; deleting its pods".into())
             }
-            Self::Release => (Drained, "the node is empty".into()),
+            Self::OtherHooks => (
+                Drained,
+                "the agent runs here and has nowhere to go, so it completes the other hooks first"
+                    .into(),
+            ),
+            Self::Release(ending) => (Drained, (*ending).into()),
+            Self::RootVolume => (
+                Drained,
+                "waiting for the instance to come back with its new root volume".into(),
+            ),
             Self::WarmPool => (Drained, "returning to the warm pool".into()),
             Self::InstanceEnd => (Terminating, "waiting for the instance to end".into()),
             Self::CleanUp => (Terminating, "the instance is gone".into()),

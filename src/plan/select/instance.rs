@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pair::Pair;
 use crate::model::api::retirement::Record;
 use crate::model::facts::group::GroupSnapshot;
-use crate::model::facts::instance::Instance;
+use crate::model::facts::instance::{Address, Instance};
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::facts::tracked_pool::TrackedPool;
@@ -116,35 +116,36 @@ pub fn membership_of_none<'a>(
     }
 }
 
-/// The newest Node with the instance's provider id. Given the instance, one without an id is found by its private DNS name.
+/// The newest Node with the instance's provider id. One without an AWS id is found by the instance's name or address.
 pub fn node(
+    id: &InstanceId,
     by_id: Vec<Arc<Node>>,
     instance: Option<&Instance>,
-    by_hostname: impl Fn(&str) -> Vec<Arc<Node>>,
+    by_alias: impl Fn(&str) -> Vec<Arc<Node>>,
 ) -> Option<Arc<Node>> {
-    if let Some(node) = newest(by_id) {
+    if let Some(node) = newest(by_id).or_else(|| newest(by_alias(id.as_str()))) {
         return Some(node);
     }
     // The name of an instance that has ended may be another's by now.
     let alive = instance.filter(|instance| !instance.state.is_irreversible())?;
-    for dns in alive
-        .addresses
-        .iter()
-        .filter(|address| address.r#type == "InternalDNS")
-    {
-        let short = dns.address.split('.').next().unwrap_or_default();
-        for name in [&dns.address, short] {
-            if let Some(node) = newest(by_hostname(name)) {
-                return Some(node);
+    let mut aliases = Vec::new();
+    for Address { r#type, address } in &alive.addresses {
+        match r#type.as_str() {
+            "InternalDNS" => {
+                aliases.extend([address, address.split('.').next().unwrap_or_default()])
             }
+            "InternalIP" => aliases.push(address),
+            _ => {}
         }
     }
-    None
+    aliases
+        .into_iter()
+        .find_map(|alias| newest(by_alias(alias)))
 }
 
+/// A Node that is being deleted still has its pods.
 fn newest(nodes: Vec<Arc<Node>>) -> Option<Arc<Node>> {
     nodes
         .into_iter()
-        .filter(|node| !node.meta.is_deleting())
-        .max_by_key(|node| node.meta.created)
+        .max_by_key(|node| (!node.meta.is_deleting(), node.meta.created))
 }

@@ -154,6 +154,7 @@ fn a_node_is_found_by_its_name_only_while_its_instance_lives() {
         }];
         let by_name = |name: &str| Vec::from_iter((name == "ip-1").then(|| node("ip-1", START)));
         instance::node(
+            &id(),
             by_id,
             Some(&Instance {
                 state,

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::model::api::names::capa;
 use crate::model::api::names::standalone::NO_GROUP;
-use crate::model::facts::group::{
-    Group, GroupListing, GroupMember, GroupSnapshot, Lifecycle, Stage,
-};
+use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot};
 use crate::model::facts::instance::{Instance, InstanceState};
+use crate::model::facts::lifecycle::{HookStep, Lifecycle, Stage};
 use crate::model::ids::InstanceId;
 
 /// An instance that has the managed tag, with its group's name if it is in one.
@@ -43,13 +42,14 @@ pub fn members(
         } else if is_ungrouped_member(candidate, previous) {
             let lifecycle = Lifecycle {
                 stage: Stage::Other,
-                waiting: false,
+                step: HookStep::Before,
             };
             let reported = GroupMember {
                 id: candidate.id.clone(),
                 zone: String::new(),
                 lifecycle,
                 healthy: true,
+                protected: false,
                 template: None,
             };
             groups.entry(NO_GROUP).or_default().push(reported);
@@ -57,6 +57,13 @@ pub fn members(
     }
     let named = |name: &str| Group {
         name: name.to_owned(),
+        // Auto Scaling is not asked about the group itself, so only its members show that.
+        has_warm_pool: previous.is_some_and(|snapshot| {
+            snapshot.members.values().any(|member| {
+                &*member.group == name
+                    && (member.reported.lifecycle.stage.is_warm() || member.may_have_been_warm)
+            })
+        }),
         ..Group::default()
     };
     groups

@@ -11,16 +11,17 @@ use crate::agent::views::instance::instance_view;
 use crate::agent::wakes::Change;
 use crate::model::facts::hook::Transition;
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::lag::LAG;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::notice::Notice;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
-use crate::model::time::Time;
+use crate::model::time::{Time, secs};
 use crate::plan::hooks::heard::Hearing;
 use crate::plan::message::disposal::Routing;
 use crate::plan::message::hook::Follow;
 use crate::plan::message::notice::Tagging;
 use crate::plan::message::{hook, notice};
-use crate::plan::retire::causes::demand::LAG;
+use crate::plan::retire::end;
 use crate::runtime::backoff;
 
 /// A hook's message, taken apart.
@@ -70,8 +71,10 @@ async fn route_in_pool(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing 
         ),
         None => Routing::Foreign,
     };
-    // Otherwise the retirement's planner keeps reading the group.
-    if routing == Routing::Handled && follow == Follow::ReadGroup {
+    // Otherwise the retirement's planner keeps reading the group, and eagerly.
+    let is_expected =
+        view_in(state, pool, fired.instance).is_some_and(|view| end::is_before_hooks(&view));
+    if routing == Routing::Handled && (follow == Follow::ReadGroup || is_expected) {
         read_until_shown(state, fired, pool).await;
     }
     routing
@@ -88,17 +91,20 @@ async fn read_until_shown(state: &State, fired: &Fired<'_>, pool: &Key) {
     for delay in backoff(Duration::from_secs(2)).skip(2) {
         let has_shown = view_in(state, pool, fired.instance)
             .is_some_and(|view| hook::has_shown(&view, fired.transition));
-        if has_shown || state.clock.now() > last_chance {
+        if has_shown {
             return;
         }
         state.inventory.want_groups(pool, Trigger::Event, None);
+        if state.clock.now() > last_chance {
+            return;
+        }
         tokio::time::sleep(delay).await;
     }
 }
 
 /// Standalone: AWS cannot be asked which hooks reach the queue, so the message stays until its hook's name is stored.
 async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
-    let until = tokio::time::Instant::now() + PATIENCE;
+    let until = tokio::time::Instant::now() + LAG.to_std() + PATIENCE / 4;
     match tokio::time::timeout_at(until, tagging(state, fired, pool)).await {
         Ok(Tagging::Tagged) => {}
         Ok(Tagging::Foreign) => return Routing::Foreign,
@@ -108,12 +114,8 @@ async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
         .heard_hooks
         .hear(pool, fired.group, fired.name, fired.transition);
     let is_member = state.inventory.home(fired.instance).is_some();
-    if is_member
-        && tokio::time::timeout_at(until, route_in_pool(state, fired, pool))
-            .await
-            .is_err()
-    {
-        return Routing::Undecided;
+    if is_member {
+        route_in_pool(state, fired, pool).await;
     }
     if hearing == Hearing::Ignored {
         return Routing::Foreign;
@@ -132,6 +134,7 @@ async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
 
 /// Has the tagged instances listed until it can tell, or there is no way to AWS.
 async fn tagging(state: &State, fired: &Fired<'_>, pool: &Key) -> Tagging {
+    let mut ask_at = Time::default();
     loop {
         let next_read = state.inventory.next_group_read();
         let Some(tracked) = state.inventory.pool(pool) else {
@@ -148,9 +151,29 @@ async fn tagging(state: &State, fired: &Fired<'_>, pool: &Key) -> Tagging {
         if tagging != Tagging::Unlisted {
             return tagging;
         }
-        state
-            .wakes
-            .on(Change::Stranger(&tracked.source.aws_identity));
-        next_read.await;
+        let (now, identity) = (state.clock.now(), &tracked.source.aws_identity);
+        let is_our_group = tracked
+            .groups()
+            .iter()
+            .any(|group| group.name == fired.group);
+        if now >= ask_at {
+            state.wakes.on(if is_our_group {
+                Change::Newcomer(identity)
+            } else {
+                Change::Stranger(identity)
+            });
+            let pause = if is_our_group {
+                secs(1)
+            } else {
+                (now - fired.received) * 2 + secs(2)
+            };
+            let listed_by = notice::listed_by(fired.notice, fired.received);
+            ask_at = if now < listed_by {
+                listed_by.min(now + pause)
+            } else {
+                now + pause
+            };
+        }
+        let _ = tokio::time::timeout((ask_at - now).to_std(), next_read).await;
     }
 }

@@ -169,12 +169,17 @@ impl Intake {
             metrics()
                 .message_age
                 .with_label_values::<&str>(&[])
-                .observe((self.state.clock.now() - sent).to_std().as_secs_f64());
+                .observe(
+                    (self.state.clock.now() - (sent - message.aws_lead))
+                        .to_std()
+                        .as_secs_f64(),
+                );
         }
         // Taken, so that a flood of messages that wait for a read holds no bodies.
         let parsed = message::parse(&std::mem::take(&mut message.body));
         let (kind, verdict) = match parsed {
             Ok(notice) => {
+                let notice = notice.on_our_clock(message.aws_lead);
                 let routing = Box::pin(route::route(&self.state, &notice)).await;
                 (
                     notice.event.label(),

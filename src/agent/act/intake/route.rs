@@ -1,17 +1,18 @@
 //! Passes a notice to the loops that it concerns, and says whose it is.
 
-use futures::future::{join_all, try_join_all};
+use std::time::Duration;
+
+use futures::future::try_join_all;
 
 use super::hook;
 use super::hook::Fired;
-use super::owners::{PATIENCE, find_owners, known_owners, pools_with_group};
+use super::owners::{PATIENCE, find_owners, known_owners, pools_with_group, search};
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
 use crate::agent::wakes::Change;
-use crate::model::api::retirement::Cause;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::notice::{Event, Notice};
-use crate::model::ids::InstanceId;
+use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::Time;
 use crate::plan::message::disposal::Routing;
 use crate::plan::message::notice::causes;
@@ -47,15 +48,24 @@ pub async fn route(state: &State, notice: &Notice) -> Routing {
             instance,
             state: new,
         } => state_changed(state, notice, instance, *new, received).await,
-        Event::Warning { .. } | Event::ScheduledChange { .. } => {
-            let deliveries = causes(notice, received)
-                .into_iter()
-                .map(|(id, cause)| deliver(state, notice, id, cause));
-            join_all(deliveries)
-                .await
-                .into_iter()
-                .max()
-                .unwrap_or(Routing::Foreign)
+        Event::Warning { instance, .. } => warned(state, notice, instance, received).await,
+        Event::ScheduledChange { entities, .. } => {
+            let are_found = || {
+                entities
+                    .iter()
+                    .all(|entity| state.inventory.home(&entity.instance).is_some())
+            };
+            let is_settled = search(state, notice, received, Duration::ZERO, are_found).await;
+            let mut routing = deliver(state, notice, received).await;
+            if !is_settled {
+                let is_settled = search(state, notice, received, PATIENCE, are_found).await;
+                routing = deliver(state, notice, received).await.max(if is_settled {
+                    Routing::Foreign
+                } else {
+                    Routing::Undecided
+                });
+            }
+            routing
         }
     }
 }
@@ -83,10 +93,12 @@ async fn state_changed(
     received: Time,
 ) -> Routing {
     let owners = match new {
-        // Only an instance that has just started can be a member that no read has shown.
-        InstanceState::Running => find_owners(state, notice, id, received)
-            .await
-            .unwrap_or_default(),
+        // Only an instance that has just started can be a member that no read has shown. Without pairs to make, its Node is soon enough.
+        InstanceState::Running if state.config.mode.standalone().is_none() => {
+            find_owners(state, notice, id, received)
+                .await
+                .unwrap_or_default()
+        }
         _ => known_owners(state, notice, id).await,
     };
     for view in &owners {
@@ -107,22 +119,40 @@ async fn state_changed(
     }
 }
 
-/// For causes that AWS cannot be asked about later, so that their message stays until they are stored.
-async fn deliver(state: &State, notice: &Notice, id: InstanceId, cause: Cause) -> Routing {
-    let Some(owners) = find_owners(state, notice, &id, cause.noticed_at).await else {
-        return Routing::Undecided;
-    };
-    if owners.is_empty() {
-        return Routing::Foreign;
+async fn warned(state: &State, notice: &Notice, id: &InstanceId, received: Time) -> Routing {
+    let owners = find_owners(state, notice, id, received).await;
+    if owners.as_ref().is_some_and(|owners| !owners.is_empty()) {
+        return deliver(state, notice, received).await;
     }
+    state.strangers.keep(id, notice, received);
+    // It may have shown just now.
+    if let Some(pool) = state.inventory.home(id) {
+        state
+            .wakes
+            .on(Change::Drain(&InstanceKey::new(&pool.namespace, id)));
+    }
+    if owners.is_some() {
+        Routing::Foreign
+    } else {
+        Routing::Undecided
+    }
+}
+
+/// For causes that AWS cannot be asked about later, so that their message stays until they are stored.
+async fn deliver(state: &State, notice: &Notice, received: Time) -> Routing {
+    let mut routing = Routing::Foreign;
     let mut saves = Vec::new();
-    for view in owners {
-        if !view.is_gone() {
-            saves.extend(state.retirements.note(&view, cause.clone()));
+    for (id, cause) in causes(notice, received) {
+        for view in known_owners(state, notice, &id).await {
+            routing = Routing::Handled;
+            if !view.is_gone() {
+                saves.extend(state.retirements.note(&view, cause.clone()));
+            }
         }
+        tokio::task::consume_budget().await;
     }
     match tokio::time::timeout(PATIENCE, try_join_all(saves)).await {
-        Ok(Ok(_)) => Routing::Handled,
+        Ok(Ok(_)) => routing,
         _ => Routing::Unsaved,
     }
 }

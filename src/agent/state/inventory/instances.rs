@@ -24,20 +24,38 @@ impl Inventory {
         }
     }
 
-    /// The caller makes the read, and ends it with `store_instances` or `fail_instances`.
-    pub fn take_wanted_instances(&self, identity: &AwsIdentity) -> BTreeSet<InstanceKey> {
-        std::mem::take(&mut self.contents.lock().wanted(identity).instances)
+    /// With whether the last read failed. The caller makes the read, and ends it with `end_instance_read`.
+    pub fn take_wanted_instances(&self, identity: &AwsIdentity) -> (BTreeSet<InstanceKey>, bool) {
+        let mut contents = self.contents.lock();
+        let wanted = contents.wanted(identity);
+        (
+            std::mem::take(&mut wanted.instances),
+            wanted.instance_reads_failing,
+        )
+    }
+
+    pub fn zone_of(&self, id: &InstanceId) -> Option<String> {
+        let tracked = self.pool(&self.home(id)?)?;
+        Some(
+            tracked
+                .snapshot
+                .as_ref()?
+                .members
+                .get(id)?
+                .reported
+                .zone
+                .clone(),
+        )
     }
 
     pub fn store_instances(
         &self,
-        identity: &AwsIdentity,
         asked: &BTreeSet<InstanceKey>,
         found: &BTreeMap<InstanceId, Instance>,
         read_at: Time,
     ) {
         let mut contents = self.contents.lock();
-        contents.wanted(identity).instance_reads_failing = false;
+
         for key in asked {
             let read = after_read(
                 contents.instance_reads.get(key).map(Arc::as_ref),
@@ -50,15 +68,15 @@ impl Inventory {
         self.announce_instances(asked);
     }
 
-    /// The read stays wanted. Only the first failure is news.
-    pub fn fail_instances(&self, identity: &AwsIdentity, asked: &BTreeSet<InstanceKey>) {
+    /// The reads that have failed stay wanted. Only the first failure is news.
+    pub fn end_instance_read(&self, identity: &AwsIdentity, failed: &BTreeSet<InstanceKey>) {
         let mut contents = self.contents.lock();
         let wanted = contents.wanted(identity);
-        wanted.instances.extend(asked.iter().cloned());
-        let was_failing = std::mem::replace(&mut wanted.instance_reads_failing, true);
+        wanted.instances.extend(failed.iter().cloned());
+        let was_failing = std::mem::replace(&mut wanted.instance_reads_failing, !failed.is_empty());
         drop(contents);
         if !was_failing {
-            self.announce_instances(asked);
+            self.announce_instances(failed);
         }
     }
 

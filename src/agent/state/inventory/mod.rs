@@ -16,6 +16,7 @@ use crate::model::facts::group::{GroupSnapshot, HookSet};
 use crate::model::facts::instance::InstanceRead;
 use crate::model::facts::scope::Scope;
 use crate::model::facts::tracked_pool::{Source, TrackedPool};
+use crate::model::failure::Failure;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::Time;
 use crate::plan::pool::answers::Answers;
@@ -167,7 +168,19 @@ impl Inventory {
         }
     }
 
-    /// A refusal wakes nothing: the pass that met it is retried at its own pace.
+    /// The members go by assumed hooks until a read succeeds.
+    pub fn fail_hooks(&self, key: &Key, source: &Source, failure: &Failure) {
+        let mut is_news = false;
+        self.update(key, source, |tracked| {
+            is_news = tracked.hooks_failure.replace(failure.to_string()).is_none()
+        });
+        if is_news {
+            self.wakes
+                .on(Change::Shared(Audience::MembersOf(key.clone())));
+        }
+    }
+
+    /// A refusal wakes nothing: its lane is retried at its own pace.
     pub fn store_answers(&self, key: &Key, answers: &Answers, now: Time) {
         if let Some(tracked) = self.contents.lock().pools.get_mut(key) {
             answers.apply(Arc::make_mut(tracked), now);

@@ -1,9 +1,13 @@
 //! Deletes a pool that we operate. It is scaled to zero first, so that every node is drained.
 
 use super::{capi_fields, group};
+use crate::model::action::AwsWrite;
+use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
 use crate::model::api::names::capa;
+use crate::model::facts::group::Member;
 use crate::model::facts::launch_template::RefreshState;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::Scope;
 use crate::model::provision::{Provision, Sizes};
@@ -60,7 +64,7 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
         && snapshot
             .members
             .values()
-            .all(|member| !member.reported.lifecycle.waiting);
+            .all(|member| !member.reported.lifecycle.is_waiting());
     if cluster_is_going || (group.max == 0 && is_only_warm) {
         plan.act(
             Provision::DeleteGroup {
@@ -70,6 +74,18 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
             REASON,
         );
     } else if group.max == 0 {
+        for member in snapshot
+            .listed()
+            .filter(|member| hooks.may_end_instances && is_passed_over(member))
+        {
+            plan.act(
+                AwsWrite::Terminate {
+                    instance: member.reported.id.clone(),
+                    lower_capacity: false,
+                },
+                REASON,
+            );
+        }
         // A suspended Terminate process or a running refresh would keep the last instances.
         group::suspend(
             group,
@@ -96,6 +112,46 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
             REASON,
         );
     }
+}
+
+/// A scale-in does not take these. Terminating them through the group does, and runs its hooks.
+fn is_passed_over(member: &Member) -> bool {
+    let stage = member.reported.lifecycle.stage;
+    stage == Stage::Standby || (stage == Stage::InService && member.reported.protected)
+}
+
+/// What the deletion is waiting for, if a person has to step in.
+pub fn condition(view: &PoolView, hooks: &declared::Outcome) -> Option<Condition> {
+    let mut members = view.snapshot.iter().flat_map(|snapshot| snapshot.listed());
+    let refusal = view
+        .calls
+        .values()
+        .find_map(|call| call.refusal().filter(|failure| !failure.is_transient()));
+    let message = if let Some(kept) = members.find(|member| {
+        matches!(
+            member.reported.lifecycle.stage,
+            Stage::Retained | Stage::Other
+        )
+    }) {
+        format!(
+            "the group keeps {}, which has to be terminated by hand",
+            kept.reported.id
+        )
+    } else if !hooks.may_end_instances
+        && view
+            .snapshot
+            .as_ref()
+            .is_some_and(|snapshot| !snapshot.members.is_empty())
+    {
+        "waiting for the drain hook; see the condition LifecycleHookReady".to_owned()
+    } else {
+        refusal?.to_string()
+    };
+    Some(Condition::unmet(
+        ConditionType::Provisioned,
+        Reason::Deleting,
+        message,
+    ))
 }
 
 fn finish(view: &PoolView, plan: &mut Plan) {

@@ -13,7 +13,7 @@ use crate::model::facts::pool_view::PoolView;
 use crate::model::provision::{Build, LaunchData, Market};
 use crate::model::text::digest;
 
-const MOST_USER_DATA: usize = 16_384;
+pub const MOST_USER_DATA: usize = 16_384;
 
 fn security_groups(
     spec: &PoolSpec,
@@ -70,6 +70,14 @@ fn build(template: &TemplateSpec, secret: &str, found: &Found) -> Result<Build, 
         "CapacityReservationsOnly" => "capacity-reservations-only",
         _ => return invalid("unknown capacityReservationPreference"),
     };
+    if let (Some(volume), Some(least)) = (&template.root_volume, found.root_size)
+        && (1..least).contains(&volume.size)
+    {
+        return invalid(&format!(
+            "rootVolume.size is {} GiB, and image {} needs {least}",
+            volume.size, found.image
+        ));
+    }
     let root = template.root_volume.clone().map(|volume| Volume {
         device_name: found.root_device.clone().unwrap_or_default(),
         ..volume

@@ -13,6 +13,7 @@ use crate::model::facts::pool_view::PoolView;
 use crate::model::provision::{Provision, Sizes, TagChange};
 use crate::model::time::{Span, mins};
 use crate::plan::Plan;
+use crate::plan::hooks::declared;
 use crate::plan::pool::scale_in::ScaleIn;
 
 pub fn shape(view: &PoolView, spec: &PoolSpec, found: &Found) -> Result<Shape, Obstacle> {
@@ -50,12 +51,9 @@ fn is_suspended(spec: &PoolSpec, process: &str) -> bool {
     named.map_or(spec.suspend_processes.all, |(_, suspended)| *suspended)
 }
 
-pub fn sizes(inputs: &FullInputs) -> Result<Sizes, Obstacle> {
-    let (min, max) = (
-        inputs.spec.min_size.unwrap_or(1),
-        inputs.spec.max_size.unwrap_or(1),
-    );
-    let pool = &inputs.view.pool.machine_pool;
+pub fn sizes(view: &PoolView, spec: &PoolSpec) -> Result<Sizes, Obstacle> {
+    let (min, max) = (spec.min_size.unwrap_or(1), spec.max_size.unwrap_or(1));
+    let pool = &view.pool.machine_pool;
     if min > max {
         return Err(Obstacle::new(
             Reason::InvalidSpec,
@@ -74,15 +72,23 @@ pub fn sizes(inputs: &FullInputs) -> Result<Sizes, Obstacle> {
     })
 }
 
-fn resize(inputs: &FullInputs, group: &Group, sizes: Sizes, plan: &mut Plan) {
+/// It needs nothing but the group, so trouble with the template never keeps a pool from scaling.
+pub fn resize(view: &PoolView, hooks: &declared::Outcome, scale_in: ScaleIn, plan: &mut Plan) {
+    let (Some(snapshot), Ok(spec)) = (&view.snapshot, &view.pool.infra.spec) else {
+        return;
+    };
+    let (Some(group), Ok(sizes)) = (
+        snapshot.groups.first().filter(|group| !group.deleting),
+        sizes(view, spec),
+    ) else {
+        return;
+    };
     let desired = sizes
         .desired
         .unwrap_or(group.desired.clamp(sizes.min, sizes.max));
     let wait = match desired.cmp(&group.desired) {
-        Ordering::Less => {
-            inputs.scale_in == ScaleIn::MarkedMachine || !inputs.hooks.may_end_instances
-        }
-        Ordering::Greater => inputs.snapshot.members.is_empty() && !inputs.hooks.settled,
+        Ordering::Less => scale_in == ScaleIn::MarkedMachine || !hooks.may_end_instances,
+        Ordering::Greater => snapshot.members.is_empty() && !hooks.settled,
         Ordering::Equal => (sizes.min, sizes.max) == (group.min, group.max),
     };
     if !wait {
@@ -125,12 +131,12 @@ pub fn create(inputs: &FullInputs, shape: Shape, mut sizes: Sizes, plan: &mut Pl
     );
 }
 
-/// A shape or sizes that the spec does not yield leave that part of the group as it is.
+/// A shape that the spec does not yield leaves that part of the group as it is.
 pub fn update(
     inputs: &FullInputs,
     group: &Group,
     shape: Option<Shape>,
-    sizes: Option<Sizes>,
+
     state: &RolloutState,
     plan: &mut Plan,
 ) {
@@ -145,9 +151,7 @@ pub fn update(
             "its spec differs",
         );
     }
-    if let Some(sizes) = sizes {
-        resize(inputs, group, sizes, plan);
-    }
+
     suspend(group, |process| is_suspended(inputs.spec, process), plan);
     if let Some(full) = &state.full
         && let Some(change) = TagChange::between(&group.tags, &tags::all(inputs.view), &full.tags)

@@ -5,7 +5,6 @@ use crate::model::facts::launch_template::LaunchFacts;
 use crate::model::facts::pool_spec::PoolSpec;
 use crate::model::facts::pool_view::PoolView;
 use crate::plan::hooks::declared;
-use crate::plan::pool::scale_in::ScaleIn;
 
 /// A pool that we operate, with everything about it read.
 pub struct FullInputs<'a> {
@@ -14,5 +13,4 @@ pub struct FullInputs<'a> {
     pub facts: &'a LaunchFacts,
     pub snapshot: &'a GroupSnapshot,
     pub hooks: &'a declared::Outcome,
-    pub scale_in: ScaleIn,
 }

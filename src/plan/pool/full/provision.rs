@@ -10,6 +10,7 @@ use crate::model::facts::pool_view::PoolView;
 use crate::model::provision::LaunchData;
 use crate::plan::Plan;
 use crate::plan::pool::rollout::inputs::Revision;
+use crate::plan::pool::writes;
 
 /// What stands in the way of the template and of the group, if anything does.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +18,7 @@ pub struct Outcome {
     pub template: Option<Obstacle>,
     pub group: Option<Obstacle>,
     /// AWS has refused a write that is still needed.
-    refused: Option<Obstacle>,
+    pub refused: Option<Obstacle>,
     pub revision: Option<Revision>,
 }
 
@@ -37,11 +38,16 @@ pub fn plan(inputs: &FullInputs, state: &mut RolloutState, plan: &mut Plan) -> O
     let mut outcome = Outcome::default();
     match launch_data(inputs, found.clone()) {
         Ok(data) => outcome.revision = Some(apply(inputs, &data, state, plan)),
-        Err(obstacle) => outcome.template = Some(obstacle),
+        Err(obstacle) => {
+            if obstacle.reason != Reason::Pending {
+                template::renew_user_data(inputs, plan);
+            }
+            outcome.template = Some(obstacle);
+        }
     }
 
     let shape = found.and_then(|found| group::shape(view, inputs.spec, found));
-    let sizes = group::sizes(inputs);
+    let sizes = group::sizes(view, inputs.spec);
     outcome.group = shape.as_ref().err().or(sizes.as_ref().err()).cloned();
     let template_is_current = outcome
         .revision
@@ -51,18 +57,14 @@ pub fn plan(inputs: &FullInputs, state: &mut RolloutState, plan: &mut Plan) -> O
         (Some(group), ..) if group.deleting => {
             outcome.group = Some(Obstacle::new(Reason::Deleting, "AWS is deleting the group"))
         }
-        (Some(group), shape, sizes) => group::update(inputs, group, shape, sizes, state, plan),
+        (Some(group), shape, _) => group::update(inputs, group, shape, state, plan),
         (None, Some(shape), Some(sizes)) if template_is_current => {
             group::create(inputs, shape, sizes, plan)
         }
         (None, ..) => {}
     }
 
-    if let Some((_, refusal)) = &view.write_refusal
-        && !plan.steps.is_empty()
-    {
-        outcome.refused = Some(Obstacle::new(Reason::RefusedByAws, refusal));
-    }
+    outcome.refused = writes::refusal(view, plan);
     let unmade = |what| {
         outcome.refused.clone().unwrap_or(Obstacle::new(
             Reason::Pending,

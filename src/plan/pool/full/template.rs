@@ -1,6 +1,7 @@
 //! Keeps a Full pool's launch template as its spec says, and prunes its old versions.
 
 use super::inputs::FullInputs;
+use super::{desired, tags};
 use crate::model::api::names::capa;
 use crate::model::api::rollout_state::FullState;
 use crate::model::facts::launch_template::{Template, TemplateRef};
@@ -62,7 +63,41 @@ pub fn plan(
     current
 }
 
+/// While the spec yields no version, new instances still need a join token that works.
+pub fn renew_user_data(inputs: &FullInputs, plan: &mut Plan) {
+    let view = inputs.view;
+    let (Some(template), Some(bootstrap)) = (view.own_template(), view.bootstrap.present()) else {
+        return;
+    };
+    let latest = &template.latest;
+    // Another Secret is a change that calls for a rollout.
+    let is_same_secret = latest
+        .secret()
+        .is_none_or(|secret| secret == bootstrap.secret);
+    if !is_same_secret
+        || latest.user_data_hash == bootstrap.hash
+        || bootstrap.data.0.len() > desired::MOST_USER_DATA
+    {
+        return;
+    }
+    prune(inputs, template, plan);
+    let mut instance_tags = latest.tags.clone();
+    instance_tags.insert(capa::BOOTSTRAP_HASH.into(), bootstrap.hash.clone());
+    let write = Provision::RenewUserData {
+        template: template.id.clone(),
+        after: latest.number,
+        user_data: bootstrap.data.clone(),
+        instance_tags,
+        tags: tags::all(view),
+    };
+    plan.act(write, "its bootstrap data changed");
+}
+
 fn prune(inputs: &FullInputs, template: &Template, plan: &mut Plan) {
+    // A refresh that we cannot see may have pinned a version.
+    if inputs.facts.refreshes_failure.is_some() {
+        return;
+    }
     let mut pinned = Vec::new();
     for group in &inputs.snapshot.groups {
         pinned.extend(group.shape.template.as_ref().and_then(TemplateRef::number));

@@ -1,8 +1,9 @@
 //! How many of a pool's instances are up to date, and the report that follows from it.
 
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
-use crate::model::facts::group::{GroupSnapshot, Member, Stage};
+use crate::model::facts::group::{GroupSnapshot, Member};
 use crate::model::facts::launch_template::{Refresh, RefreshState};
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::text::line;
 use crate::model::time::Time;

@@ -5,6 +5,7 @@ use crate::model::facts::launch_template::LaunchFacts;
 use crate::model::facts::pool_view::PoolView;
 
 /// A pool whose instance refreshes we may start, with everything about it read.
+#[derive(Clone)]
 pub struct RolloutInputs<'a> {
     pub view: &'a PoolView,
     pub facts: &'a LaunchFacts,

@@ -5,26 +5,44 @@
 pub mod changes;
 pub mod counts;
 pub mod eks;
+pub mod history;
 pub mod inputs;
 pub mod refresh;
 pub mod staleness;
 #[cfg(test)]
 mod tests;
 
-use crate::model::api::policy_status::RolloutReport;
+use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
 use crate::model::api::rollout_state::RolloutState;
 use crate::model::facts::group::Member;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::launch_template::{RefreshState, TemplateRef};
 use crate::model::time::Time;
 use crate::plan::Plan;
-use crate::plan::pool::rollout::counts::{Age, Counts};
+use crate::plan::pool::rollout::counts::{Age, Counts, Progress};
 use crate::plan::pool::rollout::inputs::RolloutInputs;
 
 /// `state` is changed to what must be stored before the plan's writes may be made.
 pub fn plan(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) -> RolloutReport {
+    let facts = history::recall(inputs.facts, state);
+    let inputs = &RolloutInputs {
+        facts: &facts,
+        ..inputs.clone()
+    };
+    // Nothing is recorded, started or cancelled on a list that cannot be trusted.
+    let doubt = match &facts.refreshes_failure {
+        Some(failure) => Some(Progress::new(RolloutPhase::Unknown, failure)),
+        None if history::may_lack_ours(inputs, state, plan) => {
+            Some(Progress::pending(&refresh::starting(inputs.view)))
+        }
+        None => None,
+    };
+    if doubt.is_some() {
+        return count(inputs, state, plan).report(inputs.view, inputs.snapshot, doubt);
+    }
     changes::note(inputs, state, plan);
     let counts = count(inputs, state, plan);
+    history::remember(&facts, &counts, state);
     let progress = refresh::advance(inputs, &counts, state, plan);
     counts.report(inputs.view, inputs.snapshot, progress)
 }

@@ -9,6 +9,8 @@ use crate::model::api::rollout_state::RolloutState;
 use crate::model::facts::group::Group;
 use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::facts::pool_view::PoolView;
+use crate::model::failure::Failure;
+use crate::model::lane::Lane;
 use crate::model::provision::Provision;
 use crate::model::time::{Time, secs};
 use crate::plan::{FRESH, Plan};
@@ -78,13 +80,21 @@ pub fn advance(
         "updating the launch template"
     } else {
         start(inputs, group, active, state, plan);
-        inputs
-            .view
-            .write_refusal
-            .as_ref()
-            .map_or("starting an instance refresh", |(_, refusal)| refusal)
+        &starting(inputs.view)
     };
     Some(Progress::pending(message))
+}
+
+/// The message while a refresh is being started, which names what AWS has against it.
+pub fn starting(view: &PoolView) -> String {
+    let refusal = view
+        .calls
+        .get(&Lane::Refresh)
+        .and_then(|call| call.failure.as_ref());
+    refusal.map_or(
+        "starting an instance refresh".to_owned(),
+        Failure::to_string,
+    )
 }
 
 fn settled_at(view: &PoolView, state: &RolloutState) -> Time {

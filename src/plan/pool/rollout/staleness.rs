@@ -30,12 +30,9 @@ pub fn instance<'a>(view: &'a PoolView, member: &Member, plan: &mut Plan) -> Opt
     instance
 }
 
-/// A tag from before the takeover is an earlier owner's, and says nothing.
+/// The tag outlives our state, so a change that was owed when a policy was deleted is still owed under the next.
 pub fn revision_of<'a>(instance: &'a Instance, full: &'a FullState) -> &'a str {
-    match instance.tags.get(names::REVISION) {
-        Some(revision) if instance.launched >= full.adopted_at => revision,
-        _ => &full.adopted,
-    }
+    instance.tags.get(names::REVISION).unwrap_or(&full.adopted)
 }
 
 /// Whether CAPA would roll from one version to the other. A version that only gains the Secret's tag does not.
@@ -108,7 +105,12 @@ pub fn lags(
         .and_then(TemplateRef::number);
     match number {
         Some(number) if number <= rollout_state.outdated => true,
-        Some(number) if number >= latest.number || template.older.contains_key(&number) => false,
+        Some(number)
+            if number >= latest.number
+                || (number >= rollout_state.baseline && template.older.contains_key(&number)) =>
+        {
+            false
+        }
         _ => {
             instance
                 .tags

@@ -3,10 +3,10 @@
 use super::demand::{Demand, Inquiry};
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::Origin;
-use crate::model::facts::group::Stage;
-use crate::model::facts::instance_view::{DETACH_CONFIRMATION, Membership};
+use crate::model::facts::instance_view::Membership;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
-use crate::model::time::{Span, hours, secs};
+use crate::model::time::{Span, hours};
 use crate::plan::Plan;
 use crate::plan::retire::admission::Turn;
 use crate::plan::retire::wait::Wait;
@@ -32,15 +32,11 @@ fn choose_for_instance(inquiry: &Inquiry, response: Response, plan: &mut Plan) -
     }
     let is_out_of_service = matches!(
         view.stage(),
-        Some(Stage::Standby | Stage::Detaching | Stage::Other)
+        Some(Stage::Standby | Stage::Detaching | Stage::ReplacingRootVolume | Stage::Other)
     );
     match view.membership {
         _ if view.is_warm() => None,
-        Membership::Unlisted { since, .. } => {
-            plan.poll_group(view, since + DETACH_CONFIRMATION, secs(1));
-            Some(inquiry.unread(plan))
-        }
-        Membership::Unknown => Some(inquiry.unread(plan)),
+        Membership::Unlisted { .. } | Membership::Unknown => Some(inquiry.unread(plan)),
         _ if view.is_paused() => Some(inquiry.undecided(Wait::Pause)),
         _ if is_out_of_service && response == Response::Replace => {
             Some(inquiry.undecided(Wait::NotInService))
@@ -138,6 +134,12 @@ pub fn standby(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         _ if inquiry.view.stage() == Some(Stage::Standby) => {
             choose(inquiry, inquiry.settings.standby, plan)
         }
-        _ => None,
+        _ if inquiry.has_left(|stage| stage == Stage::Standby)
+            || inquiry.view.is_terminating()
+            || inquiry.is_group_read_firm() =>
+        {
+            None
+        }
+        _ => Some(inquiry.unread(plan)),
     }
 }

@@ -3,13 +3,13 @@
 use crate::model::api::policy::{Causes, Response};
 use crate::model::api::retirement::{Cause, CauseKind, Origin, Status};
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::lag;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::time::{Span, Time, millis, secs};
 use crate::plan::Plan;
 use crate::plan::retire::admission::Turn;
 use crate::plan::retire::wait::Wait;
 
-/// AWS's reads lag behind its events. A message is untrue only if a read this much later still denies it.
-pub const LAG: Span = secs(10);
 /// The pace of reads that a drain is waiting for.
 pub const EAGER: Span = millis(250);
 
@@ -84,9 +84,30 @@ impl Inquiry<'_> {
         self.undecided(Wait::Aws(self.view.scope.aws_identity.clone().err()))
     }
 
-    /// Whether a read of this time is late enough to prove the cause untrue.
-    pub fn is_refuted_at(&self, read_at: Option<Time>) -> bool {
-        read_at > Some(self.cause.noticed_at.max(self.cause.time + LAG))
+    /// Whether the member's state is newer than the cause, and more than one stale answer.
+    pub fn is_group_read_firm(&self) -> bool {
+        let read_at = self.view.group_read_at();
+        lag::shows(read_at, self.cause.noticed_at)
+            && self
+                .view
+                .member()
+                .is_none_or(|member| read_at >= Some(member.sighting().firm_from()))
+    }
+
+    /// The same for the instance's state in EC2.
+    pub fn is_instance_read_firm(&self) -> bool {
+        self.view.instance_read.as_ref().is_some_and(|read| {
+            lag::shows(Some(read.read_at), self.cause.noticed_at)
+                && read.read_at >= read.sighting().firm_from()
+        })
+    }
+
+    /// Whether this process has seen the member leave such a stage.
+    pub fn has_left(&self, is_meant: fn(Stage) -> bool) -> bool {
+        self.view.member().is_some_and(|member| {
+            member.since > self.cause.noticed_at
+                && member.left.is_some_and(|left| is_meant(left.stage))
+        })
     }
 
     /// `None` until EC2 has been asked.

@@ -5,6 +5,7 @@ use crate::model::api::policy::Response;
 use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::Membership;
+use crate::model::facts::lifecycle::Stage;
 use crate::model::time::{Span, mins, secs};
 use crate::plan::Plan;
 
@@ -13,9 +14,12 @@ const LONG_PAST: Span = mins(5);
 /// From an interruption's warning to the interruption.
 pub const NOTICE: Span = mins(2);
 
+/// If EC2 has not said by then whether an instance can be interrupted, the warning is believed.
+const EC2_PATIENCE: Span = secs(5);
+
 fn await_group(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     plan.poll_group(inquiry.view, inquiry.cause.noticed_at, EAGER);
-    if inquiry.is_refuted_at(inquiry.view.group_read_at()) {
+    if inquiry.is_group_read_firm() {
         return None;
     }
     Some(inquiry.unconfirmed(Response::Drain))
@@ -39,7 +43,9 @@ pub fn termination(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     let view = inquiry.view;
     match &view.membership {
         Membership::Listed { .. } if view.is_terminating() => Some(held(inquiry)),
-        Membership::Listed { .. } if view.is_warm() => None,
+        // The hook's message does not tell these from a termination, and they have causes of their own.
+        Membership::Listed { .. } if view.stage().is_some_and(Stage::runs_terminate_hooks) => None,
+        Membership::Listed { .. } if view.is_warm() && inquiry.has_left(Stage::is_serving) => None,
         Membership::Listed { .. } | Membership::Unknown => await_group(inquiry, plan),
         Membership::Unlisted { .. } if view.is_detached() => None,
         Membership::Unlisted { .. } if view.is_down() || inquiry.status.drained_at.is_some() => {
@@ -55,7 +61,22 @@ pub fn warm_pool_return(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     match view.membership {
         _ if view.is_terminating() => None,
         _ if view.is_warm() => Some(held(inquiry)),
+        _ if inquiry.has_left(Stage::is_warm) => None,
         // Between the group's list and the warm pool's, it can be in neither.
+        Membership::Unlisted { .. } if !view.is_detached() => Some(inquiry.unread(plan)),
+        _ => await_group(inquiry, plan),
+    }
+}
+
+pub fn root_volume_replacement(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
+    let view = inquiry.view;
+    match view.membership {
+        _ if view.stage() == Some(Stage::ReplacingRootVolume) => Some(held(inquiry)),
+        _ if view.is_terminating()
+            || inquiry.has_left(|stage| stage == Stage::ReplacingRootVolume) =>
+        {
+            None
+        }
         Membership::Unlisted { .. } if !view.is_detached() => Some(inquiry.unread(plan)),
         _ => await_group(inquiry, plan),
     }
@@ -73,6 +94,10 @@ pub fn interruption(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
             ..inquiry.confirmed(response)
         }),
         Some(false) => None,
+        None if plan.reached(inquiry.cause.noticed_at + EC2_PATIENCE) => Some(Demand {
+            deadline: Some(deadline),
+            ..inquiry.confirmed(response.min(Response::Drain))
+        }),
         None => Some(inquiry.unconfirmed(response)),
     }
 }
@@ -88,9 +113,13 @@ pub fn instance_down(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         return Some(inquiry.confirmed(response));
     }
     plan.poll_instance(view, inquiry.cause.noticed_at, EAGER);
-    let restarted =
-        inquiry.status.outcome.is_some() && view.instance_state() == Some(InstanceState::Running);
-    if restarted || inquiry.is_refuted_at(view.instance_read_at()) {
+    let was_down = view
+        .instance_read
+        .as_ref()
+        .and_then(|read| read.left.flatten())
+        .is_some_and(|left| left > InstanceState::Running);
+    let restarted = was_down && inquiry.status.outcome.is_some();
+    if restarted || inquiry.is_instance_read_firm() {
         return None;
     }
     Some(inquiry.unconfirmed(response))

@@ -19,7 +19,7 @@ use super::wait::Wait;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Cause, Record, Spec, Status};
 use crate::model::facts::instance_view::{InstanceView, Membership};
-use crate::model::time::Time;
+use crate::model::time::{Time, secs};
 use crate::plan::Plan;
 
 /// What all the causes ask for together.
@@ -74,13 +74,11 @@ fn judge(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     if view.is_ours() || inquiry.status.drained_at.is_some() {
         return (rules(inquiry.cause.kind).judge)(inquiry, plan);
     }
-    // Only a read made after the cause was noticed shows that it is not ours: the instance may be brand new.
-    if view.group_read_at() > Some(inquiry.cause.noticed_at)
-        || view.membership == Membership::Ungrouped
-    {
+    // The instance may be too new to show in a read.
+    if inquiry.is_group_read_firm() || view.membership == Membership::Ungrouped {
         return None;
     }
-    plan.reads.group = true;
+    plan.poll_group(view, inquiry.cause.noticed_at, secs(2));
     Some(inquiry.undecided(Wait::Membership))
 }
 

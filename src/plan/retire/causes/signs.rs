@@ -3,8 +3,8 @@
 
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{CauseKind, Origin, Record};
-use crate::model::facts::group::Stage;
 use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::time::{Time, mins};
 
 /// What a sign is looked for in.
@@ -44,7 +44,16 @@ pub fn none(_: &Scene) -> Option<Time> {
 pub fn termination(scene: &Scene) -> Option<Time> {
     let view = scene.view;
     let is_over = view.is_gone() && !view.is_waiting() && view.node.present().is_none();
-    scene.entered_if(view.is_terminating() && !is_over)
+    scene.entered_if(
+        view.is_terminating() && !view.stage().is_some_and(Stage::is_retained) && !is_over,
+    )
+}
+
+pub fn root_volume_replacement(scene: &Scene) -> Option<Time> {
+    let lifecycle = scene.view.member()?.reported.lifecycle;
+    scene.entered_if(
+        lifecycle.stage == Stage::ReplacingRootVolume && lifecycle.step != HookStep::After,
+    )
 }
 
 /// New and returning instances wait in the same state. A long wait means that the launch hook was not the cause.

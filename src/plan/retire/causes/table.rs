@@ -41,8 +41,8 @@ pub enum Pressure {
 pub enum AfterDrain {
     /// When the instance does. If the cause goes first, the retirement is cancelled.
     AwaitEnd,
-    /// When the instance is in the warm pool, or already back from it.
-    KeptWarm,
+    /// When the instance is back in service, or in the warm pool.
+    ComesBack,
     /// At once: the instance is no longer ours, and the cause shows for ever.
     LeftRunning,
 }
@@ -88,7 +88,17 @@ table! {
         judge: forced::warm_pool_return,
         pressure: Pressure::HeldByHook,
         ends_instance: false,
-        after_drain: AfterDrain::KeptWarm,
+        after_drain: AfterDrain::ComesBack,
+        ends_at_release: false,
+        cordon_is_timed: true,
+        nth: NTH_LIFECYCLE,
+    },
+    RootVolumeReplacement => Rules {
+        sign: signs::root_volume_replacement,
+        judge: forced::root_volume_replacement,
+        pressure: Pressure::HeldByHook,
+        ends_instance: false,
+        after_drain: AfterDrain::ComesBack,
         ends_at_release: false,
         cordon_is_timed: true,
         nth: NTH_LIFECYCLE,

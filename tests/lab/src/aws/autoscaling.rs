@@ -27,9 +27,10 @@ const SETTINGS: [&str; 7] = [
     "AvailabilityZones",
 ];
 
-fn listing(instance: &Instance) -> Value {
+/// With its lifecycle state as it was at `time`.
+fn listing(instance: &Instance, time: i64) -> Value {
     json!({
-        "InstanceId": instance.id, "AvailabilityZone": instance.zone, "LifecycleState": instance.lifecycle, "ProtectedFromScaleIn": false,
+        "InstanceId": instance.id, "AvailabilityZone": instance.zone, "LifecycleState": instance.lifecycle_at(time), "ProtectedFromScaleIn": instance.protected,
         "HealthStatus": if instance.unhealthy_since.is_some() { "Unhealthy" } else { "Healthy" },
         "LaunchTemplate": instance.template.as_ref().map(|(id, version, _)| json!({"LaunchTemplateId": id, "Version": version.to_string()})),
     })
@@ -76,8 +77,14 @@ impl World {
                 let warm = self.instances.values().filter(|instance| {
                     instance.is_in(group) && instance.lifecycle.starts_with("Warmed")
                 });
-                let (page, next) =
-                    self.page(warm.map(listing).collect(), params, "MaxRecords", 50, 50)?;
+                let (page, next) = self.page(
+                    warm.map(|instance| listing(instance, self.now - self.listing_lag))
+                        .collect(),
+                    params,
+                    "MaxRecords",
+                    50,
+                    50,
+                )?;
                 return Ok(json!({"Instances": page, "NextToken": next}));
             }
             "DescribeLifecycleHooks" => return self.describe_hooks(index),
@@ -126,7 +133,7 @@ impl World {
                 "AutoScalingGroupName": group.name, "MinSize": group.min, "MaxSize": group.max, "DesiredCapacity": group.desired,
                 "AutoScalingGroupARN": place.arn("autoscaling", &format!("autoScalingGroup:0:autoScalingGroupName/{}", group.name)),
                 "DefaultCooldown": 300, "HealthCheckType": "EC2", "CreatedTime": iso(0), "VPCZoneIdentifier": "",
-                "Instances": listed.map(listing).collect::<Vec<_>>(),
+                "Instances": listed.map(|instance| listing(instance, self.now - self.listing_lag)).collect::<Vec<_>>(),
                 "Tags": group.tags.iter().rev().map(tag).collect::<Vec<_>>(),
                 "SuspendedProcesses": group.suspended.iter().map(|name| json!({"ProcessName": name})).collect::<Vec<_>>(),
                 "WarmPoolConfiguration": group.warm_pool.map(|size| json!({"MinSize": size, "PoolState": "Stopped"})),
@@ -157,7 +164,7 @@ impl World {
         });
         let (page, next) = self.page(grouped.collect(), params, "MaxRecords", 50, 50)?;
         let describe = |instance: &&Instance| {
-            let mut described = listing(instance);
+            let mut described = listing(instance, self.now - self.listing_lag);
             (described["AutoScalingGroupName"], described["HealthStatus"]) = (
                 json!(instance.group),
                 text(&described["HealthStatus"]).to_uppercase().into(),
@@ -286,6 +293,10 @@ impl World {
                 "Instance Id not found - No managed instance found for instance ID: {id}"
             ))
         })?;
+        if instance.lifecycle == "Terminating:Retained" {
+            self.set_lifecycle(id, "Terminating:Proceed");
+            return Ok(json!({}));
+        }
         if !matches!(instance.lifecycle, "InService" | "Standby") {
             return Err(refuse(
                 "ScalingActivityInProgress",

@@ -1,12 +1,13 @@
 //! Whether a call is allowed, and which service answers it.
 
+use super::templates::reference;
 use serde_json::{Value, json};
 
 use super::wire::{Refusal, Reply, refuse, unknown_action};
 use super::world::{Call, Place, World};
 
 impl World {
-    pub(super) fn authorize(&self, call: &Call) -> Result<(), Refusal> {
+    pub fn authorize(&self, call: &Call) -> Result<(), Refusal> {
         if self
             .principals
             .get(&call.key)
@@ -38,7 +39,53 @@ impl World {
                 ..refuse(code, format!("User is not authorized to perform: {action}"))
             });
         }
-        Ok(())
+        self.authorize_launch(call)
+    }
+
+    /// Auto Scaling tries a launch as the caller, and does not say which right was missing. EC2 does.
+    fn authorize_launch(&self, call: &Call) -> Result<(), Refusal> {
+        let (params, Some(allowed)) = (&call.params, self.allowed.get(&call.key)) else {
+            return Ok(());
+        };
+        let reference = match call.action.as_str() {
+            "StartInstanceRefresh" => self
+                .groups
+                .iter()
+                .find(|group| params["AutoScalingGroupName"] == group.name)
+                .and_then(reference),
+            "CreateAutoScalingGroup" | "UpdateAutoScalingGroup" | "RunInstances" => {
+                params.get("LaunchTemplate").or(params
+                    .pointer("/MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification"))
+            }
+            _ => None,
+        };
+        let Some(template) = self.templates.iter().find(|template| {
+            reference.is_some_and(|named| named["LaunchTemplateId"] == template.id)
+        }) else {
+            return Ok(());
+        };
+        let mut needed = vec!["ec2:RunInstances", "ec2:CreateTags"];
+        if !template.latest().1.data["IamInstanceProfile"].is_null() {
+            needed.push("iam:PassRole");
+        }
+        let refusal = match needed.into_iter().find(|right| !allowed.contains(*right)) {
+            None => return Ok(()),
+            Some(right) if call.service == "ec2" => refuse(
+                "UnauthorizedOperation",
+                format!("User is not authorized to perform: {right} on a resource"),
+            ),
+            Some(_) => refuse(
+                "AccessDenied",
+                format!(
+                    "You are not authorized to use launch template: {}",
+                    template.id
+                ),
+            ),
+        };
+        Err(Refusal {
+            status: 403,
+            ..refusal
+        })
     }
 
     /// A call by somebody other than the agent, which has to succeed.

@@ -112,6 +112,13 @@ impl World {
                     json!({"instanceTypeSet": [{"instanceType": name, "processorInfo": {"supportedArchitectures": [architecture]}}]}),
                 )
             }
+            "RunInstances" if params["DryRun"] == "true" => Err(Refusal {
+                status: 412,
+                ..refuse(
+                    "DryRunOperation",
+                    "Request would have succeeded, but DryRun flag is set.",
+                )
+            }),
             "TerminateInstances" => {
                 for id in texts(&params["InstanceId"]) {
                     self.resource(place, &id)?;
@@ -216,7 +223,22 @@ impl World {
             .iter()
             .find(|filter| filter["Name"] == "instance-id")
             .map(|filter| texts(&filter["Value"]));
-        let candidates: Vec<&Instance> = match by_filter.or((!ids.is_empty()).then_some(ids)) {
+        let named = by_filter.or((!ids.is_empty()).then_some(ids));
+        if let Some(zone) = &self.zone_outage
+            && named.as_ref().is_none_or(|ids| {
+                ids.iter().any(|id| {
+                    self.instances
+                        .get(id)
+                        .is_some_and(|instance| instance.zone == *zone)
+                })
+            })
+        {
+            return Err(Refusal {
+                status: 503,
+                ..refuse("Unavailable", "The service is unavailable.")
+            });
+        }
+        let candidates: Vec<&Instance> = match named {
             Some(ids) => ids.iter().filter_map(|id| self.instances.get(id)).collect(),
             None => self.instances.values().collect(),
         };
@@ -270,6 +292,9 @@ impl World {
             .into_iter()
             .flatten()
             .filter(|item| ids.is_null() || list(ids).contains(&item[id_field]));
+        // A deprecated image is found only by its id, or on request.
+        let shows_deprecated = !ids.is_null() || params["IncludeDeprecated"] == "true";
+        let items = items.filter(|item| shows_deprecated || item["deprecationTime"].is_null());
         items
             .filter(|item| passes(params, |name| values_of(item, name)))
             .cloned()

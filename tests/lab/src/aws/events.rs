@@ -1,5 +1,6 @@
 //! Service events in their EventBridge envelopes. Delivery is best effort, as on AWS.
 
+use super::world::mail_date;
 use serde_json::{Value, json};
 
 use super::wire::{Reply, refuse, text, unknown_action};
@@ -110,16 +111,10 @@ impl World {
         starts_in_seconds: i64,
         status: &str,
     ) -> Value {
-        let mail = |time: i64| {
-            jiff::Timestamp::from_millisecond(time)
-                .unwrap_or_default()
-                .strftime("%a, %-d %b %Y %H:%M:%S GMT")
-                .to_string()
-        };
         let detail = json!({
             "eventArn": "arn:aws:health:us-east-1::event/EC2/AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED/1",
             "service": "EC2", "eventTypeCode": "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED", "eventTypeCategory": "scheduledChange",
-            "statusCode": status, "startTime": mail(self.now + starts_in_seconds * 1000), "lastUpdatedTime": mail(self.now),
+            "statusCode": status, "startTime": mail_date(self.now + starts_in_seconds * 1000), "lastUpdatedTime": mail_date(self.now),
             "affectedEntities": entities.iter().map(|entity| json!({"entityValue": entity})).collect::<Vec<_>>(),
         });
         self.envelope(&Place::default(), "aws.health", "AWS Health Event", detail)

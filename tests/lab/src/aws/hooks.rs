@@ -39,6 +39,13 @@ impl World {
             .hooks
             .remove(name)
             .ok_or_else(|| invalid(format!("No Lifecycle Hook found with name '{name}'")))?;
+        for action in self
+            .instances
+            .values_mut()
+            .flat_map(|instance| &mut instance.actions)
+        {
+            action.begins = action.begins.min(self.now);
+        }
         for id in self.held_by(index, name, |_, _| true) {
             self.end_action(
                 &id,
@@ -61,10 +68,11 @@ impl World {
         chosen: impl Fn(&str, &str) -> bool,
     ) -> Vec<String> {
         let held = |instance: &&Instance| {
-            instance
-                .actions
-                .iter()
-                .any(|action| action.hook == hook && chosen(&instance.id, &action.token))
+            instance.actions.iter().any(|action| {
+                action.hook == hook
+                    && action.begins <= self.now
+                    && chosen(&instance.id, &action.token)
+            })
         };
         self.instances
             .values()

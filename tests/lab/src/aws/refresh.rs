@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::wire::{Reply, invalid, number, refuse};
 use super::world::{Refresh, World, iso};
 
+const SIX_WEEKS: i64 = 42 * 86_400_000;
+
 impl Refresh {
     pub fn is_active(&self) -> bool {
         matches!(
@@ -47,6 +49,7 @@ impl World {
             ..Refresh::default()
         };
         self.groups[index].refreshes.insert(0, refresh);
+        self.refreshes_started += 1;
         Ok(json!({"InstanceRefreshId": id}))
     }
 
@@ -117,7 +120,11 @@ impl World {
     }
 
     pub(super) fn advance_refreshes(&mut self) {
+        let forgotten = self.now - self.refresh_history.unwrap_or(SIX_WEEKS);
         for index in 0..self.groups.len() {
+            self.groups[index]
+                .refreshes
+                .retain(|refresh| refresh.ended.is_none_or(|ended| ended > forgotten));
             let group = &self.groups[index];
             let Some(status) = group
                 .refreshes
@@ -150,6 +157,7 @@ impl World {
                 _ if !whole => {}
                 ("Cancelling", _) => self.move_refresh(index, "Cancelled", "Cancelled"),
                 _ if paused || self.refreshes_stall => {}
+                (_, Some(id)) if self.instances[&id].protected => {}
                 (_, Some(id)) => self.set_lifecycle(&id, "Terminating"),
                 (_, None) => self.move_refresh(index, "Successful", "Succeeded"),
             }

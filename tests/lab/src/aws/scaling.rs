@@ -68,13 +68,15 @@ impl World {
     /// Also what the console, a Spot reclaim or a shutdown from inside does. No hook delays it.
     pub fn set_power(&mut self, id: &str, power: &'static str) {
         let (now, shutdown) = (self.now, self.shutdown_time.unwrap_or(POWER_CHANGE));
+        let stop = self.restart_time.unwrap_or(POWER_CHANGE);
         let instance = self.instance(id);
         if instance.power == power || instance.power == "terminated" {
             return;
         }
         (instance.power, instance.power_since) = (power, now);
         instance.power_due = match power {
-            "pending" | "stopping" => Some(now + POWER_CHANGE),
+            "pending" => Some(now + POWER_CHANGE),
+            "stopping" => Some(now + stop),
             "shutting-down" => Some(now + shutdown),
             "terminated" => Some(now + AFTERLIFE),
             _ => None,
@@ -90,8 +92,22 @@ impl World {
     }
 
     pub fn set_lifecycle(&mut self, id: &str, lifecycle: &'static str) {
-        self.instance(id).lifecycle = lifecycle;
+        let now = self.now;
+        let instance = self.instance(id);
+        instance
+            .history
+            .push((std::mem::replace(&mut instance.lifecycle, lifecycle), now));
         self.changed.insert(id.into());
+    }
+
+    /// What a refresh with the strategy `ReplaceRootVolume` does to one instance.
+    pub fn replace_root_volume(&mut self, id: &str) {
+        self.enter_wait(
+            id,
+            TERMINATING,
+            "ReplacingRootVolume:Wait",
+            ("AutoScalingGroup", "AutoScalingGroup"),
+        );
     }
 
     /// Lowers the desired capacity, and takes these instances for it.
@@ -170,7 +186,9 @@ impl World {
             };
             let count = counts.entry((&instance.place, group)).or_default();
             count.0 += usize::from(
-                instance.lifecycle == "InService" || instance.lifecycle.starts_with("Pending"),
+                instance.lifecycle == "InService"
+                    || instance.lifecycle.starts_with("Pending")
+                    || instance.lifecycle.contains("RootVolume"),
             );
             count.1 += usize::from(
                 instance.lifecycle.starts_with("Warmed:")
@@ -218,6 +236,7 @@ impl World {
             }
             if !group.suspended.contains("Terminate") {
                 let mut candidates = in_state(self, "InService");
+                candidates.retain(|id| !self.instances[id].protected);
                 candidates.sort_by_key(|id| !self.next_to_leave.contains(id));
                 for id in candidates.iter().take(active.saturating_sub(group.desired)) {
                     match group.warm_pool {
@@ -237,7 +256,9 @@ impl World {
     fn launch(&mut self, group: &Group, lifecycle: &'static str) {
         let template = self.template_of(group);
         // A group whose template is gone cannot launch.
-        if template.is_none() && super::templates::reference(group).is_some() {
+        if self.launches_fail
+            || (template.is_none() && super::templates::reference(group).is_some())
+        {
             return;
         }
         let id = self.run_instance(group.place.clone());
@@ -303,6 +324,7 @@ impl World {
             let action = Action {
                 hook: hook_name.clone(),
                 token: self.uuid(),
+                begins: self.now + self.action_lag,
                 expires: self.now + timeout,
                 capped_at: self.now + (timeout * 100).min(172_800_000),
             };
@@ -323,7 +345,7 @@ impl World {
     }
 
     /// `ABANDON` cuts the instance's other hooks short.
-    pub(super) fn end_action(&mut self, id: &str, hook: &str, result: &str, timed_out: bool) {
+    pub fn end_action(&mut self, id: &str, hook: &str, result: &str, timed_out: bool) {
         self.endings.push(Ending {
             at: self.now,
             instance: id.into(),
@@ -354,7 +376,13 @@ impl World {
         let checks_health = !["HealthCheck", "ReplaceUnhealthy"]
             .iter()
             .any(|process| self.group_of(id).suspended.contains(*process));
+        let retains = self.group_of(id).retains;
+        let (deregistration, restart) = (
+            self.deregistration_time,
+            self.restart_time.unwrap_or(POWER_CHANGE),
+        );
         let instance = self.instance(id);
+        let age = now - instance.lifecycle_since();
         let origin = if instance.from_warm_pool {
             "WarmPool"
         } else {
@@ -388,6 +416,17 @@ impl World {
                     return false;
                 }
                 self.set_lifecycle(id, "Terminating");
+            }
+            ("ReplacingRootVolume:Wait", _) => {
+                self.set_lifecycle(id, "ReplacingRootVolume:Proceed")
+            }
+            ("ReplacingRootVolume:Proceed", _) if age >= restart => {
+                self.set_lifecycle(id, "RootVolumeReplaced")
+            }
+            ("RootVolumeReplaced", _) => self.set_lifecycle(id, "Pending"),
+            ("Terminating", _) if age < deregistration => return false,
+            ("Terminating:Wait", _) if instance.abandoned && retains => {
+                self.set_lifecycle(id, "Terminating:Retained")
             }
             ("Terminating", _) => self.enter_wait(
                 id,

@@ -1,5 +1,6 @@
 //! The HTTP front: it runs the world's clock, reads and logs each call, and sends the reply.
 
+use super::world::mail_date;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -102,6 +103,11 @@ impl Simulator {
     pub fn advance(&self, time: Duration) {
         *self.shared.skew.lock() += time.as_millis() as i64;
         self.change(|_| ());
+    }
+
+    /// Puts AWS's clock behind the agent's.
+    pub fn set_back(&self, time: Duration) {
+        *self.shared.skew.lock() -= time.as_millis() as i64;
     }
 
     pub fn queue_url(&self, name: &str) -> String {
@@ -218,7 +224,11 @@ async fn handle(
         }
         let _ = tokio::time::timeout_at(until, arrival).await;
     };
-    respond(&call, reply)
+    let mut response = respond(&call, reply);
+    response
+        .headers_mut()
+        .insert("date", mail_date(call.at).parse().expect("a header"));
+    response
 }
 
 fn respond(call: &Call, reply: Reply) -> Response {

@@ -77,6 +77,9 @@ pub struct Group {
     /// The number of stopped instances to keep ready. Instances that are scaled in return to the pool.
     pub warm_pool: Option<usize>,
     pub spot: bool,
+    /// `TerminateHookAbandon=retain`.
+    #[serde(default)]
+    pub retains: bool,
     /// Every other parameter of the create and update calls, as sent.
     pub settings: BTreeMap<String, Value>,
     /// Newest first.
@@ -101,6 +104,9 @@ pub struct Refresh {
 pub struct Action {
     pub hook: String,
     pub token: String,
+    /// The state can show before the action exists.
+    #[serde(default)]
+    pub begins: i64,
     pub expires: i64,
     pub capped_at: i64,
 }
@@ -111,6 +117,12 @@ pub struct Instance {
     pub place: Place,
     pub group: Option<String>,
     pub lifecycle: &'static str,
+    /// The states before, each with its end.
+    #[serde(skip)]
+    pub history: Vec<(&'static str, i64)>,
+    /// From scale-in.
+    #[serde(default)]
+    pub protected: bool,
     pub power: &'static str,
     /// When its power state moves on by itself.
     pub power_due: Option<i64>,
@@ -134,6 +146,17 @@ pub struct Instance {
 impl Instance {
     pub fn dns_name(&self) -> String {
         format!("ip-{}.ec2.internal", self.ip.replace('.', "-"))
+    }
+
+    pub fn lifecycle_at(&self, time: i64) -> &'static str {
+        self.history
+            .iter()
+            .find(|(_, end)| *end > time)
+            .map_or(self.lifecycle, |(state, _)| state)
+    }
+
+    pub fn lifecycle_since(&self) -> i64 {
+        self.history.last().map_or(self.launched, |(_, end)| *end)
     }
 
     pub fn provider_id(&self) -> String {
@@ -278,10 +301,25 @@ pub struct World {
     pub page_limit: Option<usize>,
     /// How long a new instance stays unknown to EC2's reads.
     pub ec2_lag: i64,
+    /// How old the lifecycle states in Auto Scaling's listings are.
+    pub listing_lag: i64,
+    /// From a wait state to its lifecycle action.
+    pub action_lag: i64,
+    /// How long plain `Terminating` lasts, as while target groups deregister the instance.
+    pub deregistration_time: i64,
+    /// How long stopping an instance, or replacing its root volume, takes, where a test needs longer than an instant.
+    pub restart_time: Option<i64>,
+    /// As at a quota, or without capacity.
+    pub launches_fail: bool,
+    /// While it is out, EC2 describes only instances of other zones, and only by id.
+    pub zone_outage: Option<String>,
+    /// How long an ended refresh is listed, in place of six weeks.
+    pub refresh_history: Option<i64>,
     /// From `shutting-down` to `terminated`, where a test needs longer than an instant.
     pub shutdown_time: Option<i64>,
     /// Refreshes replace nothing, as when new instances never turn healthy.
     pub refreshes_stall: bool,
+    pub refreshes_started: usize,
     pub calls: Vec<Call>,
     pub endings: Vec<Ending>,
     /// Instances whose power or lifecycle changed, for whoever plays their kubelets.
@@ -348,6 +386,14 @@ impl World {
 pub fn iso(time: i64) -> String {
     jiff::Timestamp::from_millisecond(time)
         .unwrap_or_default()
+        .to_string()
+}
+
+/// As in HTTP headers and Health events.
+pub fn mail_date(time: i64) -> String {
+    jiff::Timestamp::from_millisecond(time)
+        .unwrap_or_default()
+        .strftime("%a, %d %b %Y %H:%M:%S GMT")
         .to_string()
 }
 

@@ -1,0 +1,109 @@
+//! What a drain has asked of each pod, and of each controller that puts pods on its node.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::model::action::{Action, WorkloadWrite};
+use crate::model::facts::workload::{Answer, Pod};
+use crate::model::time::{Span, Time, secs};
+use crate::plan::Plan;
+
+const SLOWEST_RETRY: Span = secs(5);
+/// Every call has ended by then, and every accepted one shows.
+const LONGEST_CALL: Span = secs(60);
+
+/// The tries at removing the pods of one node.
+#[derive(Clone, Debug, Default)]
+pub struct Tries {
+    /// By pod UID.
+    pub evictions: HashMap<String, Attempt>,
+    pub deletions: HashMap<String, Attempt>,
+    makers: HashMap<String, Maker>,
+}
+
+/// The tries at removing one pod in one way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub first_at: Time,
+    pub retry_at: Time,
+    pub count: i64,
+    /// The last one. `None` while the first is awaited.
+    pub answer: Option<Answer>,
+}
+
+/// The pods of one controller.
+#[derive(Clone, Debug, Default)]
+struct Maker {
+    most_at_once: usize,
+    /// The UIDs of those that we have asked to leave.
+    asked: HashSet<String>,
+}
+
+impl Attempt {
+    /// Even an accepted one is tried again, for as long as the pod is not terminating.
+    pub fn answered(&mut self, answer: Answer, now: Time) {
+        self.retry_at = now
+            + if answer == Answer::Accepted {
+                SLOWEST_RETRY
+            } else {
+                secs(self.count).min(SLOWEST_RETRY)
+            };
+        self.answer = Some(answer);
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(self.answer, Some(Answer::Refused { .. }))
+    }
+}
+
+/// Whether a first try, or another, may be made now.
+pub fn is_due(attempt: Option<&Attempt>, plan: &mut Plan) -> bool {
+    attempt.is_none_or(|attempt| plan.reached(attempt.retry_at))
+}
+
+impl Tries {
+    pub fn see(&mut self, pods: &[Arc<Pod>]) {
+        let mut counts: HashMap<&str, usize> = HashMap::new();
+        for pod in pods
+            .iter()
+            .filter(|pod| !pod.meta.is_deleting() && !pod.finished)
+        {
+            *counts.entry(&pod.maker).or_default() += 1;
+        }
+        for (name, count) in counts {
+            let maker = self.makers.entry(name.to_owned()).or_default();
+            maker.most_at_once = maker.most_at_once.max(count);
+        }
+    }
+
+    pub fn note(&mut self, action: &Action, now: Time) {
+        let (attempts, pod) = match action {
+            Action::Workload(WorkloadWrite::Evict { pod, .. }) => (&mut self.evictions, pod),
+            Action::Workload(WorkloadWrite::DeletePod { pod, .. }) => (&mut self.deletions, pod),
+            _ => return,
+        };
+        let attempt = attempts.entry(pod.meta.uid.clone()).or_insert(Attempt {
+            first_at: now,
+            retry_at: now,
+            count: 0,
+            answer: None,
+        });
+        attempt.count += 1;
+        attempt.retry_at = now + LONGEST_CALL;
+        self.makers
+            .entry(pod.maker.clone())
+            .or_default()
+            .asked
+            .insert(pod.meta.uid.clone());
+    }
+
+    /// How often the node has been cleared of this pod's controller before it came. Zero once it has been asked itself.
+    pub fn rounds_before(&self, pod: &Pod) -> usize {
+        match self.makers.get(&pod.maker) {
+            Some(maker) if !maker.asked.contains(&pod.meta.uid) => {
+                maker.asked.len() / maker.most_at_once.max(1)
+            }
+            _ => 0,
+        }
+    }
+}
