@@ -5,7 +5,7 @@ export POOLWARDEN_CACHE CARGO_TARGET_DIR
 # Lab tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 
-.PHONY: bench beside build chaos demo fuzz lab lint release soak test
+.PHONY: bench beside build chaos demo fuzz lab lint release seeds soak test
 
 # With the tests' cargo features, so that every debug target shares one build of the AWS SDK.
 build:
@@ -35,3 +35,6 @@ lint:
 
 test: lint build
 	scripts/lab-env cargo test --locked --no-fail-fast -- --test-threads $(TEST_THREADS) $(ONLY)
+
+seeds:
+	SEEDS=$(or $(SEEDS),0..100000) cargo test --locked --profile simulation --test simulation -- --nocapture

@@ -200,7 +200,7 @@ fn an_unknown_response_takes_no_pod_that_aws_is_not_taking() {
     };
     let takes_pod = |world: Fixture| {
         world
-            .retire_for(secs(10))
+            .retire_for(secs(20))
             .world
             .pods
             .unwrap()

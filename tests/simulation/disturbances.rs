@@ -21,7 +21,6 @@ enum Disturbance {
     ForeignInstance,
     Protect,
     ReplaceRootVolume,
-    Meddle,
     DeleteMachine,
     FailHealthCheck,
     NewImage,
@@ -48,8 +47,6 @@ const ANYWHERE: &[Disturbance] = &[
     ForeignInstance,
     Protect,
     ReplaceRootVolume,
-    Meddle,
-    Meddle,
 ];
 const WITH_CLUSTER_API: &[Disturbance] = &[
     DeleteMachine,
@@ -64,7 +61,20 @@ const WITH_CLUSTER_API: &[Disturbance] = &[
 impl Sim {
     pub fn disturb(&mut self) {
         let group = *self.random.choice(self.fleet.groups()).unwrap();
-        let members = self.aws.members(group, "InService");
+        let mut members = self.aws.members(group, "InService");
+        // Half of all trouble goes to the nodes that are hard to drain.
+        if self.random.bool() {
+            let is_hard = |id: &String| {
+                self.kube.all("pods").any(|(name, pod)| {
+                    pod["spec"]["nodeName"] == *id
+                        && ["db", "sticky", "zombie"]
+                            .iter()
+                            .any(|app| name.starts_with(app))
+                })
+            };
+            members.sort_by_key(|id| !is_hard(id));
+            members.truncate(1);
+        }
         let Some(id) = self.random.choice(members).filter(|id| self.is_running(id)) else {
             return;
         };
@@ -110,7 +120,7 @@ impl Sim {
                 self.count("root volumes replaced");
                 self.aws.replace_root_volume(&id);
             }
-            Meddle => self.meddle(group),
+
             Terminate => self.aws.set_power(&id, "shutting-down"),
             Stop => self.aws.set_power(&id, "stopping"),
             RebalanceAdvice => {
@@ -180,7 +190,8 @@ impl Sim {
     }
 
     /// Somebody else acts on an instance that a hook holds.
-    fn meddle(&mut self, group: &str) {
+    pub fn meddle(&mut self) {
+        let group = *self.random.choice(self.fleet.groups()).unwrap();
         let held = self.aws.members(group, "Terminating:Wait");
         let Some(id) = self.random.choice(held) else {
             return;

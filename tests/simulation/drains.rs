@@ -55,6 +55,9 @@ impl Sim {
 
     pub fn note_told(&mut self, pod: &Value) {
         let (node, app) = place_of(pod);
+        if !self.is_running(&node) {
+            return;
+        }
         // An instance that lives on is drained anew each time.
         let drains = 1 + self.aws.instances.get(&node).map_or(0, |instance| {
             instance
@@ -70,6 +73,12 @@ impl Sim {
             } else {
                 1
             };
+        // The count begins again when a cordon lands late.
+        let most = if self.cordons_were_hindered {
+            2 * most
+        } else {
+            most
+        };
         let told = self
             .life
             .told
@@ -165,7 +174,7 @@ impl Sim {
             .iter()
             .any(|action| action.hook == OUR_HOOK && self.aws.now - action.begins > RELEASE);
         let is_undecided = status["phase"] == "Pending";
-        if drained.is_none() && started > Some(DRAIN_TIMEOUT) {
+        if started.is_some() && status["outcome"] == "Forced" {
             self.count("drains past their timeout");
         }
         let is_endless = drained.is_none()

@@ -62,6 +62,7 @@ pub struct Sim {
     pub deleted_nodes: BTreeMap<String, i64>,
     /// AWS has kept the agent from sending heartbeats at some time.
     pub may_lapse: bool,
+    pub cordons_were_hindered: bool,
     pub clock: Option<Clock>,
     pub arrivals: Arc<Notify>,
     /// When each instance registers its Node.
@@ -251,7 +252,8 @@ impl Sim {
                 self.turn_polite();
                 Act::Calm
             }
-            Act::Storm if self.random.u8(..24) == 0 => return self.disturb(),
+            Act::Storm if self.random.u8(..20) == 0 => return self.disturb(),
+            Act::Storm | Act::Aftermath if self.random.u8(..40) == 0 => return self.meddle(),
             Act::Calm | Act::Release if elapsed / STEP % 10 == 0 => {
                 let unsettled = if self.act == Act::Calm {
                     self.unconverged()

@@ -71,7 +71,17 @@ impl Member {
     fn doubts(&self, other: Lifecycle, read_at: Time) -> bool {
         let undoes_termination =
             self.reported.lifecycle.stage.is_terminating() && !other.stage.is_terminating();
-        undoes_termination || self.sighting().doubts(other, read_at, Lifecycle::leads_to)
+        let undoes_promotion = other.stage.is_warm()
+            && self.reported.lifecycle.stage.is_serving()
+            && self.may_be_starting(read_at);
+        undoes_termination
+            || undoes_promotion
+            || self.sighting().doubts(other, read_at, Lifecycle::leads_to)
+    }
+
+    /// Whether a read of this time that shows it in this state is more than one stale answer.
+    pub fn is_firm(&self, read_at: Option<Time>) -> bool {
+        read_at >= Some(self.sighting().firm_from())
     }
 
     /// Whether a read of this time can still show it stopped, as it was in the warm pool.

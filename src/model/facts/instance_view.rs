@@ -147,9 +147,11 @@ impl InstanceView {
     }
 
     pub fn is_down(&self) -> bool {
-        let is_starting = |read_at| {
-            self.member()
-                .is_some_and(|member| member.may_be_starting(read_at))
+        // On its way out of a warm pool it can be in neither list, and shown as stopped while it runs.
+        let is_starting = |read_at| match &self.membership {
+            Membership::Listed { member, .. } => member.may_be_starting(read_at),
+            Membership::Unlisted { .. } => !self.has_left_for_good(),
+            Membership::Unknown | Membership::Ungrouped => false,
         };
         match self.instance_state() {
             Some(InstanceState::Stopping | InstanceState::Stopped) => {

@@ -61,7 +61,9 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
             wait.heartbeat(hook, began, &mut plan);
         }
     }
-    if stage == Stage::Pending || (stage == Stage::Warming && !member.has_served) {
+    if stage == Stage::Pending
+        || (stage == Stage::Warming && !(member.has_served && announced.is_some()))
+    {
         for hook in wait.open_hooks(Transition::Launching) {
             let result = launch_result(view, member, memory, &mut plan);
             if let Some((result, reason)) = result {
@@ -106,9 +108,9 @@ impl HookWait<'_> {
     }
 
     fn is_completed(&self, hook: &Hook) -> bool {
-        // A finished record may be that of an earlier return to the warm pool.
         let is_recorded = self.view.record.as_ref().is_some_and(|record| {
             (!record.is_finished() || self.view.is_terminating())
+                && !causes::may_wait_twice(&record.spec)
                 && record.status.completed_hooks.contains(&hook.name)
         });
         is_recorded || self.memory.settled.contains_key(&hook.name)

@@ -68,7 +68,7 @@ fn a_held_instance_gets_heartbeats_well_within_the_timeout() {
         |world| calls(world, mins(10)),
         [
             ("in service", Fixture::serving(), ""),
-            ("held", held(), &beats(242, 485)),
+            ("held", held(), &beats(226, 469)),
             ("completed", held().retire().world, ""),
             (
                 "another's hook",

@@ -44,8 +44,14 @@ pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
                 record.is_finished() && record.standing(CauseKind::Detached).is_some()
             };
             let detached = view.is_detached() && view.record.as_ref().is_some_and(is_drained);
-            let warm =
-                matches!(view.stage(), Some(Stage::Warming | Stage::Warm)) && !view.is_waiting();
+            let mut warm = false;
+            if let Some(member) = view.member()
+                && matches!(view.stage(), Some(Stage::Warming | Stage::Warm))
+                && !view.is_waiting()
+            {
+                warm = member.is_firm(view.group_read_at());
+                plan.reads.group |= !warm && plan.reached(member.sighting().firm_from());
+            }
             let unwanted = view
                 .scope
                 .pool()

@@ -99,12 +99,12 @@ fn a_pair_ends_with_its_instance_and_keeps_the_node_of_one_that_lives_on() {
             ),
             (
                 "detached, and not drained yet",
-                Fixture::serving().unlisted().later(secs(4)),
+                Fixture::serving().unlisted().later(secs(17)),
                 "",
             ),
             (
                 "detached and drained",
-                Fixture::serving().unlisted().later(secs(4)).retire().world,
+                Fixture::serving().unlisted().later(secs(17)).retire().world,
                 unpaired,
             ),
             (

@@ -121,7 +121,8 @@ fn termination_is_final_and_a_state_keeps_its_first_read() {
     for (old, new, expected, since) in [
         (Running, Some(Running), Some(Running), START),
         (Running, Some(Stopped), Some(Stopped), later),
-        (Running, None, None, later),
+        (Running, None, Some(Running), START),
+        (Stopped, Some(Running), Some(Stopped), START),
         (Terminated, Some(Running), Some(Terminated), START),
         (Terminated, None, Some(Terminated), START),
     ] {

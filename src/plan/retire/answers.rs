@@ -116,6 +116,7 @@ impl DrainMemory {
         if status.drain_started_at.is_none() && status.outcome.is_none() {
             self.tries = Tries::default();
         }
+        self.tries.follow_cordon(status.cordoned_at);
         if let Some(pods) = pods {
             self.tries.see(&pods.list);
         }

@@ -5,15 +5,14 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::causes::Verdict;
 use super::causes::table::{AfterDrain, rules};
-use super::ourselves;
 use super::pass::{Pass, TICK};
 use super::wait::Wait;
+use super::{causes, ourselves};
 use crate::model::action::{AwsWrite, LifecycleAction, ObjectWrite};
 use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::Outcome;
-use crate::model::api::retirement::{Phase, Status};
+use crate::model::api::retirement::{Outcome, Phase, Status};
 use crate::model::facts::hook::{HookResult, Transition};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::{InstanceView, Membership};
@@ -180,13 +179,14 @@ fn pending_hooks(pass: &Pass) -> Option<Vec<LifecycleAction>> {
         return Some(Vec::new());
     }
     view.hooks.as_ref()?;
-    // An instance that lives on can be back in the same state between two reads.
+
     let completed_at = pass
         .context
         .completed_at
         .or(pass.status.drained_at)
         .unwrap_or(pass.now);
-    let may_be_new_wait = !view.is_terminating() && lag::shows(view.group_read_at(), completed_at);
+    let may_be_new_wait = causes::may_wait_twice(&pass.spec)
+        && (view.member()?.since > completed_at || lag::shows(view.group_read_at(), completed_at));
     let pending = view
         .served(Transition::Terminating)
         .filter(|hook| may_be_new_wait || !pass.status.completed_hooks.contains(&hook.name));

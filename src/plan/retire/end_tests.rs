@@ -23,7 +23,7 @@ fn only_our_own_hooks_are_completed_and_only_after_other_controllers_have_let_go
         &format!("{}/backup", capi::PRE_TERMINATE_PREFIX),
         "x",
     );
-    let waiting = "delete Machine, cordon Node, Machine: the node is drained";
+    let waiting = "delete Machine, cordon Node, Machine: the node is empty";
     check(
         retires,
         [
@@ -78,7 +78,7 @@ fn an_instance_is_terminated_only_on_a_fresh_read() {
 #[test]
 fn a_machine_outside_pools_is_left_to_its_owner_to_replace() {
     let lone = || Fixture::untouched().outside_pools().pair().world.pod("app");
-    let drained = "cordon Node, evict app, Machine: the node is drained => Terminating (Drained)";
+    let drained = "cordon Node, evict app, Machine: the node is empty => Terminating (Drained)";
     check(
         retires,
         [

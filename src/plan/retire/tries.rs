@@ -19,6 +19,7 @@ pub struct Tries {
     pub evictions: HashMap<String, Attempt>,
     pub deletions: HashMap<String, Attempt>,
     makers: HashMap<String, Maker>,
+    cordoned_at: Option<Time>,
 }
 
 /// The tries at removing one pod in one way.
@@ -62,6 +63,13 @@ pub fn is_due(attempt: Option<&Attempt>, plan: &mut Plan) -> bool {
 }
 
 impl Tries {
+    /// Pods that came back to a Node which could not be cordoned say nothing about their controllers.
+    pub fn follow_cordon(&mut self, cordoned_at: Option<Time>) {
+        if std::mem::replace(&mut self.cordoned_at, cordoned_at) != cordoned_at {
+            self.makers.clear();
+        }
+    }
+
     pub fn see(&mut self, pods: &[Arc<Pod>]) {
         let mut counts: HashMap<&str, usize> = HashMap::new();
         for pod in pods

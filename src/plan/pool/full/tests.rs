@@ -81,7 +81,7 @@ fn the_template_and_the_group_follow_the_spec() {
             (
                 "a tag, in place",
                 Fixture::full().pool_spec(json!({"additionalTags": {"team": "a"}})),
-                "tag 1 resources, add a version to launch template, tag group, tag 1 resources",
+                "add a version to launch template, tag 1 resources, tag group, tag 1 resources",
             ),
             (
                 "a security group, in place",

@@ -91,7 +91,7 @@ impl Inquiry<'_> {
             && self
                 .view
                 .member()
-                .is_none_or(|member| read_at >= Some(member.sighting().firm_from()))
+                .is_none_or(|member| member.is_firm(read_at))
     }
 
     /// The same for the instance's state in EC2.

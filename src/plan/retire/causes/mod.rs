@@ -21,6 +21,7 @@ use crate::model::api::retirement::{Cause, Record, Spec, Status};
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
+use crate::plan::retire::causes::table::AfterDrain;
 
 /// What all the causes ask for together.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +68,13 @@ pub fn held_by_hook(record: &Record) -> Option<&Cause> {
         .iter()
         .filter(|kind| rules(**kind).pressure == Pressure::HeldByHook);
     held.copied().find_map(|kind| record.standing(kind))
+}
+
+/// An instance that has come back from one wait can enter another within the same retirement, even between two reads.
+pub fn may_wait_twice(spec: &Spec) -> bool {
+    spec.causes
+        .iter()
+        .any(|cause| rules(cause.kind).after_drain == AfterDrain::ComesBack)
 }
 
 fn judge(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {

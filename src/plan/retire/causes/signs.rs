@@ -62,7 +62,11 @@ pub fn warm_pool_return(scene: &Scene) -> Option<Time> {
     let member = view.member()?;
     let has_history = view.node.present().is_some() || view.has_pair() || member.has_served;
     let has_waited_long = view.is_waiting() && scene.now - member.since >= mins(1);
-    scene.entered_if(view.stage() == Some(Stage::Warming) && (has_history || has_waited_long))
+    // A first read can show the end of a warming that the instance has come out of since.
+    let is_credible = view.is_waiting() || member.is_firm(view.group_read_at());
+    scene.entered_if(
+        view.stage() == Some(Stage::Warming) && is_credible && (has_history || has_waited_long),
+    )
 }
 
 pub fn standby(scene: &Scene) -> Option<Time> {

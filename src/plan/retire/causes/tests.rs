@@ -106,12 +106,12 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             ),
             (
                 "a detachment",
-                busy().unlisted().later(secs(4)),
+                busy().unlisted().later(secs(17)),
                 "cordon Node, evict app => Completed (Drained)",
             ),
             (
                 "a detachment, only reported",
-                responding("detach", "Report").unlisted().later(secs(4)),
+                responding("detach", "Report").unlisted().later(secs(17)),
                 "=> Completed",
             ),
             (
@@ -185,12 +185,12 @@ fn a_cause_that_goes_away_takes_our_marks_with_it() {
         [
             (
                 "an untrue hook message",
-                after(busy().cause(Termination), secs(11)),
+                after(busy().cause(Termination), secs(17)),
                 undone,
             ),
             (
                 "the same, while reads may lag",
-                after(busy().cause(Termination), secs(9)),
+                after(busy().cause(Termination), secs(15)),
                 "=> Pending",
             ),
             (
@@ -210,7 +210,7 @@ fn a_cause_that_goes_away_takes_our_marks_with_it() {
                 "back from standby",
                 after(
                     responding("standby", "Cordon").lifecycle("Standby"),
-                    secs(1),
+                    secs(17),
                 )
                 .lifecycle("InService"),
                 undone,
@@ -235,7 +235,7 @@ fn a_cause_that_goes_away_takes_our_marks_with_it() {
                     busy()
                         .with_node(|node| node.cordoned = true)
                         .cause(Termination),
-                    secs(11),
+                    secs(17),
                 ),
                 "mark Node => Cancelled",
             ),
@@ -290,7 +290,7 @@ fn the_strongest_response_and_then_the_nearest_deadline_leads() {
             (
                 "AWS's cap on the hook",
                 busy().terminating(),
-                "Termination Some(89999)",
+                "Termination Some(89983)",
             ),
             (
                 "a warning beats advice",
