@@ -251,7 +251,8 @@ spec:
                     default: 1h
                     description: >-
                       How long a drain may take before atDeadline applies. Time spent queued or
-                      unable to reach the cluster does not count.
+                      unable to reach the cluster does not count. nodeDrainTimeoutSeconds on a Machine or
+                      MachinePool beats it.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -259,7 +260,9 @@ spec:
                       rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
                   volumeDetachTimeout:
                     default: 2m
-                    description: How long to wait, once the pods are gone, for their volumes to detach.
+                    description: >-
+                      How long to wait, once the pods are gone, for their volumes to detach.
+                      nodeVolumeDetachTimeoutSeconds on a Machine or MachinePool beats it.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -693,6 +696,7 @@ spec:
                       - WarmPoolReturn
                       - Detached
                       - Standby
+                      - RootVolumeReplacement
                       type: string
                     noticedAt:
                       description: When poolwarden learned of it.
@@ -734,7 +738,7 @@ spec:
             description: How far the retirement has come.
             properties:
               blockers:
-                description: The first ten pods that hold up the drain.
+                description: The first ten pods that hold up the drain, or that it has left behind.
                 items:
                   description: A pod that holds up the drain.
                   properties:
@@ -768,6 +772,7 @@ spec:
                 - WarmPoolReturn
                 - Detached
                 - Standby
+                - RootVolumeReplacement
                 - null
                 nullable: true
                 type: string

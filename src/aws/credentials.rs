@@ -156,3 +156,44 @@ pub(super) async fn config_for(
     }
     config
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use futures::future::{pending, ready};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn static_keys_outlast_an_outage_and_not_their_secret() {
+        let keys = StaticKeys {
+            id: "KEY".into(),
+            secret: "dummy".into(),
+            session_token: None,
+        };
+        let failing = |class| ready(Err(Failure::new(class, "no"))).boxed();
+        let answers = [
+            (ready(Ok(keys)).boxed(), true),
+            (failing(Class::Unavailable), true),
+            (pending().boxed(), true),
+            (failing(Class::Invalid), false),
+            (failing(Class::Unavailable), false),
+        ];
+        let (reads, expected): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+        let reads = parking_lot::Mutex::new(reads.into_iter());
+        let reader: KeyReader = Arc::new(move |_| reads.lock().next().unwrap());
+        let identity = AwsIdentity {
+            secret: Some("keys".into()),
+            ..AwsIdentity::default()
+        };
+        let config = config_for(&SdkConfig::builder().build(), &identity, &reader).await;
+        let provider = config.credentials_provider().unwrap();
+        for (index, has_keys) in expected.into_iter().enumerate() {
+            assert_eq!(
+                provider.provide_credentials().await.is_ok(),
+                has_keys,
+                "read {index}"
+            );
+        }
+    }
+}

@@ -7,15 +7,15 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::inventory::Inventory;
+use super::node_watch::NodeWatch;
+use super::strangers::Strangers;
 use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::api::Api;
 use crate::k8s::store::Health;
 use crate::k8s::workload::Workload;
-use crate::model::facts::lag::LAG;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::scope::Scope;
-use crate::model::facts::workload::Node;
-use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::ids::{InstanceId, Key};
 use crate::model::time::Time;
 use crate::runtime::Task;
 
@@ -23,9 +23,7 @@ use crate::runtime::Task;
 pub struct Clusters {
     connections: Mutex<BTreeMap<Key, Connection>>,
     management: Api,
-    mode: Mode,
-    inventory: Arc<Inventory>,
-    wakes: Arc<Wakes>,
+    nodes: NodeWatch,
 }
 
 struct Connection {
@@ -35,13 +33,31 @@ struct Connection {
 }
 
 impl Clusters {
-    pub fn new(management: Api, mode: Mode, inventory: Arc<Inventory>, wakes: Arc<Wakes>) -> Self {
+    pub fn new(
+        management: Api,
+        mode: Mode,
+        inventory: Arc<Inventory>,
+        strangers: Arc<Strangers>,
+        wakes: Arc<Wakes>,
+    ) -> Self {
         Self {
             connections: Mutex::default(),
             management,
-            mode,
-            inventory,
-            wakes,
+            nodes: NodeWatch {
+                mode,
+                inventory,
+                strangers,
+                wakes,
+            },
+        }
+    }
+
+    /// Has the pools of any cluster read that has a Node of this instance.
+    pub fn look_for(&self, id: &InstanceId) {
+        for (cluster, workload) in self.all() {
+            if workload.nodes.has(id.as_str()) {
+                self.nodes.look_for(&cluster, Some(id));
+            }
         }
     }
 
@@ -83,22 +99,18 @@ impl Clusters {
 
     fn open(&self, cluster: &Key) -> Connection {
         let workload = Workload::new();
-        let nodes = NodeWatch {
-            cluster: cluster.clone(),
-            inventory: self.inventory.clone(),
-            wakes: self.wakes.clone(),
-        };
+        let (nodes, key) = (self.nodes.clone(), cluster.clone());
         workload
             .nodes
-            .on_change(move |old, new| nodes.changed(old, new));
+            .on_change(move |old, new| nodes.changed(&key, old, new));
         let report = report_health(
             workload.clone(),
             workload.nodes.health.subscribe(),
             cluster.clone(),
-            self.wakes.clone(),
+            self.nodes.wakes.clone(),
         );
         let (followed, api, cluster) = (workload.clone(), self.management.clone(), cluster.clone());
-        let follow = match self.mode {
+        let follow = match self.nodes.mode {
             Mode::ClusterApi => Task::spawn(async move { followed.connect(api, cluster).await }),
             Mode::Standalone(_) => Task::spawn(async move { followed.attach(api).await }),
         };
@@ -128,67 +140,5 @@ async fn report_health(
         }
         last = failure;
         wakes.on(Change::Shared(Audience::Cluster(cluster.clone())));
-    }
-}
-
-#[derive(Clone)]
-struct NodeWatch {
-    cluster: Key,
-    inventory: Arc<Inventory>,
-    wakes: Arc<Wakes>,
-}
-
-impl NodeWatch {
-    fn changed(&self, old: Option<&Node>, new: Option<&Node>) {
-        let readiness_changed = old.map(|node| node.readiness) != new.map(|node| node.readiness);
-        for id in old
-            .into_iter()
-            .chain(new)
-            .filter_map(|node| node.instance.as_ref())
-        {
-            self.wakes.on(Change::Instance(&InstanceKey::new(
-                &self.cluster.namespace,
-                id,
-            )));
-            if readiness_changed && let Some(pool) = self.inventory.home(id) {
-                self.wakes.on(Change::PoolFacts(&pool));
-            }
-        }
-
-        // It has no AWS id, so it may be any member's.
-        if old
-            .into_iter()
-            .chain(new)
-            .any(|node| node.instance.is_none())
-        {
-            self.wakes
-                .on(Change::Shared(Audience::Cluster(self.cluster.clone())));
-        }
-        // A new Node may be the first sign of a new member, which the first read may not show yet.
-        if let (None, Some(node)) = (old, new)
-            && self.look_for(node.instance.as_ref())
-        {
-            let (watch, id) = (self.clone(), node.instance.clone());
-            tokio::spawn(async move {
-                tokio::time::sleep(LAG.to_std()).await;
-                watch.look_for(id.as_ref());
-            });
-        }
-    }
-
-    /// Has the cluster's pools read, unless one is known to have the instance. Says whether it did.
-    fn look_for(&self, id: Option<&InstanceId>) -> bool {
-        if id.is_some_and(|id| self.inventory.home(id).is_some()) {
-            return false;
-        }
-        for tracked in self
-            .inventory
-            .pools_where(|_, tracked| tracked.source.cluster == self.cluster)
-            .values()
-        {
-            self.wakes
-                .on(Change::Newcomer(&tracked.source.aws_identity));
-        }
-        true
     }
 }

@@ -6,6 +6,7 @@ pub mod clusters;
 pub mod cordons;
 pub mod heard_hooks;
 pub mod inventory;
+pub mod node_watch;
 pub mod pools;
 pub mod retirements;
 pub mod scopes;
@@ -47,7 +48,7 @@ pub struct State {
     pub pools: Pools,
     pub tagged: Tagged,
     pub heard_hooks: HeardHooks,
-    pub strangers: Strangers,
+    pub strangers: Arc<Strangers>,
     /// The writes in flight of the loops that must never wait for one.
     pub drain_lanes: Arc<Lanes<InstanceKey>>,
     pub hook_lanes: Arc<Lanes<InstanceKey>>,
@@ -62,10 +63,11 @@ impl State {
         let cordons = Arc::new(Cordons::default());
         let damper = Arc::new(BurstDamper::default());
         let inventory = Arc::new(Inventory::new(wakes.clone(), cordons.clone()));
+        let strangers = Arc::new(Strangers::default());
         let [for_drains, for_hooks, for_pools] = [(); 3].map(|()| wakes.clone());
         Self {
             clock: api.clock,
-            strangers: Strangers::default(),
+
             drain_lanes: Lanes::new("retire", api.clock, move |key| {
                 for_drains.on(Change::Drain(key))
             }),
@@ -84,6 +86,7 @@ impl State {
                 api.clone(),
                 config.mode.clone(),
                 inventory.clone(),
+                strangers.clone(),
                 wakes.clone(),
             ),
             retirements: Retirements::new(
@@ -102,6 +105,7 @@ impl State {
             damper,
             inventory,
             cordons,
+            strangers,
         }
     }
 }

@@ -45,6 +45,10 @@ impl Strangers {
         warnings.insert(id.clone(), (notice.clone(), received));
     }
 
+    pub fn is_warned(&self, id: &InstanceId) -> bool {
+        self.warnings.lock().contains_key(id)
+    }
+
     /// With the time at which it was received.
     pub fn take(&self, id: &InstanceId) -> Option<(Notice, Time)> {
         self.warnings.lock().remove(id)

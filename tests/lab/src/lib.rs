@@ -2,11 +2,13 @@
 //!
 //! What goes wrong in the lab panics, which fails a test and unwinds through the clean-up.
 
+pub mod admission;
 pub mod agent;
 pub mod aws;
 pub mod chaos;
 pub mod chart;
 mod fixtures;
+pub mod http_proxy;
 pub mod kube;
 mod lab;
 pub mod process;

@@ -11,6 +11,8 @@ pub enum Link {
     Down,
     /// Connections stay open and carry nothing.
     Hung,
+    /// The same for those that are open, for ever. New ones work.
+    Dropped,
 }
 
 pub struct Proxy {
@@ -53,6 +55,7 @@ async fn relay(
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
+    let is_new = *state.borrow() == Link::Dropped;
     let mut copy = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
     loop {
         let link = *state.borrow_and_update();
@@ -60,7 +63,7 @@ async fn relay(
             biased;
             () = std::future::ready(()), if link == Link::Down => return Ok(()),
             changed = state.changed() => changed.map_err(std::io::Error::other)?,
-            done = &mut copy, if link == Link::Up => return done.map(drop),
+            done = &mut copy, if link == Link::Up || (link == Link::Dropped && is_new) => return done.map(drop),
         }
     }
 }

@@ -125,6 +125,7 @@ async fn warned(state: &State, notice: &Notice, id: &InstanceId, received: Time)
         return deliver(state, notice, received).await;
     }
     state.strangers.keep(id, notice, received);
+    state.clusters.look_for(id);
     // It may have shown just now.
     if let Some(pool) = state.inventory.home(id) {
         state

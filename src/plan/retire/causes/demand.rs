@@ -77,6 +77,15 @@ impl Inquiry<'_> {
         }
     }
 
+    /// A fresh message is worth a cordon. An older cause that one read denies is neither acted on nor undone.
+    pub fn denied_so_far(&self, read_at: Option<Time>, at_most: Response) -> Demand {
+        if lag::shows(read_at, self.cause.noticed_at) {
+            self.undecided(Wait::Confirmation)
+        } else {
+            self.unconfirmed(at_most)
+        }
+    }
+
     /// Undecided until AWS has been read, which the plan asks for.
     pub fn unread(&self, plan: &mut Plan) -> Demand {
         plan.poll_group(self.view, self.cause.noticed_at, secs(1));

@@ -18,11 +18,18 @@ pub const NOTICE: Span = mins(2);
 const EC2_PATIENCE: Span = secs(5);
 
 fn await_group(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
-    plan.poll_group(inquiry.view, inquiry.cause.noticed_at, EAGER);
+    let view = inquiry.view;
+    let noticed_at = inquiry.cause.noticed_at;
+    plan.poll_group(
+        view,
+        view.member()
+            .map_or(noticed_at, |member| member.since.max(noticed_at)),
+        EAGER,
+    );
     if inquiry.is_group_read_firm() {
         return None;
     }
-    Some(inquiry.unconfirmed(Response::Drain))
+    Some(inquiry.denied_so_far(view.group_read_at(), Response::Drain))
 }
 
 /// A drain that our hooks hold the instance for, up to AWS's cap.
@@ -112,7 +119,14 @@ pub fn instance_down(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         plan.poll_instance(view, inquiry.cause.noticed_at, secs(2));
         return Some(inquiry.confirmed(response));
     }
-    plan.poll_instance(view, inquiry.cause.noticed_at, EAGER);
+    plan.poll_instance(
+        view,
+        inquiry
+            .cause
+            .noticed_at
+            .max(view.state_since().unwrap_or_default()),
+        EAGER,
+    );
     let was_down = view
         .instance_read
         .as_ref()
@@ -122,7 +136,7 @@ pub fn instance_down(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     if restarted || inquiry.is_instance_read_firm() {
         return None;
     }
-    Some(inquiry.unconfirmed(response))
+    Some(inquiry.denied_so_far(view.instance_read_at(), response))
 }
 
 pub fn detached(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {

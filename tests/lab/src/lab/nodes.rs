@@ -32,6 +32,18 @@ impl Lab {
         self.moment(what, name).expect("it has happened")
     }
 
+    /// Makes the host's Node again with this patch, which can change what a Node's owner cannot.
+    pub async fn replace_node(&self, host: &crate::Host, patch: Value) {
+        let old = self.node(host).await;
+        self.kube.delete(&format!("nodes/{}", host.node)).await;
+        let metadata = json!({"name": host.node, "labels": old["metadata"]["labels"]});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": old["spec"], "status": old["status"]});
+        self.kube
+            .post("nodes", &merged(node, patch))
+            .await
+            .expect("a Node");
+    }
+
     pub async fn register_node(&self, id: &str) {
         register(
             &self.kube,

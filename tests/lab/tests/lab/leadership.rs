@@ -133,7 +133,7 @@ async fn a_leader_that_cannot_renew_only_sends_heartbeats_until_it_can() {
 }
 
 #[tokio::test]
-async fn the_leaders_own_node_is_drained_and_the_standby_completes_its_hook() {
+async fn the_leader_completes_its_own_nodes_hook_and_then_hands_over() {
     let lab = Lab::start().await;
     let release = lab
         .install_chart(json!({"watchNamespace": lab.namespace()}))
@@ -161,14 +161,16 @@ async fn the_leaders_own_node_is_drained_and_the_standby_completes_its_hook() {
         .ready()
         .await;
 
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
-    assert!(
-        lab.happened("terminating", "leader").await.at >= lab.happened("exited", "app").await.at
-    );
+    lab.aws.change(|world| {
+        world.shutdown_time = Some(30_000);
+        world.scale_in(&[&hosts[0].id])
+    });
+    let completed = lab.completed(&hosts[0]).await.at;
+    assert!(completed >= lab.happened("exited", "app").await.at);
+    assert!(lab.happened("terminating", "leader").await.at >= completed);
     assert!(leader.stop(Signal::TERM).await.success());
-    assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "leader").await.at);
-    until("the standby has completed it", async || {
-        standby.process.log().contains("complete hook")
+    until("the standby leads", async || {
+        standby.process.log().contains("leading")
     })
     .await;
 }

@@ -1,15 +1,20 @@
 //! The shipped binary against a real API server. One test binary, so that all tests share one control plane.
 
 mod accounts;
+mod admission;
+mod aws_as_it_is;
 mod causes;
 mod chaos;
 mod coexistence;
 mod commands;
+mod cost;
 mod deletion;
+mod doubts;
 mod drain;
 mod full_pools;
 mod full_rollouts;
 mod hooks;
+mod independence;
 mod intake;
 mod joining;
 mod leadership;
@@ -21,6 +26,7 @@ mod retirement;
 mod shared_rollouts;
 mod shipping;
 mod standalone;
+mod stubborn_pods;
 mod upgrade;
 mod versions;
 mod webhooks;

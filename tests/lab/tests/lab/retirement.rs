@@ -355,7 +355,7 @@ async fn a_drain_resumes_after_a_kill_whatever_else_arrives_about_the_instance()
 }
 
 #[tokio::test]
-async fn an_action_that_has_already_ended_finishes_quietly() {
+async fn an_action_that_has_already_ended_is_tried_quietly_until_the_wait_ends() {
     let lab = Lab::start().await;
     let (agent, hosts) = lab.serving(1, json!({})).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
@@ -371,8 +371,13 @@ async fn an_action_that_has_already_ended_finishes_quietly() {
         .change(|world| world.complete_hook(&hosts[0].id, DRAIN_HOOK));
 
     lab.budget("db", 0).await;
-    lab.phase(&hosts[0], "Terminating").await;
-    assert_eq!(lab.aws_calls("CompleteLifecycleAction").len(), 1);
+    until("the completion is tried again", async || {
+        lab.aws_calls("CompleteLifecycleAction").len() > 1
+    })
+    .await;
+    lab.aws
+        .change(|world| world.complete_hook(&hosts[0].id, "backup"));
+    assert!(lab.phase(&hosts[0], "Completed").await["completedHooks"].is_null());
     assert_eq!(
         agent.metric("errors_total", &[r#"loop="retire""#]).await,
         0.0

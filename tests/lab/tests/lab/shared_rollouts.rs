@@ -10,7 +10,7 @@ const START: &str = "StartInstanceRefresh";
 const FIRST: Option<&str> = Some("web-bootstrap");
 
 async fn shared(lab: &Lab, size: usize, data: Value) -> Agent {
-    lab.allow(&["shared"]);
+    lab.allow(&["shared", "rollouts", "optional"]);
     let hosts = lab.capa_pool(size, data).await;
     lab.policy(json!({"rollout": {"settle": "1s"}})).await;
     let agent = lab.agent_with(&["--resync-period=1s"]).await;

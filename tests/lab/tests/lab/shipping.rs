@@ -16,7 +16,7 @@ fn read(path: &str) -> String {
 #[test]
 fn both_templates_grant_the_same_actions_and_every_one_that_the_agent_calls() {
     let stack = documents(&read("infra/cloudformation.yaml")).remove(0);
-    for part in ["shared", "full", "optional"] {
+    for part in ["shared", "full", "rollouts", "optional"] {
         let policies = stack["Resources"]
             .as_object()
             .unwrap()

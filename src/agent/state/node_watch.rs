@@ -1,0 +1,75 @@
+//! Says which `Change` each change to a workload cluster's Node is.
+
+use std::sync::Arc;
+
+use super::inventory::Inventory;
+use super::strangers::Strangers;
+use crate::agent::wakes::{Audience, Change, Wakes};
+use crate::model::facts::lag::LAG;
+use crate::model::facts::mode::Mode;
+use crate::model::facts::workload::Node;
+use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::time::Span;
+
+/// What it takes to tell whose a Node is.
+#[derive(Clone)]
+pub struct NodeWatch {
+    pub mode: Mode,
+    pub inventory: Arc<Inventory>,
+    pub strangers: Arc<Strangers>,
+    pub wakes: Arc<Wakes>,
+}
+
+impl NodeWatch {
+    pub fn changed(&self, cluster: &Key, old: Option<&Node>, new: Option<&Node>) {
+        let readiness_changed = old.map(|node| node.readiness) != new.map(|node| node.readiness);
+        for node in old.into_iter().chain(new) {
+            let Some(id) = &node.instance else {
+                // It has no AWS id, so it may be any member's.
+                self.wakes
+                    .on(Change::Shared(Audience::Cluster(cluster.clone())));
+                continue;
+            };
+            self.wakes
+                .on(Change::Instance(&InstanceKey::new(&cluster.namespace, id)));
+            if readiness_changed && let Some(pool) = self.inventory.home(id) {
+                self.wakes.on(Change::PoolFacts(&pool));
+            }
+        }
+        // Without Cluster API, a new Node may be the first sign of a new member. With it, only a warning makes that urgent.
+        if let (None, Some(node)) = (old, new) {
+            let is_warned = node
+                .instance
+                .as_ref()
+                .is_some_and(|id| self.strangers.is_warned(id));
+            if is_warned || self.mode.standalone().is_some() {
+                self.look_for(cluster, node.instance.as_ref());
+            }
+        }
+    }
+
+    /// Has the cluster's pools read unless one is known to have the instance, and again once a read is sure to show it.
+    pub fn look_for(&self, cluster: &Key, id: Option<&InstanceId>) {
+        let (watch, cluster, id) = (self.clone(), cluster.clone(), id.cloned());
+        tokio::spawn(async move {
+            for pause in [Span::ZERO, LAG] {
+                tokio::time::sleep(pause.to_std()).await;
+                if id
+                    .as_ref()
+                    .is_some_and(|id| watch.inventory.home(id).is_some())
+                {
+                    return;
+                }
+                for tracked in watch
+                    .inventory
+                    .pools_where(|_, tracked| tracked.source.cluster == cluster)
+                    .values()
+                {
+                    watch
+                        .wakes
+                        .on(Change::Newcomer(&tracked.source.aws_identity));
+                }
+            }
+        });
+    }
+}
