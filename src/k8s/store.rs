@@ -281,7 +281,7 @@ impl<T: Object> Store<T> {
                 delays = backoff(SLOWEST_RETRY);
             }
             let is_news = has_worked || before.failure.is_none_or(|old| old.class != failure.class);
-            if failure.class == Class::Gone && !has_worked {
+            if failure.class == Class::Gone {
                 if is_news {
                     tracing::warn!(
                         kind = self.kind.full_name(),

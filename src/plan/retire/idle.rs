@@ -1,8 +1,8 @@
 //! An instance that has no open retirement.
 
 use super::causes::table::{AfterDrain, Pressure, rules};
-use super::marks;
 use super::marks::Marks;
+use super::{causes, marks};
 use crate::model::api::retirement::{CauseKind, Phase, Record};
 use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::InstanceState;
@@ -61,6 +61,7 @@ pub fn is_dealt_with(kind: CauseKind, view: &InstanceView, finished: &Record) ->
     // The group still lists the wait that this retirement ended.
     rules.pressure == Pressure::HeldByHook
         && rules.ends_instance
+        && !causes::may_wait_twice(&finished.spec)
         && view.is_gone()
         && view.node.present().is_none()
         && view
