@@ -58,3 +58,26 @@ pub fn fnv1a(text: &str) -> u32 {
         (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_that_is_shown_has_a_urls_credentials() {
+        for (text, shown) in [
+            (
+                "via http://me:pw@proxy:3128/ failed",
+                "via http://proxy:3128/ failed",
+            ),
+            ("\"socks5://me:p/w@x@proxy\"", "\"socks5://proxy\""),
+            (
+                "see https://example.com, or ask a@b",
+                "see https://example.com, or ask a@b",
+            ),
+        ] {
+            assert_eq!(line(text, 100), shown);
+        }
+        assert_eq!(clip("http://me:password@proxy", 12), "http://proxy");
+    }
+}

@@ -2,6 +2,8 @@
 
 pub mod groups;
 pub mod instances;
+#[cfg(test)]
+mod lag_tests;
 pub mod launch;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,8 @@
 use serde_json::json;
 
+use super::admission::Lines;
 use crate::model::api::retirement::{CauseKind, Phase, Status};
+use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::{hours, secs};
 use crate::plan::fixture::run::{check, retires};
 use crate::plan::fixture::world::{Fixture, START};
@@ -144,5 +146,41 @@ fn one_instance_of_a_pool_is_remediated_at_a_time() {
         retires(remediation(Phase::Draining)),
         "=> Queued",
         "it is not even cordoned"
+    );
+}
+
+#[test]
+fn a_drain_that_ends_wakes_a_few_however_many_wait_and_a_pass_that_changes_nothing_wakes_none() {
+    let key = |number: usize| {
+        InstanceKey::new(
+            "fleet",
+            &InstanceId::parse(&format!("i-{number:04}")).unwrap(),
+        )
+    };
+    let record = |phase| {
+        Fixture::untouched()
+            .peer(CauseKind::Requested, status(phase))
+            .peers
+            .remove(0)
+    };
+    let mut lines = Lines::default();
+    lines.update(&key(0), Some(&record(Phase::Draining)), hours(1));
+    for number in 1..1000 {
+        assert_eq!(
+            lines.update(&key(number), Some(&record(Phase::Queued)), hours(1)),
+            []
+        );
+    }
+    assert_eq!(
+        lines.update(&key(0), Some(&record(Phase::Draining)), hours(1)),
+        []
+    );
+    assert_eq!(
+        lines.update(&key(0), Some(&record(Phase::Drained)), hours(1)),
+        [1, 2, 3, 4].map(key)
+    );
+    assert_eq!(
+        lines.update(&key(1), Some(&record(Phase::Draining)), hours(1)),
+        [2, 3, 4, 5].map(key)
     );
 }

@@ -241,6 +241,20 @@ pub fn is_released(pass: &Pass) -> bool {
     let_go && pass.status.drained_at.is_some()
 }
 
+/// Another's hook can keep a released instance running. Its pods stay in sight if it takes new ones, or has a deadline.
+pub fn may_get_pods(view: &InstanceView, verdict: &Verdict) -> bool {
+    let is_held = view.member().is_some_and(|member| {
+        member.reported.lifecycle.step != HookStep::After
+            && member.reported.lifecycle.stage.runs_terminate_hooks()
+    });
+    is_held
+        && !view.is_down()
+        && view
+            .node
+            .present()
+            .is_some_and(|node| verdict.urgent || !node.cordoned)
+}
+
 /// Events bring the end; the polls are for when they are lost.
 pub fn await_end(pass: &mut Pass, verdict: &Verdict) {
     let view = pass.view;

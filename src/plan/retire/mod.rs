@@ -29,6 +29,8 @@ pub mod steps;
 mod steps_tests;
 pub mod tries;
 pub mod undrained;
+#[cfg(test)]
+mod untidy_tests;
 pub mod wait;
 
 use std::ops::ControlFlow::{Break, Continue};
@@ -161,7 +163,7 @@ fn advance(pass: &mut Pass) {
     if view.is_free() {
         end::begin_early(pass, &verdict);
     }
-    if end::is_released(pass) {
+    if end::is_released(pass) && !end::may_get_pods(view, &verdict) {
         end::await_end(pass, &verdict);
     } else if view.is_down() {
         if down::clear(pass).is_continue() {

@@ -107,7 +107,10 @@ pub fn machine_deleted(scene: &Scene) -> Option<Time> {
 
 pub fn remediation(scene: &Scene) -> Option<Time> {
     scene.now_if(
-        scene.view.needs_remediation() && scene.view.is_free() && !scene.is_being_replaced(),
+        scene.view.needs_remediation()
+            && scene.view.is_free()
+            && !scene.is_being_replaced()
+            && !scene.view.is_detached(),
     )
 }
 

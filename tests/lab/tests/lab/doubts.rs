@@ -91,6 +91,8 @@ async fn a_pair_that_is_newer_than_our_read_of_the_group_is_no_detachment() {
     })
     .await;
 
+    lab.queue_empties().await;
+
     let id = lab.aws.change(|world| {
         world.lose_events = 1.0;
         world.group("web").desired = 2;
