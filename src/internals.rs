@@ -2,7 +2,7 @@
 
 pub use crate::agent::Agent;
 pub use crate::agent::config::Config;
-pub use crate::aws::{Account, Cloud, Message, Queue};
+pub use crate::aws::{Account, Cloud, GroupAnswer, Message, Queue};
 pub use crate::k8s::api::{Api, Filter, Request, Transport, Verb};
 pub use crate::k8s::kinds::Kind;
 pub use crate::k8s::management::{Management, Share};

@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 
-use super::Account;
 use super::session::Session;
+use super::{Account, GroupAnswer};
 use crate::model::action::AwsWrite;
-use crate::model::facts::group::{Group, GroupMember, NodeGroup};
+use crate::model::facts::group::{GroupMember, NodeGroup};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
@@ -18,7 +18,7 @@ impl Account for Session {
         self.account.clone()
     }
 
-    async fn groups(&self, names: &[String]) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>> {
+    async fn groups(&self, names: &[String]) -> Fallible<Vec<GroupAnswer>> {
         self.describe_groups(names).await
     }
 

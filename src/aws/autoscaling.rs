@@ -4,18 +4,22 @@ use aws_sdk_autoscaling::types::{
     AutoScalingGroup, AutoScalingInstanceDetails, Instance, LifecycleHook,
 };
 
+use super::GroupAnswer;
 use super::calls::{all_pages, non_empty};
 use super::session::{CONFIRMING, Session};
 use super::shape::{shape, template_ref};
 use crate::model::facts::group::{Group, GroupMember};
 use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::facts::lifecycle::Lifecycle;
-use crate::model::failure::Fallible;
+use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::InstanceId;
 use crate::model::time::secs;
 use crate::runtime::Priority;
 
 const NAMES_PER_CALL: usize = 50;
+
+/// Every drain in the account waits for the read of the groups, and none needs a warm pool.
+const WARM_POOL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 fn group_member(instance: &Instance) -> Option<GroupMember> {
     Some(GroupMember {
@@ -85,10 +89,7 @@ fn hook(described: LifecycleHook) -> Option<Hook> {
 }
 
 impl Session {
-    pub(super) async fn describe_groups(
-        &self,
-        names: &[String],
-    ) -> Fallible<Vec<(Group, Fallible<Vec<GroupMember>>)>> {
+    pub(super) async fn describe_groups(&self, names: &[String]) -> Fallible<Vec<GroupAnswer>> {
         let mut groups = Vec::new();
         for names in names.chunks(NAMES_PER_CALL) {
             let mut token = None;
@@ -105,24 +106,14 @@ impl Session {
                         call.set_next_token(token).send(),
                     )
                     .await?;
-                for described in page.auto_scaling_groups() {
-                    let group = group(described);
-                    let warm = match described.warm_pool_configuration() {
-                        Some(_) => self.describe_warm_pool(&group.name).await,
-                        None => Ok(Vec::new()),
-                    };
-                    groups.push((
-                        group,
-                        warm.map(|warm| {
-                            described
-                                .instances()
-                                .iter()
-                                .filter_map(group_member)
-                                .chain(warm)
-                                .collect()
-                        }),
-                    ));
-                }
+                groups.extend(
+                    futures::future::join_all(
+                        page.auto_scaling_groups()
+                            .iter()
+                            .map(|described| self.with_warm_pool(described)),
+                    )
+                    .await,
+                );
                 token = non_empty(page.next_token);
                 if token.is_none() {
                     break;
@@ -130,6 +121,31 @@ impl Session {
             }
         }
         Ok(groups)
+    }
+
+    async fn with_warm_pool(&self, described: &AutoScalingGroup) -> GroupAnswer {
+        let group = group(described);
+        let mut warm = Ok(Vec::new());
+        if group.has_warm_pool {
+            let answer =
+                tokio::time::timeout(WARM_POOL_PATIENCE, self.describe_warm_pool(&group.name))
+                    .await;
+            warm = answer.unwrap_or_else(|_| {
+                Err(Failure::new(
+                    Class::Unavailable,
+                    "autoscaling:DescribeWarmPool: no answer",
+                ))
+            });
+        }
+        GroupAnswer {
+            listed: described
+                .instances()
+                .iter()
+                .filter_map(group_member)
+                .collect(),
+            group,
+            warm,
+        }
     }
 
     async fn describe_warm_pool(&self, group: &str) -> Fallible<Vec<GroupMember>> {

@@ -43,8 +43,12 @@ pub trait Cloud: Send + Sync {
     fn default_region(&self) -> Option<String>;
 }
 
-/// A group, and its instances unless its warm pool could not be read.
-pub type GroupAnswer = (Group, Fallible<Vec<GroupMember>>);
+/// A group with its instances, and those of its warm pool, which take a call of their own.
+pub struct GroupAnswer {
+    pub group: Group,
+    pub listed: Vec<GroupMember>,
+    pub warm: Fallible<Vec<GroupMember>>,
+}
 
 /// One identity in one region. Every read is complete or fails.
 #[async_trait]

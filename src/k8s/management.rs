@@ -10,7 +10,8 @@ use super::events::Event;
 use super::kinds;
 use super::kinds::Kind;
 use super::raw::field;
-use super::store::{DISCOVERY_PACE, Health, Object, Store};
+use super::store::{Health, Object, Store};
+use crate::k8s::store::until_served;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
 use crate::model::api::names::capi;
@@ -154,15 +155,6 @@ fn missing(kind: Kind) -> Failure {
         format!("the CRD {} is missing", kind.full_name()),
     )
     .with_fix(fix)
-}
-
-async fn until_served(api: &Api, kind: Kind) {
-    loop {
-        tokio::time::sleep(DISCOVERY_PACE).await;
-        if api.transport.serves(kind).await == Ok(true) {
-            return tracing::info!(kind = kind.full_name(), "its CRD has been installed");
-        }
-    }
 }
 
 impl Management {

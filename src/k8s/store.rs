@@ -16,7 +16,7 @@ use crate::model::facts::meta::Meta;
 use crate::model::failure::{Class, Failure};
 use crate::model::ids::{Key, pool_label};
 use crate::model::time::Time;
-use crate::runtime::backoff;
+use crate::runtime::WatchRetries;
 
 /// The part of a kind that a `Store` keeps. Reading it cannot fail, and only a change to it is announced.
 pub trait Object: Clone + PartialEq + Send + Sync + 'static {
@@ -33,9 +33,8 @@ pub fn in_namespace(namespace: &str, index: &str, value: &str) -> String {
     format!("{namespace}/{index}/{value}")
 }
 
-const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 /// How often a kind that is not served is looked for.
-pub const DISCOVERY_PACE: Duration = Duration::from_secs(15);
+const DISCOVERY_PACE: Duration = Duration::from_secs(15);
 
 /// Whether a store's contents can be trusted to be complete and current.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -272,29 +271,25 @@ impl<T: Object> Store<T> {
 
     /// Follows for ever.
     pub async fn keep(self: Arc<Self>, api: Api, filter: Filter) {
-        let mut delays = backoff(SLOWEST_RETRY);
+        let mut retries = WatchRetries::new();
+        let mut last = None;
         loop {
-            let before = self.health.borrow().clone();
             let failure = self.follow(&api, &filter).await;
-            let has_worked = before.listed_at != self.health.borrow().listed_at;
-            if has_worked {
-                delays = backoff(SLOWEST_RETRY);
-            }
-            let is_news = has_worked || before.failure.is_none_or(|old| old.class != failure.class);
-            if failure.class == Class::Gone {
-                if is_news {
-                    tracing::warn!(
-                        kind = self.kind.full_name(),
-                        "its CRD is no longer served; waiting for it to come back"
-                    );
-                }
-                tokio::time::sleep(DISCOVERY_PACE).await;
+            if failure.class == Class::Gone
+                && !self.kind.group.is_empty()
+                && api.transport.serves(self.kind).await == Ok(false)
+            {
+                tracing::warn!(
+                    kind = self.kind.full_name(),
+                    "its CRD is no longer served; waiting for it to come back"
+                );
+                until_served(&api, self.kind).await;
                 continue;
             }
-            if is_news {
+            if last.replace(failure.class) != Some(failure.class) || retries.was_steady() {
                 tracing::warn!(error = %failure, "a watch failed; retrying");
             }
-            tokio::time::sleep(delays.next().unwrap_or_default()).await;
+            retries.pause().await;
         }
     }
 }
@@ -302,4 +297,13 @@ impl<T: Object> Store<T> {
 /// The index term of a pool's Machines, AWSMachines and Retirements.
 pub fn pool_term(pool: &Key) -> String {
     in_namespace(&pool.namespace, "pool", &pool_label(&pool.name))
+}
+
+pub async fn until_served(api: &Api, kind: Kind) {
+    loop {
+        tokio::time::sleep(DISCOVERY_PACE).await;
+        if api.transport.serves(kind).await == Ok(true) {
+            return tracing::info!(kind = kind.full_name(), "its CRD has been installed");
+        }
+    }
 }

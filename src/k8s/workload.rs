@@ -20,7 +20,7 @@ use crate::model::facts::workload::{Node, NodeEdit, Pod};
 use crate::model::failure::{Class, Detail, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::model::time::Span;
-use crate::runtime::{Priority, Task, Turn, backoff};
+use crate::runtime::{Priority, Task, Turn, WatchRetries};
 
 const RELIST_SPACING: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
@@ -97,7 +97,7 @@ impl Workload {
         let _watch = Task::spawn(secrets.clone().keep(management.clone(), Filter::only(&key)));
         let mut secret_health = secrets.health.subscribe();
         let mut in_use = None;
-        let mut delays = backoff(SLOWEST_RETRY);
+        let mut retries = WatchRetries::new();
         loop {
             let health = secret_health
                 .wait_for(|health| *health != Default::default())
@@ -123,13 +123,11 @@ impl Workload {
                 let _ = tokio::time::timeout(SLOWEST_RETRY, changed.notified()).await;
                 continue;
             };
-            let listed_before = self.nodes.health.borrow().listed_at;
+
             let failure = tokio::select! { biased; () = changed.notified() => continue,
                 failure = self.follow_nodes(&api) => failure,
             };
-            if self.nodes.health.borrow().listed_at != listed_before {
-                delays = backoff(SLOWEST_RETRY);
-            }
+
             // The Secret's watch may be the one that is stuck.
             if failure.class == Class::Unauthenticated
                 && let Ok(Some(raw)) = management.get(kinds::SECRET, &key).await
@@ -138,23 +136,24 @@ impl Workload {
             }
             // Pod watches on the same path may be hanging.
             self.api.send_modify(|_| {});
-            let _ =
-                tokio::time::timeout(delays.next().unwrap_or_default(), changed.notified()).await;
+            tokio::select! {
+                biased;
+                () = changed.notified() => {}
+                () = retries.pause() => {}
+            }
         }
     }
 
     /// Follows the Nodes of the cluster that the agent runs in.
     pub async fn attach(&self, own: Api) {
         let api = own.workload(own.transport.clone());
-        let mut delays = backoff(SLOWEST_RETRY);
+        let mut retries = WatchRetries::new();
         loop {
             self.api.send_replace(Some(api.clone()));
-            let listed_before = self.nodes.health.borrow().listed_at;
+
             self.follow_nodes(&api).await;
-            if self.nodes.health.borrow().listed_at != listed_before {
-                delays = backoff(SLOWEST_RETRY);
-            }
-            tokio::time::sleep(delays.next().unwrap_or_default()).await;
+
+            retries.pause().await;
         }
     }
 

@@ -21,6 +21,9 @@ const SLOWEST_RETRY_IF_GONE: Span = secs(30);
 /// A failure that has not been tried again for this long is of no further interest.
 const KEPT_FOR: Span = secs(60);
 
+/// So many patches of a Node within that time mean that somebody is undoing them.
+const MOST_PATCHES: usize = 6;
+
 /// The calls of one loop, by key and lane.
 pub struct Lanes<K> {
     /// The loop's label in `errors_total`.
@@ -28,6 +31,8 @@ pub struct Lanes<K> {
     clock: Clock,
     wake: Box<dyn Fn(&K) + Send + Sync>,
     entries: Mutex<BTreeMap<K, BTreeMap<Lane, Entry>>>,
+    /// When the latest patches of each key's Node landed.
+    patches: Mutex<BTreeMap<K, Vec<Time>>>,
 }
 
 struct Entry {
@@ -47,6 +52,7 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
             clock,
             wake: Box::new(wake),
             entries: Mutex::default(),
+            patches: Mutex::default(),
         })
     }
 
@@ -72,6 +78,11 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
         call: BoxFuture<'static, Fallible>,
     ) -> Option<Time> {
         let now = self.clock.now();
+        if matches!(lane, Lane::Marks(_))
+            && let Some(due) = self.next_patch(key).filter(|due| *due > now)
+        {
+            return Some(due);
+        }
         let mut entries = self.entries.lock();
         let last = match seen.get(&lane) {
             Some(last) if last.in_flight => {
@@ -106,7 +117,25 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
         None
     }
 
+    /// A fight with another controller over a mark is kept to the pace of a retry.
+    fn next_patch(&self, key: &K) -> Option<Time> {
+        let patches = self.patches.lock();
+        Some(
+            *patches
+                .get(key)
+                .filter(|recent| recent.len() >= MOST_PATCHES)?
+                .last()?
+                + SLOWEST_RETRY,
+        )
+    }
+
     fn end(&self, key: &K, lane: Lane, result: Fallible) {
+        if matches!(lane, Lane::Marks(_)) && result.is_ok() {
+            let (mut patches, now) = (self.patches.lock(), self.clock.now());
+            let recent = patches.entry(key.clone()).or_default();
+            recent.retain(|at| now - *at < KEPT_FOR);
+            recent.push(now);
+        }
         let mut entries = self.entries.lock();
         let Some(lanes) = entries.get_mut(key) else {
             return;
@@ -150,6 +179,9 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
 
     pub fn forget_the_past(&self) {
         let now = self.clock.now();
+        self.patches
+            .lock()
+            .retain(|_, recent| recent.last().is_some_and(|at| now - *at < KEPT_FOR));
         self.entries.lock().retain(|_, lanes| {
             lanes.retain(|_, entry| entry.is_recent(now));
             !lanes.is_empty()

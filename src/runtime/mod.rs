@@ -18,5 +18,5 @@ pub use gate::{Gate, Priority, Turn};
 pub use lanes::Lanes;
 pub use queue::{PassResult, WorkQueue};
 pub use rate_limit::RateLimit;
-pub use retry::backoff;
+pub use retry::{WatchRetries, backoff};
 pub use task::Task;

@@ -4,6 +4,7 @@ use crate::faults::endure;
 use crate::rudeness::Action;
 use poolwarden::internals::Class;
 use poolwarden::internals::Failure;
+use poolwarden::internals::GroupAnswer;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -23,7 +24,7 @@ use crate::faults::{Link, call};
 use crate::store::text;
 use crate::writes::apply;
 
-type Groups = Vec<(Group, Fallible<Vec<GroupMember>>)>;
+type Groups = Vec<GroupAnswer>;
 
 #[derive(Clone)]
 pub struct Fake {
@@ -69,7 +70,7 @@ fn visible(world: &World) -> impl Iterator<Item = (InstanceId, Instance)> {
     shown.map(move |known| (InstanceId::parse(&known.id).unwrap(), describe(known)))
 }
 
-fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>>) {
+fn group(world: &World, group: &aws::Group) -> GroupAnswer {
     let template = group
         .settings
         .get("LaunchTemplate")
@@ -95,7 +96,11 @@ fn group(world: &World, group: &aws::Group) -> (Group, Fallible<Vec<GroupMember>
         },
         suspended: group.suspended.clone(),
     };
-    (described, Ok(members(world, group, false)))
+    GroupAnswer {
+        group: described,
+        listed: members(world, group, false),
+        warm: Ok(Vec::new()),
+    }
 }
 
 fn members(world: &World, group: &aws::Group, warm: bool) -> Vec<GroupMember> {
@@ -157,15 +162,15 @@ impl Account for Fake {
         };
         let mut groups: Groups = self.read(Action::Groups, named).await?;
         // The warm pool is another call, and shows another moment.
-        for (group, listed) in groups.iter_mut().filter(|(group, _)| group.has_warm_pool) {
+        for answer in groups
+            .iter_mut()
+            .filter(|answer| answer.group.has_warm_pool)
+        {
             let warm = |world: &mut World| {
-                let group = world.group(&group.name).clone();
+                let group = world.group(&answer.group.name).clone();
                 members(world, &group, true)
             };
-            listed
-                .as_mut()
-                .unwrap()
-                .extend(self.read(Action::Groups, warm).await?);
+            answer.warm = self.read(Action::Groups, warm).await;
         }
         Ok(groups)
     }

@@ -25,6 +25,8 @@ pub struct Life {
     warned: BTreeMap<String, i64>,
     /// By node and app: how many pods it has told to leave.
     told: BTreeMap<(String, String), usize>,
+    /// By node: how often it has tried to cordon it.
+    cordons: BTreeMap<String, usize>,
 }
 
 fn time(stamp: &Value) -> Option<i64> {
@@ -53,6 +55,18 @@ impl Sim {
         }
     }
 
+    pub fn note_cordon_tried(&mut self, node: &str) {
+        *self.life.cordons.entry(node.to_owned()).or_default() += 1;
+    }
+
+    /// Whether the agent has cleared the node of this pod's app so often that it may give up.
+    pub fn keeps_coming_back(&self, pod: &Value) -> bool {
+        self.life
+            .told
+            .get(&place_of(pod))
+            .is_some_and(|told| *told >= 3)
+    }
+
     pub fn note_told(&mut self, pod: &Value) {
         let (node, app) = place_of(pod);
         if !self.is_running(&node) {
@@ -74,7 +88,13 @@ impl Sim {
                 1
             };
         // The count begins again when a cordon lands late.
-        let most = if self.cordons_were_hindered {
+        let most = if self.life.cordons.get(&node) != Some(&1)
+            || self.rude.admission.is_some_and(|(write, _)| {
+                matches!(
+                    write,
+                    Write::NodePatch | Write::NodeLabel | Write::NodeAnnotation
+                )
+            }) {
             2 * most
         } else {
             most
@@ -149,7 +169,7 @@ impl Sim {
                 && place.1 != "daemon"
                 && !is_deleting(pod)
                 && !is_new
-                && self.life.told.get(&place).is_none_or(|told| *told < 3)
+                && !self.keeps_coming_back(pod)
         };
         let late = self
             .kube

@@ -67,6 +67,10 @@ impl Sim {
 
     /// A pod that lands on a node in spite of us, after the agent's last look, is beyond any drain.
     fn has_pods(&self, id: &str) -> bool {
+        let has_timed_out = self
+            .leaving
+            .get(id)
+            .is_some_and(|since| self.aws.now >= since + DRAIN_TIMEOUT);
         let recently = self.kube.stamp(-LAST_LOOK);
         let is_open = self
             .kube
@@ -79,9 +83,12 @@ impl Sim {
         };
         self.is_running(id)
             && self.kube.all("pods").any(|(name, pod)| {
-                pod["spec"]["nodeName"] == id
-                    && !name.starts_with("daemon")
-                    && !slipped_in(name, pod)
+                let may_stay = || {
+                    name.starts_with("daemon")
+                        || slipped_in(name, pod)
+                        || (has_timed_out && self.keeps_coming_back(pod))
+                };
+                pod["spec"]["nodeName"] == id && !may_stay()
             })
     }
 

@@ -139,7 +139,6 @@ impl Sim {
                 _ => Effect::Refuse(random.choice(CLASSES).unwrap()),
             };
             self.rude.admission = Some((write, effect));
-            self.cordons_were_hindered = matches!(write, NodePatch | NodeLabel | NodeAnnotation);
         }
         if random.bool() {
             use Action::*;
@@ -192,18 +191,6 @@ impl Sim {
             .collect::<Vec<_>>()
         {
             self.aws.set_lifecycle(&id, "Terminating:Proceed");
-        }
-        // Under Hold, a pod that keeps coming back holds its node until somebody sees to it.
-        for name in self
-            .kube
-            .all("pods")
-            .map(|(name, _)| name.clone())
-            .filter(|name| name.starts_with("sticky"))
-            .collect::<Vec<_>>()
-        {
-            self.kube
-                .delete("pods", &name, &serde_json::Value::Null)
-                .unwrap();
         }
         for plural in ["pods", "nodes"] {
             let held = self

@@ -62,7 +62,7 @@ pub struct Sim {
     pub deleted_nodes: BTreeMap<String, i64>,
     /// AWS has kept the agent from sending heartbeats at some time.
     pub may_lapse: bool,
-    pub cordons_were_hindered: bool,
+
     pub clock: Option<Clock>,
     pub arrivals: Arc<Notify>,
     /// When each instance registers its Node.

@@ -73,6 +73,9 @@ impl Transport for Fake {
     fn reconnect(&self) {}
 
     async fn send(&self, request: &Request) -> Fallible<Raw> {
+        if request.body["spec"]["unschedulable"] == true {
+            self.sim.lock().note_cordon_tried(&request.key.name);
+        }
         let effect = self.sim.lock().rude.admits(request);
         if effect.is_some() {
             self.sim.lock().count("writes that admission hindered");

@@ -11,8 +11,9 @@ use crate::agent::wakes::Change;
 use crate::aws::GroupAnswer;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::group::GroupListing;
-use crate::model::facts::tracked_pool::GroupProblem;
-use crate::model::failure::{Failure, Fallible};
+use crate::model::facts::tracked_pool::{GroupProblem, TrackedPool};
+use crate::model::failure::Failure;
+use crate::plan::reads::groups::possibly_warm;
 use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
@@ -40,25 +41,32 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     let mut woken = BTreeSet::new();
     for (key, trigger, source, names) in &pools {
         inventory.update(key, source, |tracked| tracked.account = account.id());
-        match part_of(&answer, names) {
-            Ok(groups) => woken.extend(inventory.store_groups(
-                key,
-                source,
-                GroupRead {
-                    groups,
-                    read_at,
-                    trigger: *trigger,
-                },
-            )),
-            Err(failure) => {
-                inventory.fail_groups(
+        let failure = match &answer {
+            Ok(answers) => {
+                let (groups, failure) = part_of(answers, names, inventory.pool(key).as_deref());
+                woken.extend(inventory.store_groups(
                     key,
                     source,
-                    GroupProblem::Unreadable(failure.clone()),
-                    *trigger,
-                );
-                result = Err(failure);
+                    GroupRead {
+                        groups,
+                        disowned: BTreeSet::new(),
+                        read_at,
+                        trigger: *trigger,
+                        failure: failure.clone(),
+                    },
+                ));
+                failure
             }
+            Err(failure) => Some(failure.clone()),
+        };
+        if let Some(failure) = failure {
+            inventory.fail_groups(
+                key,
+                source,
+                GroupProblem::Unreadable(failure.clone()),
+                *trigger,
+            );
+            result = Err(failure);
         }
     }
     if answer.is_ok() && !pools.is_empty() {
@@ -68,15 +76,32 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     result
 }
 
-/// One pool's groups, if each was read whole.
-fn part_of(answer: &Fallible<Vec<GroupAnswer>>, names: &[String]) -> Fallible<GroupListing> {
-    let mut groups = Vec::new();
-    for (group, members) in answer.as_ref().map_err(Failure::clone)? {
-        if names.contains(&group.name) {
-            groups.push((group.clone(), members.clone()?));
-        }
+/// One pool's groups, and why a warm pool among them could not be read.
+fn part_of(
+    answers: &[GroupAnswer],
+    names: &[String],
+    tracked: Option<&TrackedPool>,
+) -> (GroupListing, Option<Failure>) {
+    let (mut groups, mut failure) = (Vec::new(), None);
+    for GroupAnswer {
+        group,
+        listed,
+        warm,
+    } in answers
+        .iter()
+        .filter(|answer| names.contains(&answer.group.name))
+    {
+        let warm = warm.clone().unwrap_or_else(|problem| {
+            failure = Some(problem);
+            possibly_warm(
+                tracked.and_then(|tracked| tracked.snapshot.as_deref()),
+                &group.name,
+                listed,
+            )
+        });
+        groups.push((group.clone(), [listed.clone(), warm].concat()));
     }
-    Ok(groups)
+    (groups, failure)
 }
 
 /// Has every group of an identity read, to place an instance that no pool has. The more members, the less often.

@@ -20,7 +20,8 @@ use crate::model::facts::workload::Node;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceId, InstanceKey};
 use crate::plan::reads::groups::is_listing_due;
-use crate::plan::select::standalone::{Candidate, keep_leaving, members};
+use crate::plan::select::standalone;
+use crate::plan::select::standalone::{Candidate, members};
 use crate::runtime::PassResult;
 
 pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
@@ -86,13 +87,15 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
         )),
     };
     match read {
-        Ok(groups) => {
+        Ok((groups, disowned)) => {
             let names = groups.iter().map(|(group, _)| group.name.clone()).collect();
             askers.extend(inventory.store_groups(
                 &key,
                 source,
                 GroupRead {
                     groups,
+                    disowned,
+                    failure: None,
                     read_at,
                     trigger,
                 },
@@ -128,8 +131,8 @@ struct Reader<'a> {
 type Memberships = BTreeMap<InstanceId, (String, GroupMember)>;
 
 impl Reader<'_> {
-    /// Without a find, only the known members are asked about.
-    async fn read(&self, find: Option<&Find>) -> Fallible<GroupListing> {
+    /// Without a find, only the known members are asked about. Also gives those that have lost their tag.
+    async fn read(&self, find: Option<&Find>) -> Fallible<(GroupListing, BTreeSet<InstanceId>)> {
         let earlier = self.state.tagged.listing();
         if let (None, Some(previous)) = (find, self.previous) {
             let memberships = self
@@ -145,7 +148,7 @@ impl Reader<'_> {
             let known = earlier.instances.iter().filter(|(id, _)| {
                 previous.members.contains_key(id) || memberships.contains_key(id)
             });
-            return Ok(self.groups(known, &memberships));
+            return Ok((self.groups(known, &memberships), BTreeSet::new()));
         }
 
         let mut instances = BTreeMap::new();
@@ -153,7 +156,9 @@ impl Reader<'_> {
             instances.clone_from(&earlier.instances);
         }
         instances.extend(find.into_iter().flat_map(|find| find.instances.clone()));
-        keep_leaving(&mut instances, &earlier.instances, self.previous);
+        let listed_at = find.map(|find| find.read_at).unwrap_or_default();
+        let untagged =
+            standalone::keep_known(&mut instances, &earlier.instances, self.previous, listed_at);
         let memberships = self
             .memberships(instances.keys().cloned().collect())
             .await?;
@@ -176,7 +181,7 @@ impl Reader<'_> {
             instances,
             groups: group_names,
         });
-        Ok(groups)
+        Ok((groups, untagged))
     }
 
     async fn memberships(&self, ids: Vec<InstanceId>) -> Fallible<Memberships> {

@@ -18,8 +18,8 @@ use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::{Span, Time};
 use crate::plan::retire::admission::{Lines, Turns};
 use crate::plan::retire::answers::{DrainMemory, Lesson};
-use crate::plan::retire::record;
 use crate::plan::retire::record::Draft;
+use crate::plan::retire::{idle, record};
 use crate::runtime::BurstDamper;
 
 /// The drafts, laid over the stored Retirements.
@@ -134,8 +134,11 @@ impl Retirements {
         let key = &view.key;
         let noticed_at = cause.noticed_at;
         self.revise(key, |revision| {
-            if let Some(draft) =
-                Draft::with_cause(revision.recorded().record.as_ref(), &view.scope, cause)
+            let known = revision.recorded().record;
+            if !known
+                .as_ref()
+                .is_some_and(|known| idle::is_let_go(view, known))
+                && let Some(draft) = Draft::with_cause(known.as_ref(), &view.scope, cause)
             {
                 self.cordons
                     .expect(&view.scope.cluster_key, &key.id, noticed_at);

@@ -1,5 +1,6 @@
 //! What a retirement sees beyond its own instance: its node's pods, and the other retirements.
 
+use crate::k8s::store::Health;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
     }
 }
 
-/// Whether the cluster has a worker Node that takes new pods.
+/// Whether the cluster has a worker Node that takes any pod.
 fn has_open_node(state: &State, view: &InstanceView) -> bool {
     let nodes = state
         .clusters
@@ -48,14 +49,19 @@ fn has_open_node(state: &State, view: &InstanceView) -> bool {
         node.readiness == Readiness::Ready
             && !node.cordoned
             && !node.is_control_plane
+            && node
+                .taints
+                .iter()
+                .all(|taint| taint.effect == "PreferNoSchedule")
             && Some(node.meta.key.name.as_str()) != view.node_name()
     })
 }
 
-/// `None` unless the list of pods is current.
+/// `None` until the list of pods has been tried.
 fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<Pods> {
     let (node, followed) = open.pods.as_ref()?;
-    if node != view.node_name()? || !followed.store.health.borrow().is_current() {
+    let health = followed.store.health.borrow().clone();
+    if node != view.node_name()? || health == Health::default() {
         return None;
     }
     let mut list = followed.store.all();
@@ -97,6 +103,7 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
             .own_pod
             .as_ref()
             .map(|own| own.namespace.clone()),
+        failure: health.failure.map(|failure| failure.to_string()),
         tries: open.memory.tries.clone(),
         list,
         rules,

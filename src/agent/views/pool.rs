@@ -36,6 +36,9 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         launch: tracked.and_then(|tracked| tracked.launch.clone()),
         launch_failure: tracked.and_then(|tracked| tracked.launch_failure.clone()),
         calls: Calls::new(),
+        group_asked_at: tracked
+            .map(|tracked| tracked.group_asked_at)
+            .unwrap_or_default(),
         refresh_asked_at: tracked
             .map(|tracked| tracked.refresh_asked_at)
             .unwrap_or_default(),

@@ -118,8 +118,12 @@ fn is_idle(status: &Value) -> bool {
     };
     let has_begun =
         status["phase"] != "Pending" || states.iter().any(|state| state["terminated"].is_object());
-    !states.iter().any(|state| state["running"].is_object())
-        && (!has_begun || states.iter().any(is_stuck))
+    let is_running = states.iter().any(|state| state["running"].is_object());
+    if states.iter().any(is_stuck) {
+        // A sidecar can run beside a container that has never started.
+        return !is_running || status["phase"] == "Pending";
+    }
+    !is_running && !has_begun
 }
 
 impl Object for Pod {
@@ -150,7 +154,19 @@ impl Object for Pod {
             bound_to_node,
             protected_until,
             is_idle: is_idle(&raw.status),
-            maker: controller.map_or_else(|| meta.key.to_string(), |owner| owner.uid.clone()),
+            maker: controller.map_or_else(
+                || {
+                    meta.key
+                        .sibling(
+                            raw.metadata
+                                .generate_name
+                                .as_ref()
+                                .unwrap_or(&meta.key.name),
+                        )
+                        .to_string()
+                },
+                |owner| owner.uid.clone(),
+            ),
             has_local_data: volumes
                 .iter()
                 .any(|volume| volume.get("emptyDir").is_some()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::hook::{Hook, Transition};
 use super::lag;
-use super::lag::{LAG, Sighting};
+use super::lag::{LAG, Sighting, Trail};
 use super::launch_template::TemplateRef;
 use super::pool_spec::Mixed;
 use crate::model::api::selector::Labels;
@@ -52,26 +52,27 @@ pub struct Member {
     pub since: Time,
     /// The earliest time at which it can have begun, if this process made a read that did not show it.
     pub not_before: Option<Time>,
-    /// The state before, if this process saw one.
-    pub left: Option<Lifecycle>,
+    pub left: Trail<Lifecycle>,
     /// It may have come out of a warm pool just before `since`.
     pub may_have_been_warm: bool,
     pub has_served: bool,
 }
 
 impl Member {
-    pub fn sighting(&self) -> Sighting<Lifecycle> {
+    pub fn sighting(&self) -> Sighting<'_, Lifecycle> {
         Sighting {
             state: self.reported.lifecycle,
             since: self.since,
-            left: self.left,
+            left: &self.left,
         }
     }
 
     fn doubts(&self, other: Lifecycle, read_at: Time) -> bool {
         let undoes_termination =
             self.reported.lifecycle.stage.is_terminating() && !other.stage.is_terminating();
+        // Stopping an instance takes longer than any lag, so a wait that shows is a new one.
         let undoes_promotion = other.stage.is_warm()
+            && !other.is_waiting()
             && self.reported.lifecycle.stage.is_serving()
             && self.may_be_starting(read_at);
         undoes_termination
@@ -140,7 +141,9 @@ impl GroupSnapshot {
                         group: name.clone(),
                         since: read_at,
                         not_before: previous.map(|snapshot| snapshot.read_at - LAG),
-                        left: known.map(|known| known.reported.lifecycle),
+                        left: known
+                            .map(|known| known.left.and(known.reported.lifecycle, read_at))
+                            .unwrap_or_default(),
                         may_have_been_warm: group.has_warm_pool
                             && known.is_none_or(|known| {
                                 known.reported.lifecycle.stage.is_warm()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::lag::Sighting;
+use super::lag::{Sighting, Trail};
 use crate::model::api::selector::Labels;
 use crate::model::time::Time;
 
@@ -93,8 +93,9 @@ pub struct InstanceRead {
     pub read_at: Time,
     /// The first read that gave this state.
     pub since: Time,
-    /// The answer before, if this process had another.
-    pub left: Option<Option<InstanceState>>,
+    pub left: Trail<Option<InstanceState>>,
+    /// The latest read gave another state, and was disregarded.
+    pub is_doubted: bool,
     /// `None` when EC2 does not know the id, which is also so for a while after a launch.
     pub instance: Option<Instance>,
 }
@@ -104,16 +105,17 @@ impl InstanceRead {
         Self {
             read_at,
             since: read_at,
-            left: None,
+            left: Trail::default(),
+            is_doubted: false,
             instance,
         }
     }
 
-    pub fn sighting(&self) -> Sighting<Option<InstanceState>> {
+    pub fn sighting(&self) -> Sighting<'_, Option<InstanceState>> {
         Sighting {
             state: self.instance_state(),
             since: self.since,
-            left: self.left,
+            left: &self.left,
         }
     }
     pub fn instance_state(&self) -> Option<InstanceState> {

@@ -55,6 +55,8 @@ pub struct PoolView {
     pub calls: Calls,
     /// When we last asked for an instance refresh, whatever came of it.
     pub refresh_asked_at: Time,
+    /// The same for creating its group.
+    pub group_asked_at: Time,
     pub instance_reads: BTreeMap<InstanceId, Arc<InstanceRead>>,
     pub instance_reads_failing: bool,
     /// Members with a Ready Node.

@@ -62,6 +62,8 @@ pub struct TrackedPool {
     pub launch_failure: Option<String>,
     /// When we last asked for an instance refresh, whatever came of it.
     pub refresh_asked_at: Time,
+    /// The same for creating its group.
+    pub group_asked_at: Time,
     /// Our last write to the groups. A read made before it justifies no other.
     pub written_at: Time,
     pub account: Option<String>,
@@ -117,6 +119,7 @@ impl TrackedPool {
             launch: None,
             launch_failure: None,
             refresh_asked_at: Time::default(),
+            group_asked_at: Time::default(),
             written_at: Time::default(),
             account: None,
         }

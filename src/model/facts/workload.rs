@@ -104,9 +104,9 @@ pub struct Pod {
     pub has_local_data: bool,
     /// Until when it has asked not to be disrupted.
     pub protected_until: Option<Time>,
-    /// None of its containers runs, or is about to go on with work that another has begun.
+    /// It has not started, or cannot: it has no work to finish.
     pub is_idle: bool,
-    /// What would make another pod in its place: its controller's UID, or else its own name.
+    /// What would make another pod in its place: its controller's UID, or else what its name is made from.
     pub maker: String,
     pub grace: Span,
     pub claims: Vec<String>,

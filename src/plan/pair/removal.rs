@@ -4,7 +4,6 @@ use super::machine_hooks;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
 use crate::model::api::names::capi;
-use crate::model::api::retirement::{CauseKind, Record};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
 use crate::model::facts::lifecycle::Stage;
@@ -15,6 +14,7 @@ use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::Plan;
 use crate::plan::retire::down::CLEARING;
+use crate::plan::retire::idle;
 
 /// Whether the pair has to end although its instance does not.
 pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
@@ -40,10 +40,10 @@ pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
             is_alive
         }
         PoolStage::Active => {
-            let is_drained = |record: &Record| {
-                record.is_finished() && record.standing(CauseKind::Detached).is_some()
-            };
-            let detached = view.is_detached() && view.record.as_ref().is_some_and(is_drained);
+            let detached = view
+                .record
+                .as_ref()
+                .is_some_and(|record| idle::is_let_go(view, record));
             let mut warm = false;
             if let Some(member) = view.member()
                 && matches!(view.stage(), Some(Stage::Warming | Stage::Warm))

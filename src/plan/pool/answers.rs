@@ -32,6 +32,7 @@ pub enum Writes {
 pub struct Answers {
     /// An instance refresh has started, or may have.
     pub asked_for_refresh: bool,
+    pub asked_for_group: bool,
     pub hooks: Writes,
     /// Something in AWS may have changed: a call that got no answer may have landed too.
     pub wrote_to_aws: bool,
@@ -75,6 +76,7 @@ impl Answers {
             .is_none_or(|failure| failure.class == Class::Unavailable);
         self.asked_for_refresh |=
             may_have_landed && matches!(write, Provision::StartRefresh { .. });
+        self.asked_for_group |= may_have_landed && matches!(write, Provision::CreateGroup { .. });
         if let Err(failure) = result {
             self.failure
                 .get_or_insert(failure.during(format_args!("cannot {write}")));
@@ -100,6 +102,9 @@ impl Answers {
     pub fn apply(&self, tracked: &mut TrackedPool, now: Time) {
         if self.wrote_to_aws {
             tracked.written_at = now;
+        }
+        if self.asked_for_group {
+            tracked.group_asked_at = now;
         }
         if self.asked_for_refresh {
             tracked.refresh_asked_at = now;

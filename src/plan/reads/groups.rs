@@ -1,6 +1,6 @@
 //! What has changed between two reads of a pool's groups.
 
-use crate::model::facts::group::{GroupSnapshot, HookSet};
+use crate::model::facts::group::{GroupMember, GroupSnapshot, HookSet};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::launch_template::TemplateRef;
 use crate::model::facts::lifecycle::Lifecycle;
@@ -125,4 +125,22 @@ pub fn hooks_at_risk(tracked: &TrackedPool, now: Time) -> Vec<&Hook> {
 /// Standalone: whether the tagged instances have to be listed again, and not only asked where they are.
 pub fn is_listing_due(tracked: &TrackedPool, resync: Span, now: Time) -> bool {
     tracked.members_read_at < Some(now - resync / 2)
+}
+
+/// While a warm pool cannot be read, a member that its group no longer lists may be in it, and stays as it was last seen.
+pub fn possibly_warm(
+    previous: Option<&GroupSnapshot>,
+    group: &str,
+    listed: &[GroupMember],
+) -> Vec<GroupMember> {
+    let members = previous
+        .iter()
+        .flat_map(|snapshot| snapshot.members.values());
+    let staying = members.filter(|member| {
+        &*member.group == group && !member.reported.lifecycle.stage.is_terminating()
+    });
+    staying
+        .map(|member| member.reported.clone())
+        .filter(|known| listed.iter().all(|member| member.id != known.id))
+        .collect()
 }

@@ -19,7 +19,7 @@ pub fn after_read(
     if before == now {
         InstanceRead {
             since: old.since,
-            left: old.left,
+            left: old.left.clone(),
             ..new
         }
     } else if undoes_termination
@@ -29,11 +29,12 @@ pub fn after_read(
     {
         InstanceRead {
             read_at,
+            is_doubted: !undoes_termination,
             ..old.clone()
         }
     } else {
         InstanceRead {
-            left: Some(before),
+            left: old.left.and(before, read_at),
             ..new
         }
     }

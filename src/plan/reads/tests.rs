@@ -177,3 +177,20 @@ fn old_template_versions_are_read_again_after_a_write_and_a_change_of_operator()
         .is_none()
     );
 }
+
+#[test]
+fn an_instance_that_has_restarted_is_not_believed_to_be_stopped_again_at_once() {
+    use InstanceState::{Pending, Running, Stopped};
+    let mut read = None;
+    for (second, state) in [(0, Stopped), (60, Pending), (62, Running), (64, Stopped)] {
+        read = Some(after_read(
+            read.as_ref(),
+            Some(Instance {
+                state,
+                ..Instance::default()
+            }),
+            START + secs(second),
+        ));
+    }
+    assert_eq!(read.unwrap().instance_state(), Some(Running));
+}

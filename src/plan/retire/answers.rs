@@ -21,6 +21,7 @@ pub struct DrainMemory {
     pub staying_volumes: Option<Vec<String>>,
     /// When AWS last took a completion.
     pub completed_at: Option<Time>,
+    has_started: bool,
 }
 
 /// What the next pass has to know of one write.
@@ -113,11 +114,15 @@ impl DrainMemory {
 
     /// Takes in what a pass has seen and decided. A drain that was called off starts afresh.
     pub fn follow(&mut self, status: &Status, pods: Option<&Pods>, plan: &Plan) {
-        if status.drain_started_at.is_none() && status.outcome.is_none() {
+        let had_started = std::mem::replace(
+            &mut self.has_started,
+            status.drain_started_at.is_some() || status.outcome.is_some(),
+        );
+        if had_started && !self.has_started {
             self.tries = Tries::default();
         }
         self.tries.follow_cordon(status.cordoned_at);
-        if let Some(pods) = pods {
+        if let Some(pods) = pods.filter(|pods| pods.failure.is_none()) {
             self.tries.see(&pods.list);
         }
         for step in &plan.steps {

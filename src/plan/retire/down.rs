@@ -44,8 +44,15 @@ pub fn clear(pass: &mut Pass) -> ControlFlow<()> {
     let may_restart = !view
         .instance_state()
         .is_some_and(InstanceState::is_irreversible);
-    if more_to_do && may_restart && view.instance_read_at() < Some(pass.now - TICK) {
-        pass.plan.reads.instance = true;
+    let is_doubted = view
+        .instance_read
+        .as_ref()
+        .is_some_and(|read| read.is_doubted);
+    if more_to_do && may_restart && (is_doubted || view.instance_read_at() < Some(pass.now - TICK))
+    {
+        pass.plan.reads.instance |= pass
+            .plan
+            .reached(view.instance_read_at().unwrap_or_default() + secs(1));
         pass.watch_pods = pass.context.pods.is_some();
         return Break(());
     }

@@ -241,18 +241,17 @@ pub fn is_released(pass: &Pass) -> bool {
     let_go && pass.status.drained_at.is_some()
 }
 
-/// Another's hook can keep a released instance running. Its pods stay in sight if it takes new ones, or has a deadline.
+/// Another's hook can keep a released instance running. Its pods stay in sight if it takes new ones, or has a two-minute notice.
 pub fn may_get_pods(view: &InstanceView, verdict: &Verdict) -> bool {
-    let is_held = view.member().is_some_and(|member| {
-        member.reported.lifecycle.step != HookStep::After
-            && member.reported.lifecycle.stage.runs_terminate_hooks()
+    let lifecycle = view.member().map(|member| member.reported.lifecycle);
+    let is_held = lifecycle.is_some_and(|lifecycle| {
+        lifecycle.stage.runs_terminate_hooks() && lifecycle.step != HookStep::After
     });
-    is_held
-        && !view.is_down()
+    !view.is_down()
         && view
             .node
             .present()
-            .is_some_and(|node| verdict.urgent || !node.cordoned)
+            .is_some_and(|node| verdict.urgent || (is_held && !node.cordoned))
 }
 
 /// Events bring the end; the polls are for when they are lost.

@@ -62,6 +62,8 @@ pub struct Progress {
     /// Those that hold the drain up, or that it has given up on.
     pub blockers: Vec<Blocker>,
     pub forced: bool,
+    /// Why there may be more pods than these.
+    pub unseen: Option<String>,
 }
 
 impl Limits<'_> {
@@ -87,14 +89,21 @@ impl Limits<'_> {
 
     /// The timeout ends the drain: whatever a pod does, it is waited for only until its grace period has passed too.
     fn gives_up_on(&self, pod: &Pod, tries: &Tries, plan: &mut Plan) -> bool {
-        let Some(overtime) = self.overtime.filter(|_| self.may_force()) else {
+        let Some(overtime) = self.overtime else {
             return false;
         };
+        // Under Hold too: no budget has kept such a pod, and no wait will end its coming back.
+        if !pod.meta.is_deleting() && tries.rounds_before(pod) > ROUNDS {
+            return true;
+        }
+        if !self.may_force() {
+            return false;
+        }
         let grace_ends =
             plan.now - overtime + self.drain_options.pod_grace.unwrap_or(pod.grace) + MARGIN;
         let is_hopeless = match pod.meta.deletion {
             Some(end) => plan.reached(end + MARGIN),
-            None if tries.rounds_before(pod) > ROUNDS => true,
+
             None => {
                 tries
                     .deletions
@@ -212,6 +221,10 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
         if pods.tries.rounds_before(pod) >= ROUNDS + usize::from(is_overdue) {
             continue;
         }
+        if !is_overdue && pods.tries.is_one_of_a_stream(pod) {
+            progress.block(pod, None, COMES_BACK);
+            continue;
+        }
         if is_forced && has_eviction_failed(pod, &pods.tries, plan) {
             progress.forced = true;
             if is_due(pods.tries.deletions.get(&pod.meta.uid), plan) {
@@ -227,6 +240,14 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             progress.forced |= matches!(treatment, Treatment::Await(_)) && !limits.unreachable;
             evict(pod, &pods.tries, limits.grace(), plan);
         }
+    }
+    if let Some(failure) = &pods.failure {
+        let has_waited = limits.may_force()
+            && limits
+                .overtime
+                .is_some_and(|overtime| plan.reached(plan.now - overtime + SLOWEST_ADMISSION));
+        progress.forced |= has_waited;
+        progress.unseen = (!has_waited).then(|| failure.clone());
     }
     for pod in left_behind {
         progress.forced = true;

@@ -69,6 +69,11 @@ pub fn is_dealt_with(kind: CauseKind, view: &InstanceView, finished: &Record) ->
             .all(|hook| finished.status.completed_hooks.contains(&hook.name))
 }
 
+/// A detached instance that has been drained is no longer ours, whatever a late message says.
+pub fn is_let_go(view: &InstanceView, record: &Record) -> bool {
+    record.is_finished() && record.standing(CauseKind::Detached).is_some() && view.is_detached()
+}
+
 /// Undoes the marks of an instance that is back at work, or whose Retirement was deleted.
 pub fn unmark_if_back(view: &InstanceView, plan: &mut Plan) {
     let completed = view

@@ -67,13 +67,14 @@ fn parts_to_try(view: &InstanceView, plan: &mut Plan) -> Vec<MarkPart> {
         MarkPart::Taints,
     ];
     // A cordon that is not recorded as ours is never undone, so it is only for an instance that will not be back.
-    let is_interrupted = view.open_record().is_some_and(|record| {
-        record.status.drain_started_at.is_some()
-            && record
-                .status
-                .cause
-                .is_some_and(|kind| rules(kind).pressure == Pressure::TwoMinuteNotice)
-    });
+    let is_interrupted = view.instance().is_some()
+        && view.open_record().is_some_and(|record| {
+            record.status.drain_started_at.is_some()
+                && record
+                    .status
+                    .cause
+                    .is_some_and(|kind| rules(kind).pressure == Pressure::TwoMinuteNotice)
+        });
     if (view.is_terminating() || is_interrupted) && plan.reached(since + secs(1)) {
         parts.push(MarkPart::BareCordon);
     }

@@ -26,7 +26,7 @@ const URGENT_MARKS_PATIENCE: Span = secs(2);
 /// What a retirement sees beyond its own instance.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
-    /// `None` until the pods are listed, and while their watch is failing.
+    /// `None` until their list has been tried.
     pub pods: Option<Pods>,
     pub watching_pods: bool,
     /// The volumes of the pods that stay; `None` until looked up.
@@ -110,9 +110,14 @@ impl<'a> Pass<'a> {
         } else {
             MARKS_PATIENCE
         };
-        let has_waited = self
-            .plan
-            .reached(pending.map_or(self.now, |call| call.since) + patience);
+        // Somebody may be undoing the cordon as fast as we set it.
+        let undone_since = self.status.cordoned_at.filter(|_| !node.cordoned);
+        let has_waited = self.plan.reached(
+            undone_since
+                .or(pending.map(|call| call.since))
+                .unwrap_or(self.now)
+                + patience,
+        );
         self.watch_pods |= has_waited;
         has_waited || (node.cordoned && pending.and_then(Call::refusal).is_some())
     }

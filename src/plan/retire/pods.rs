@@ -19,6 +19,8 @@ use crate::plan::Plan;
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
     pub list: Vec<Arc<Pod>>,
+    /// Why their watch is failing. The list is then the last that was seen, and never shows the node to be empty.
+    pub failure: Option<String>,
     pub tries: Tries,
     /// The rules that match the Machine, by name.
     pub rules: Vec<Arc<DrainRule>>,

@@ -106,13 +106,12 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     if !has_joined && !view.is_warm() {
         until = until + view.scope.settings.drain.join_wait;
     }
-    if view.may_have_anonymous_node && !view.is_warm() {
-        let holds = view.scope.settings.drain.at_deadline == AtDeadline::Hold;
-        if holds
-            || !(pass.plan.reached(until + view.drain_timeout()) || pass.is_at_deadline(verdict))
-        {
-            return wait(Wait::AnonymousNode);
-        }
+    if view.may_have_anonymous_node
+        && !view.is_warm()
+        && !pass.plan.reached(until + view.drain_timeout())
+        && !pass.is_at_deadline(verdict)
+    {
+        return wait(Wait::AnonymousNode);
     }
     if pass.plan.reached(until) && pass.plan.nodes_are_fresh(view, until) {
         return Break(Stop::Skip);
@@ -231,12 +230,16 @@ fn await_pre_drain_hooks(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop
 
 fn evict(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     let progress = plan_evictions(pass, verdict, Evict::InOrder);
-    if progress.remaining > 0 && !must_give_up(pass, verdict) {
-        let first = progress.blockers.first().cloned();
+    let is_empty = progress.remaining == 0 && progress.unseen.is_none();
+    if !is_empty && !must_give_up(pass, verdict) {
+        let reason = progress.unseen.clone().map_or(
+            Wait::Pods(progress.blockers.first().cloned()),
+            Wait::UnlistedPods,
+        );
         keep_draining(pass, progress);
-        return wait(Wait::Pods(first));
+        return wait(reason);
     }
-    let forced = pass.status.forced || progress.remaining > 0;
+    let forced = pass.status.forced || !is_empty;
     pass.status.blockers = progress.blockers;
     pass.status.outcome = Some(if forced {
         Outcome::Forced

@@ -12,6 +12,9 @@ const SLOWEST_RETRY: Span = secs(5);
 /// Every call has ended by then, and every accepted one shows.
 const LONGEST_CALL: Span = secs(60);
 
+/// So many controllers that had no pod here at first have one evicted at once. More than that is a loop under changing names.
+const MOST_LATE_MAKERS: usize = 3;
+
 /// The tries at removing the pods of one node.
 #[derive(Clone, Debug, Default)]
 pub struct Tries {
@@ -19,6 +22,7 @@ pub struct Tries {
     pub evictions: HashMap<String, Attempt>,
     pub deletions: HashMap<String, Attempt>,
     makers: HashMap<String, Maker>,
+    has_seen_pods: bool,
     cordoned_at: Option<Time>,
 }
 
@@ -36,6 +40,8 @@ pub struct Attempt {
 #[derive(Clone, Debug, Default)]
 struct Maker {
     most_at_once: usize,
+    /// It had no pod in the first list.
+    came_late: bool,
     /// The UIDs of those that we have asked to leave.
     asked: HashSet<String>,
 }
@@ -67,6 +73,7 @@ impl Tries {
     pub fn follow_cordon(&mut self, cordoned_at: Option<Time>) {
         if std::mem::replace(&mut self.cordoned_at, cordoned_at) != cordoned_at {
             self.makers.clear();
+            self.has_seen_pods = false;
         }
     }
 
@@ -79,9 +86,13 @@ impl Tries {
             *counts.entry(&pod.maker).or_default() += 1;
         }
         for (name, count) in counts {
-            let maker = self.makers.entry(name.to_owned()).or_default();
+            let maker = self.makers.entry(name.to_owned()).or_insert(Maker {
+                came_late: self.has_seen_pods,
+                ..Maker::default()
+            });
             maker.most_at_once = maker.most_at_once.max(count);
         }
+        self.has_seen_pods = true;
     }
 
     pub fn note(&mut self, action: &Action, now: Time) {
@@ -103,6 +114,21 @@ impl Tries {
             .or_default()
             .asked
             .insert(pod.meta.uid.clone());
+    }
+
+    /// Whether ever new controllers are putting pods on the node, as when each pod has a Job of its own.
+    pub fn is_one_of_a_stream(&self, pod: &Pod) -> bool {
+        let is_new = self
+            .makers
+            .get(&pod.maker)
+            .is_none_or(|maker| maker.came_late && maker.asked.is_empty());
+        is_new
+            && self
+                .makers
+                .values()
+                .filter(|maker| maker.came_late && !maker.asked.is_empty())
+                .count()
+                >= MOST_LATE_MAKERS
     }
 
     /// How often the node has been cleared of this pod's controller before it came. Zero once it has been asked itself.

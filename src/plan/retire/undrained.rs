@@ -6,6 +6,7 @@ use super::causes::table::{AfterDrain, Pressure, rules};
 use super::marks;
 use super::marks::Marks;
 use super::pass::Pass;
+use super::wait::Wait;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Origin, Phase, Status};
 use crate::model::time::secs;
@@ -43,6 +44,10 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
         if cordon {
             pass.status.cordoned_at = cordoned_at;
         }
+    }
+    // These can last for ever, so the drain gives up its turn and queues again afterwards.
+    if matches!(lead.wait, Wait::Pause | Wait::NotInService) && pass.status.drained_at.is_none() {
+        pass.status.drain_started_at = None;
     }
     let node = view.node.present();
     let keeps_marks =

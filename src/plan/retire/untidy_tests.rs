@@ -245,3 +245,66 @@ fn a_warning_is_believed_if_ec2_does_not_answer_and_ends_no_instance() {
         ["confirming with AWS", "cordoning"]
     );
 }
+
+#[test]
+fn pods_that_cannot_be_listed_never_make_a_node_empty_and_hold_it_only_until_the_timeout() {
+    let after = |drain_time: Span| {
+        let mut world = leaving()
+            .pod("guarded")
+            .retire()
+            .world
+            .with(|world| world.pods = Some(Vec::new()));
+        world.record.as_mut().unwrap().status.drain_time = Some(drain_time);
+        let mut context = world.context();
+        context.pods.as_mut().unwrap().failure = Some("forbidden".into());
+        retire::plan(&world.instance_view(), &context, world.now)
+            .draft
+            .unwrap()
+            .record
+            .status
+            .message
+    };
+    assert_eq!(
+        [mins(60), mins(61)].map(after),
+        [
+            "cannot see the node's pods: forbidden",
+            "the drain ran out of time"
+        ]
+    );
+}
+
+#[test]
+fn pods_that_keep_coming_under_any_name_are_evicted_only_a_few_times() {
+    let evictions = |maker: fn(usize) -> String| {
+        let mut world = leaving();
+        let mut count = 0;
+        for second in 0..29 {
+            if world.pods.as_ref().unwrap().len() < 2 {
+                world = world.pod_with(&format!("pod-{second}"), |pod| pod.maker = maker(second));
+            }
+            if second == 0 {
+                world = world.pod("guarded");
+            }
+            let run = world.later(secs(1)).retire();
+            count += run
+                .actions
+                .iter()
+                .filter(|action| action.starts_with("evict pod"))
+                .count();
+            world = run.world;
+        }
+        count
+    };
+    assert_eq!(evictions(|_| "one".into()), 2);
+    assert_eq!(evictions(|second| format!("job-{second}")), 4);
+}
+
+#[test]
+fn a_drain_that_is_paused_gives_up_its_turn() {
+    let draining = Fixture::serving().pod("guarded").ordered().retire().world;
+    assert!(draining.status().drain_started_at.is_some());
+    assert_eq!(
+        draining.paused().retire().world.status().drain_started_at,
+        None
+    );
+}

@@ -37,6 +37,8 @@ pub enum Wait {
     MachineHooks(String),
     /// With the first pod that holds the drain up.
     Pods(Option<Blocker>),
+    /// With the reason why their watch is failing.
+    UnlistedPods(String),
     Volumes(usize),
     // After it.
     PodsOfDownInstance,
@@ -118,6 +120,7 @@ impl Wait {
             Self::Pods(Some(Blocker { pod, reason, .. })) => {
                 (Draining, format!("pod {pod}: {reason}"))
             }
+            Self::UnlistedPods(why) => (Draining, format!("cannot see the node's pods: {why}")),
             Self::Volumes(count) => (
                 WaitingForVolumes,
                 format!("{count} volumes are still attached"),

@@ -1,13 +1,15 @@
 //! Standalone mode: which tagged instances are this cluster's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::api::names::capa;
 use crate::model::api::names::standalone::NO_GROUP;
-use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot};
+use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot, Member};
 use crate::model::facts::instance::{Instance, InstanceState};
+use crate::model::facts::lag;
 use crate::model::facts::lifecycle::{HookStep, Lifecycle, Stage};
 use crate::model::ids::InstanceId;
+use crate::model::time::Time;
 
 /// An instance that has the managed tag, with its group's name if it is in one.
 pub struct Candidate<'a> {
@@ -94,16 +96,31 @@ fn is_ungrouped_member(candidate: &Candidate, previous: Option<&GroupSnapshot>) 
     candidate.has_node && !left_a_group && candidate.instance.state != InstanceState::Terminated
 }
 
-/// Adds the instances that are already leaving: they are seen through, even if EC2 has forgotten them or their tag.
-pub fn keep_leaving(
+/// Adds the instances that a listing lacks and that are still to be asked about: those that are leaving, and those that may be too new for it.
+/// Gives the others that it lacks. They have lost their tag, which is no detachment.
+pub fn keep_known(
     found: &mut BTreeMap<InstanceId, Instance>,
     earlier: &BTreeMap<InstanceId, Instance>,
     previous: Option<&GroupSnapshot>,
-) {
-    let Some(previous) = previous else { return };
+    listed_at: Time,
+) -> BTreeSet<InstanceId> {
+    let mut untagged = BTreeSet::new();
+    let Some(previous) = previous else {
+        return untagged;
+    };
     for (id, instance) in earlier {
-        if previous.stage_of(id).is_some_and(Stage::is_terminating) {
-            found.entry(id.clone()).or_insert_with(|| instance.clone());
+        if found.contains_key(id) || !previous.knows(id) {
+            continue;
+        }
+        let is_settled = |member: &Member| {
+            !member.reported.lifecycle.stage.is_terminating()
+                && lag::shows(Some(listed_at), member.since)
+        };
+        if previous.members.get(id).is_some_and(is_settled) {
+            untagged.insert(id.clone());
+        } else {
+            found.insert(id.clone(), instance.clone());
         }
     }
+    untagged
 }

@@ -1,6 +1,7 @@
+use super::standalone::keep_known;
 use std::collections::BTreeMap;
 
-use super::standalone::{Candidate, keep_leaving, members};
+use super::standalone::{Candidate, members};
 use crate::model::facts::group::GroupSnapshot;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::known::Known;
@@ -60,14 +61,15 @@ fn a_tagged_instance_is_ours_by_its_node_its_clusters_tag_or_its_group() {
 }
 
 #[test]
-fn an_instance_that_is_leaving_outlasts_its_tag() {
+fn a_listing_drops_a_member_only_if_it_is_neither_leaving_nor_new() {
     let earlier = BTreeMap::from([(id(), Instance::default())]);
     for (world, kept) in [
         (Fixture::untouched(), 0),
         (Fixture::untouched().terminating(), 1),
+        (Fixture::untouched().lifecycle("Pending"), 1),
     ] {
         let mut found = BTreeMap::new();
-        keep_leaving(&mut found, &earlier, world.snapshot().as_deref());
-        assert_eq!(found.len(), kept);
+        let untagged = keep_known(&mut found, &earlier, world.snapshot().as_deref(), world.now);
+        assert_eq!((found.len(), untagged.len()), (kept, 1 - kept));
     }
 }

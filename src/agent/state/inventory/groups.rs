@@ -11,6 +11,7 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::group::{GroupListing, GroupSnapshot};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::tracked_pool::{GroupProblem, Locator, Source};
+use crate::model::failure::Failure;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::Time;
 use crate::plan::reads::groups::Difference;
@@ -18,9 +19,13 @@ use crate::plan::select::group_owner;
 use crate::plan::select::group_owner::Claim;
 use crate::telemetry::metrics;
 
-/// One complete read of a pool's groups.
+/// One read of a pool's groups.
 pub struct GroupRead {
     pub groups: GroupListing,
+    /// Members that are no longer ours, although they have not left their group.
+    pub disowned: BTreeSet<InstanceId>,
+    /// Why a part of it is only what earlier reads have shown.
+    pub failure: Option<Failure>,
     pub read_at: Time,
     pub trigger: Trigger,
 }
@@ -78,6 +83,8 @@ impl Inventory {
     pub fn store_groups(&self, key: &Key, source: &Source, read: GroupRead) -> Vec<InstanceKey> {
         let GroupRead {
             groups,
+            disowned,
+            failure,
             read_at,
             trigger,
         } = read;
@@ -100,17 +107,15 @@ impl Inventory {
                     .get(&of_pool(id))
                     .is_some_and(|read| read.instance_state() == Some(InstanceState::Terminated))
             };
-            new = Some(Arc::new(GroupSnapshot::next(
-                old.snapshot.as_deref(),
-                groups,
-                read_at,
-                is_terminated,
-            )));
+            let mut next =
+                GroupSnapshot::next(old.snapshot.as_deref(), groups, read_at, is_terminated);
+            next.departed.retain(|id, _| !disowned.contains(id));
+            new = Some(Arc::new(next));
         }
         let difference = Difference::between(old.snapshot.as_deref(), new.as_deref());
         contents.set_snapshot(key, new);
         if let Some(tracked) = contents.pool_mut(key, source) {
-            tracked.group_problem = problem;
+            tracked.group_problem = problem.or(failure.map(GroupProblem::Unreadable));
             // In standalone mode only a listing by tag settles that.
             if source.locator != Locator::Tagged {
                 tracked.members_read_at = Some(read_at);

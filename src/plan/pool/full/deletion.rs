@@ -6,6 +6,7 @@ use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
 use crate::model::api::names::capa;
 use crate::model::facts::group::Member;
+use crate::model::facts::lag;
 use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
@@ -44,6 +45,10 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
     plan.wake_at(plan.now + secs(if is_empty { 2 } else { 5 }));
 
     let Some(group) = snapshot.groups.first() else {
+        // A group that we have just made may be too new to show.
+        if !lag::shows(Some(snapshot.read_at), view.group_asked_at) {
+            return;
+        }
         match view.own_template() {
             Some(template) => plan.act(
                 Provision::DeleteTemplate {

@@ -115,7 +115,7 @@ impl Inquiry<'_> {
     pub fn has_left(&self, is_meant: fn(Stage) -> bool) -> bool {
         self.view.member().is_some_and(|member| {
             member.since > self.cause.noticed_at
-                && member.left.is_some_and(|left| is_meant(left.stage))
+                && member.left.last().is_some_and(|left| is_meant(left.stage))
         })
     }
 

@@ -130,7 +130,7 @@ pub fn instance_down(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     let was_down = view
         .instance_read
         .as_ref()
-        .and_then(|read| read.left.flatten())
+        .and_then(|read| read.left.last().flatten())
         .is_some_and(|left| left > InstanceState::Running);
     let restarted = was_down && inquiry.status.outcome.is_some();
     if restarted || inquiry.is_instance_read_firm() {

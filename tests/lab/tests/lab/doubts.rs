@@ -258,3 +258,24 @@ async fn a_held_change_is_still_owed_under_a_new_policy() {
         .await;
     lab.rollout("Held").await;
 }
+
+#[tokio::test]
+async fn a_member_that_loses_its_tag_is_let_go_and_not_drained_as_detached() {
+    let lab = Lab::start().await.as_nth().await;
+    let hosts = lab.tagged_group(2).await;
+    let agent = lab.nth(&[("POOLWARDEN_RESYNC_PERIOD", "1s")]).await;
+    lab.aws.change(|world| {
+        world
+            .instance(&hosts[0].id)
+            .tags
+            .remove(lab::standalone::MANAGED_TAG)
+    });
+    until("it is no member", async || {
+        agent.metric("pool_members", &[]).await == 1.0
+    })
+    .await;
+    // By the time that a later detachment is drained, this would have been too.
+    lab.aws.change(|world| world.detach(&hosts[1].id));
+    lab.phase(&hosts[1], "Completed").await;
+    assert!(lab.moment("cordoned", &hosts[0].node).is_none());
+}

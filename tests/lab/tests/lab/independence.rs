@@ -84,6 +84,19 @@ async fn a_hook_is_completed_while_the_groups_hooks_cannot_be_read() {
     lab.completed(&hosts[0]).await;
 }
 
+#[tokio::test]
+async fn a_termination_is_drained_while_the_warm_pool_cannot_be_read() {
+    let lab = Lab::start().await;
+    let (_agent, hosts) = lab.serving(1, json!({})).await;
+    lab.pod("app", &hosts[0], json!({})).await;
+    break_aws(&lab, "DescribeWarmPool", Effect::Hang);
+    lab.aws.change(|world| {
+        world.group("web").warm_pool = Some(0);
+        world.set_lifecycle(&hosts[0].id, "Terminating");
+    });
+    assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
+}
+
 fn image(id: &str, day: u32) -> serde_json::Value {
     json!({"imageId": id, "name": format!("capa-ami-ubuntu-24.04-v1.34.0-{day}"), "imageOwnerId": "819546954734", "architecture": "x86_64",
         "imageState": "available", "virtualizationType": "hvm", "creationDate": format!("2026-01-0{day}T00:00:00Z")})
