@@ -133,7 +133,7 @@ impl Session {
             warm = answer.unwrap_or_else(|_| {
                 Err(Failure::new(
                     Class::Unavailable,
-                    "autoscaling:DescribeWarmPool: no answer",
+                    "no answer about its warm pool",
                 ))
             });
         }

@@ -30,6 +30,9 @@ use scenario::{STEP, Sim};
 
 type Shared = Arc<Mutex<Sim>>;
 
+/// A seed takes well under a second. Passes that wake each other without end would never let the virtual clock move.
+const SPINNING: Duration = Duration::from_secs(120);
+
 async fn start_agent(sim: Shared, clock: Clock) {
     let api = Api::management(
         Arc::new(transport::Fake {
@@ -118,11 +121,14 @@ fn every_promise_holds() {
         Mutex::new(Vec::new()),
         Mutex::new(promises::Tally::new()),
     );
+    let running = Mutex::new(std::collections::BTreeMap::new());
     let work = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|seed| *seed < end)
         {
+            running.lock().insert(seed, std::time::Instant::now());
             let outcome = catch_unwind(AssertUnwindSafe(|| run(seed, end == first + 1)));
+            running.lock().remove(&seed);
             for (what, count) in outcome.iter().flat_map(|sim| &sim.tally) {
                 *totals.lock().entry(what).or_default() += count;
             }
@@ -135,8 +141,18 @@ fn every_promise_holds() {
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(work);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
+        while !workers.iter().all(|worker| worker.is_finished()) {
+            std::thread::sleep(Duration::from_millis(100));
+            if let Some((seed, _)) = running
+                .lock()
+                .iter()
+                .find(|(_, began)| began.elapsed() > SPINNING)
+            {
+                eprintln!("SEEDS={seed}: the agent's loops spin, so the clock stands");
+                std::process::exit(1);
+            }
         }
     });
     let (failures, totals) = (failures.into_inner(), totals.into_inner());

@@ -136,6 +136,7 @@ impl Lines {
             next.extend(&line.uncordoned);
         }
         next.into_iter()
+            .filter(|id| **id != key.id)
             .map(|id| InstanceKey::new(&key.namespace, id))
             .collect()
     }

@@ -119,8 +119,10 @@ pub fn remediation(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     if !inquiry.view.needs_remediation() {
         return None;
     }
+    // Whether it stands must not depend on its turn, which depends on whether it stands.
+    let demand = choose(inquiry, inquiry.settings.remediation, plan)?;
     match inquiry.remediation_turn {
-        Turn::Now => choose(inquiry, inquiry.settings.remediation, plan),
+        Turn::Now => Some(demand),
         Turn::Later => Some(Demand {
             wait: Wait::RemediationTurn,
             ..inquiry.confirmed(Response::Report)

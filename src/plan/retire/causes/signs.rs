@@ -110,7 +110,8 @@ pub fn remediation(scene: &Scene) -> Option<Time> {
         scene.view.needs_remediation()
             && scene.view.is_free()
             && !scene.is_being_replaced()
-            && !scene.view.is_detached(),
+            && !scene.view.is_detached()
+            && !scene.view.is_warm(),
     )
 }
 
