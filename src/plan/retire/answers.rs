@@ -116,7 +116,7 @@ impl DrainMemory {
     pub fn follow(&mut self, status: &Status, pods: Option<&Pods>, plan: &Plan) {
         let had_started = std::mem::replace(
             &mut self.has_started,
-            status.drain_started_at.is_some() || status.outcome.is_some(),
+            status.drain_time.is_some() || status.outcome.is_some(),
         );
         if had_started && !self.has_started {
             self.tries = Tries::default();
