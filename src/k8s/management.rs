@@ -312,6 +312,13 @@ impl Management {
             }
             Ok(raw)
                 if request.verb == Verb::Delete && raw.metadata.deletion_timestamp.is_none() => {}
+            // The write has ended a deletion. Taken in while the watch starts again, it would stay in the cache for ever.
+            Ok(raw)
+                if raw.metadata.deletion_timestamp.is_some()
+                    && raw.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) =>
+            {
+                store.forget(&raw)
+            }
             Ok(raw) => store.absorb(&raw),
             // The watch is about to say so too, unless it was admission that answered with a 404.
             Err(failure) if failure.class == Class::Gone && request.verb != Verb::Create => {

@@ -161,6 +161,16 @@ impl<T: Object> Store<T> {
         }
     }
 
+    /// Takes in the answer to a write that has removed the object.
+    pub fn forget(&self, raw: &Raw) {
+        if self
+            .get(&raw.key())
+            .is_some_and(|held| Some(&held.meta().uid) == raw.metadata.uid.as_ref())
+        {
+            self.remove(&raw.key(), None);
+        }
+    }
+
     /// Changes the cache alone, so that a dry run can go on to its next step.
     pub fn pretend(&self, key: &Key, change: impl FnOnce(&mut T)) {
         let Some(old) = self.get(key) else { return };

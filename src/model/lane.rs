@@ -43,6 +43,7 @@ pub struct Call {
     pub since: Time,
     pub in_flight: bool,
     pub failure: Option<Failure>,
+    pub failed_at: Time,
     pub retry_at: Time,
 }
 
@@ -101,4 +102,14 @@ impl Lane {
             }
         }
     }
+}
+
+/// A patch that failed before the Nodes were last listed may have met an outage that is over. So the cordon is tried at once, and waited for again.
+pub fn without_outage(mut calls: Calls, nodes_listed_at: Option<Time>) -> Calls {
+    calls.retain(|lane, call| {
+        let met_outage = call.failure.as_ref().is_some_and(Failure::is_transient)
+            && Some(call.failed_at) <= nodes_listed_at;
+        call.in_flight || !met_outage || !matches!(lane, Lane::Marks(_))
+    });
+    calls
 }

@@ -98,6 +98,7 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
                 since: now,
                 in_flight: false,
                 failure: None,
+                failed_at: now,
                 retry_at: now,
             },
         };
@@ -157,7 +158,13 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
                 );
             }
             let now = self.clock.now();
-            let delay = ((now - entry.call.since) / 2).clamp(
+            // A first failure is retried at once, however long its call took.
+            let failing_for = if entry.call.failure.is_some() {
+                now - entry.call.since
+            } else {
+                Span::ZERO
+            };
+            let delay = (failing_for / 2).clamp(
                 FASTEST_RETRY,
                 if is_gone {
                     SLOWEST_RETRY_IF_GONE
@@ -168,6 +175,7 @@ impl<K: Clone + Ord + Display + Send + Sync + 'static> Lanes<K> {
             entry.call = Call {
                 in_flight: false,
                 failure: Some(failure),
+                failed_at: now,
                 retry_at: now + delay * fastrand::i64(50..=100) / 100,
                 ..entry.call
             };

@@ -1,5 +1,6 @@
 //! The loop that drains.
 
+use crate::model::lane::without_outage;
 use std::sync::Arc;
 
 use super::announce::{announce, tell};
@@ -125,7 +126,7 @@ fn decide(
         revision.discard();
         return None;
     };
-    view.calls = calls;
+    view.calls = without_outage(calls, view.nodes_listed_at);
     let context = drain_context(state, revision, &view);
     let decision = retire::plan(&view, &context, state.clock.now());
     let mut change = None;

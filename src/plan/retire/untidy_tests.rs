@@ -109,6 +109,7 @@ fn refused_marks_are_tried_one_by_one_and_hold_up_a_drain_only_briefly() {
             since: world.now - span,
             in_flight: false,
             failure: Some(Failure::new(Class::Denied, "no")),
+            failed_at: world.now,
             retry_at: world.now,
         };
         world

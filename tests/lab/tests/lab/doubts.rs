@@ -260,7 +260,7 @@ async fn a_held_change_is_still_owed_under_a_new_policy() {
 }
 
 #[tokio::test]
-async fn a_member_that_loses_its_tag_is_let_go_and_not_drained_as_detached() {
+async fn a_member_that_loses_its_tag_is_let_go_and_not_taken_for_detached() {
     let lab = Lab::start().await.as_nth().await;
     let hosts = lab.tagged_group(2).await;
     let agent = lab.nth(&[("POOLWARDEN_RESYNC_PERIOD", "1s")]).await;
@@ -274,8 +274,8 @@ async fn a_member_that_loses_its_tag_is_let_go_and_not_drained_as_detached() {
         agent.metric("pool_members", &[]).await == 1.0
     })
     .await;
-    // By the time that a later detachment is drained, this would have been too.
+    // By the time that a later detachment is recorded, this would have been too.
     lab.aws.change(|world| world.detach(&hosts[1].id));
     lab.phase(&hosts[1], "Completed").await;
-    assert!(lab.moment("cordoned", &hosts[0].node).is_none());
+    assert_eq!(lab.kube.list("retirements").await.len(), 1);
 }

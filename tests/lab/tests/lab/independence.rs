@@ -49,6 +49,9 @@ async fn connections_that_are_dropped_in_silence_are_replaced() {
         lab.moment("exited", "app").is_some()
     })
     .await;
+    let cordoned = lab.moment("cordoned", &hosts[1].node).expect("a cordon");
+
+    assert!(cordoned.version < lab.happened("terminating", "app").await.version);
 }
 
 #[tokio::test]
