@@ -77,7 +77,7 @@ impl Sim {
             instance
                 .history
                 .iter()
-                .filter(|(state, _)| *state == "InService")
+                .filter(|(state, _)| *state == "InService" || state.ends_with("Retained"))
                 .count()
         });
         let most = 3

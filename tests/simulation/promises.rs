@@ -41,7 +41,16 @@ impl Sim {
     pub fn promise(&mut self, kept: bool, what: std::fmt::Arguments) {
         if !kept && self.broken.is_none() {
             self.tell(format_args!("BROKEN: {what}"));
-            self.broken = Some(what.to_string());
+            let what = what.to_string();
+            for instance in self.aws.instances.values() {
+                if what.contains(&instance.id) {
+                    self.tell(format_args!(
+                        "launched at {}, it has left {:?}, and is {} at {}",
+                        instance.launched, instance.history, instance.lifecycle, self.aws.now
+                    ));
+                }
+            }
+            self.broken = Some(what);
         }
     }
 
@@ -235,6 +244,7 @@ impl Sim {
                 .iter()
                 .any(|action| action.hook == OUR_HOOK)
                 && !instance.lifecycle.starts_with("Terminating")
+                || instance.lifecycle.ends_with("Retained")
             {
                 self.returned.insert(instance.id.clone());
             }

@@ -41,7 +41,8 @@ pub async fn save(state: &State, key: &InstanceKey, clock: SaveClock) -> Fallibl
         return Ok(());
     }
     if let Err(failure) = save_spec(state, key, &draft).await {
-        if record::may_go_unsaved(&draft.record, &failure) {
+        let view = instance_view(state, key);
+        if record::may_go_unsaved(view.as_ref(), &draft.record, &failure) {
             retirements.close(key, &draft.record);
         }
         return Err(failure);

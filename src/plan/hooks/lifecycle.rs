@@ -50,8 +50,9 @@ pub fn plan(view: &InstanceView, memory: &Memory, now: Time) -> Plan {
         return plan;
     }
 
-    // Without a message, an instance that enters the warm pool is taken to be new.
-    let is_arriving = stage == Stage::Pending || (stage == Stage::Warming && announced.is_none());
+    // Without a message, an instance that enters the warm pool is taken to be new, unless its wait is older than our reads.
+    let is_arriving = stage == Stage::Pending
+        || (stage == Stage::Warming && announced.is_none() && member.not_before.is_some());
     if !is_arriving {
         let began = match (member.not_before, announced) {
             (Some(bound), Some(announced)) => Some(bound.max(announced - secs(5))),

@@ -11,8 +11,10 @@ use crate::model::api::names::capi;
 use crate::model::api::retirement::Outcome;
 use crate::model::api::retirement::{Cause, Origin, Phase, Record, Spec, Status};
 use crate::model::event::EventText;
+use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
+use crate::model::facts::scope::PoolStage;
 use crate::model::facts::scope::Scope;
 use crate::model::failure::{Class, Failure};
 use crate::model::ids::InstanceKey;
@@ -209,9 +211,12 @@ pub fn left_behind(old: &Status, new: &Status) -> Option<String> {
     (has_just_ended && !pods.is_empty()).then(|| pods.join(", "))
 }
 
-/// A namespace that is being deleted takes no new objects, and a finished retirement has nothing to lose.
-pub fn may_go_unsaved(draft: &Record, failure: &Failure) -> bool {
-    draft.is_finished() && matches!(failure.class, Class::Denied | Class::Gone)
+/// A namespace that is being deleted takes no new objects, and a finished retirement has nothing to lose,
+/// unless it is all that keeps a detached instance from being drained again.
+pub fn may_go_unsaved(view: Option<&InstanceView>, draft: &Record, failure: &Failure) -> bool {
+    let is_needed =
+        view.is_some_and(|view| view.scope.stage == PoolStage::Active && view.is_detached());
+    draft.is_finished() && !is_needed && matches!(failure.class, Class::Denied | Class::Gone)
 }
 
 pub fn has_expired(record: &Record, now: Time) -> bool {

@@ -4,6 +4,7 @@
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{CauseKind, Origin, Record};
 use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::lag;
 use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::time::{Time, mins};
 
@@ -60,12 +61,17 @@ pub fn root_volume_replacement(scene: &Scene) -> Option<Time> {
 pub fn warm_pool_return(scene: &Scene) -> Option<Time> {
     let view = scene.view;
     let member = view.member()?;
-    let has_history = view.node.present().is_some() || view.has_pair() || member.has_served;
-    let has_waited_long = view.is_waiting() && scene.now - member.since >= mins(1);
+    let has_history = view.has_pair() || member.has_served;
+    let seems_used = match view.node.present() {
+        // A Node that is newer than the read has come of a promotion since.
+        Some(node) if view.is_waiting() => view.group_read_at() > Some(node.meta.created),
+        Some(node) => lag::shows(view.group_read_at(), node.meta.created),
+        None => view.is_waiting() && scene.now - member.since >= mins(1),
+    };
     // A first read can show the end of a warming that the instance has come out of since.
     let is_credible = view.is_waiting() || member.is_firm(view.group_read_at());
     scene.entered_if(
-        view.stage() == Some(Stage::Warming) && is_credible && (has_history || has_waited_long),
+        view.stage() == Some(Stage::Warming) && is_credible && (has_history || seems_used),
     )
 }
 

@@ -408,6 +408,9 @@ impl World {
                 self.set_lifecycle(id, "Warmed:Pending:Proceed");
                 self.set_power(id, "stopping");
             }
+            ("Warmed:Pending:Proceed", "shutting-down" | "terminated") => {
+                self.set_lifecycle(id, "Terminating:Proceed")
+            }
             ("Warmed:Pending:Proceed", "stopped") => self.set_lifecycle(id, "Warmed:Stopped"),
             ("InService" | "Pending", "stopping" | "stopped" | "shutting-down" | "terminated")
                 if checks_health =>
