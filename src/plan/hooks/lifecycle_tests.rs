@@ -9,6 +9,7 @@ use crate::model::facts::known::Known;
 use crate::model::facts::workload::Readiness;
 use crate::model::time::{Span, mins, secs};
 use crate::plan::fixture::run::{check, describe};
+use crate::plan::fixture::views::first_seen;
 use crate::plan::fixture::world::{Fixture, START, hook};
 
 /// The seconds at which each call is made within this time, if every one succeeds.
@@ -128,5 +129,19 @@ fn a_launch_goes_on_once_its_node_is_ready_and_is_abandoned_only_in_plain_sight(
             ),
             ("paused", not_ready().paused(), ""),
         ],
+    );
+}
+
+#[test]
+fn an_instance_that_is_found_waiting_for_the_warm_pool_may_be_returning() {
+    let world = Fixture::untouched()
+        .lifecycle("Warmed:Pending:Wait")
+        .with(|world| world.hooks = vec![hook("poolwarden-drain", Transition::Terminating)]);
+    let mut view = world.instance_view();
+    first_seen(&mut view);
+    let plan = lifecycle::plan(&view, &Memory::default(), world.now);
+    assert_eq!(
+        Vec::from_iter(plan.steps.iter().map(describe)),
+        ["heartbeat hook poolwarden-drain"]
     );
 }

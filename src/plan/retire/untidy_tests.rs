@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::model::api::retirement::CauseKind;
+use crate::model::api::retirement::{CauseKind, Record};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::known::Known;
 use crate::model::facts::workload::{MarkPart, Pod};
@@ -9,8 +9,10 @@ use crate::model::lane::{Call, Lane};
 use crate::model::target::Target;
 use crate::model::time::{Span, hours, mins, secs};
 use crate::plan::fixture::run::{check, describe, retires, retires_within};
+use crate::plan::fixture::views::first_seen;
 use crate::plan::fixture::world::{Fixture, START, object, read};
 use crate::plan::retire;
+use crate::plan::retire::causes::signs;
 
 fn leaving() -> Fixture {
     Fixture::serving().terminating()
@@ -308,4 +310,38 @@ fn a_drain_that_is_paused_gives_up_its_turn() {
         draining.paused().retire().world.status().drain_started_at,
         None
     );
+}
+
+#[test]
+fn a_node_that_is_newer_than_the_read_does_not_make_a_warming_instance_a_returning_one() {
+    let is_returning = |state: &str, node_age: Span| {
+        let world = Fixture::untouched()
+            .lifecycle(state)
+            .later(mins(5))
+            .with_node(|node| node.meta.created = START + mins(5) - node_age);
+        let mut view = world.instance_view();
+        first_seen(&mut view);
+        let scene = signs::Scene {
+            view: &view,
+            record: &Record::default(),
+            now: world.now,
+            is_ending: false,
+        };
+        signs::warm_pool_return(&scene).is_some()
+    };
+    assert!(is_returning("Warmed:Pending:Wait", secs(5)));
+    assert!(!is_returning("Warmed:Pending:Wait", secs(-5)));
+    assert!(is_returning("Warmed:Pending:Proceed", secs(20)));
+    assert!(!is_returning("Warmed:Pending:Proceed", secs(5)));
+}
+
+#[test]
+fn a_finished_retirement_that_cannot_be_stored_is_kept_while_its_instance_is_detached() {
+    let detached = Fixture::serving().unlisted().later(secs(17)).retire().world;
+    let is_dropped = |world: &Fixture| {
+        let (record, refusal) = (world.record.as_ref(), Failure::new(Class::Denied, "no"));
+        retire::record::may_go_unsaved(Some(&world.instance_view()), record.unwrap(), &refusal)
+    };
+    assert!(!is_dropped(&detached));
+    assert!(is_dropped(&detached.terminated()));
 }
