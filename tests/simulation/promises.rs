@@ -225,7 +225,7 @@ impl Sim {
         }
     }
 
-    fn note_leavers(&mut self) {
+    pub fn note_leavers(&mut self) {
         for instance in self.aws.instances.values() {
             let returns = instance.lifecycle.starts_with("Warmed")
                 && self.kube.get("nodes", &instance.id).is_some();

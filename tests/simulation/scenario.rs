@@ -252,7 +252,10 @@ impl Sim {
                 self.turn_polite();
                 Act::Calm
             }
-            Act::Storm if self.random.u8(..20) == 0 => return self.disturb(),
+            Act::Storm if self.random.u8(..20) == 0 => {
+                self.disturb();
+                return self.note_leavers();
+            }
             Act::Storm | Act::Aftermath if self.random.u8(..40) == 0 => return self.meddle(),
             Act::Calm | Act::Release if elapsed / STEP % 10 == 0 => {
                 let unsettled = if self.act == Act::Calm {
