@@ -10,6 +10,8 @@ use crate::proxy::{Link, Proxy};
 use crate::{Host, Lab, until_within};
 
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(240);
+/// A retirement is a chain of calls that each get through one time in ten, so the slowest of a wave can be very slow.
+const THROTTLED_PATIENCE: std::time::Duration = std::time::Duration::from_secs(900);
 /// How long an outage lasts: past a leader's term, and short of the hook's timeout.
 const OUTAGE: std::time::Duration = std::time::Duration::from_secs(12);
 const BYSTANDERS: usize = 2;
@@ -154,9 +156,13 @@ impl Chaos {
         tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(..1200))).await;
         self.strike(trouble, leader).await;
         let lab = &self.lab;
+        let patience = match trouble {
+            Trouble::Throttling => THROTTLED_PATIENCE,
+            _ => PATIENCE,
+        };
         for host in &victims {
             until_within(
-                PATIENCE,
+                patience,
                 &format!("{} has left under {trouble:?}", host.id),
                 async || lab.aws.read(|world| world.ending(&host.id)).is_some(),
             )
