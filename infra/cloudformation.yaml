@@ -341,6 +341,7 @@ Resources:
               - autoscaling:DescribeWarmPool
               - autoscaling:DescribeLifecycleHooks
               - autoscaling:DescribeInstanceRefreshes
+              - autoscaling:DescribeScalingActivities
               - ec2:DescribeInstances
               - ec2:DescribeLaunchTemplateVersions
             Resource: "*"
@@ -353,6 +354,7 @@ Resources:
               - autoscaling:PutLifecycleHook
               - autoscaling:DeleteLifecycleHook
               - autoscaling:StartInstanceRefresh
+              - autoscaling:CancelInstanceRefresh
             Resource:
               - Fn::Sub: arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
           - Sid: DescribeNodeGroups
@@ -431,7 +433,6 @@ Resources:
               - autoscaling:DeleteTags
               - autoscaling:SuspendProcesses
               - autoscaling:ResumeProcesses
-              - autoscaling:CancelInstanceRefresh
             Resource:
               - Fn::Sub: arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
           - Sid: OwnLaunchTemplates

@@ -168,6 +168,13 @@ class Promises:
         actions = {action for statement in policies["shared"].values() for action in statement["Action"]}
         self.assertFalse(actions & {"ec2:RunInstances", "ec2:CreateTags", "iam:PassRole"})
 
+    def test_the_default_can_follow_a_replacement_and_stop_a_refresh(self):
+        statements = self.granted("default")["shared"].values()
+        scopes = {action: statement["Resource"] for statement in statements for action in statement["Action"]}
+        for read in ("DescribeAutoScalingGroups", "DescribeScalingActivities", "DescribeInstanceRefreshes"):
+            self.assertEqual(scopes[f"autoscaling:{read}"], "*")
+        self.assertEqual(scopes["autoscaling:CancelInstanceRefresh"], scopes["autoscaling:StartInstanceRefresh"])
+
     def test_roles_alone_do_not_turn_rollouts_on(self):
         self.assertEqual(self.granted("roles").keys(), {"shared", "optional-pass-roles"})
 
