@@ -42,6 +42,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  # To see whether an unschedulable pod is under the budget that blocks a drain.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get]
   {{- else }}
   {{- include "poolwarden.ownRules" . | nindent 2 }}
   # For the workload clusters' kubeconfigs, bootstrap data and the keys of static identities.
