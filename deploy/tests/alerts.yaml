@@ -141,3 +141,141 @@ tests:
           - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
             exp_annotations: {summary: The rollout of fleet/web has failed.}
       - {eval_time: 12m, alertname: PoolwardenRolloutFailed}
+
+  - name: a long wait for a replacement fires until it ends, and a short one is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_replacement_wait_seconds{job="poolwarden", namespace="fleet", pool="web"}', values: 0+60x13 0x5}
+      - {series: 'poolwarden_replacement_wait_seconds{job="poolwarden", namespace="fleet", pool="batch"}', values: 0+60x5 0+60x5 0+60x5}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: PoolwardenReplacementMissing}
+      - eval_time: 11m
+        alertname: PoolwardenReplacementMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web, reason: LongWait}
+            exp_annotations: {summary: A node of fleet/web has waited over 10 minutes for its replacement.}
+      - {eval_time: 14m, alertname: PoolwardenReplacementMissing}
+
+  - name: a wait that timed out fires for a while, and other outcomes are quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_replacement_waits_total{job="poolwarden", outcome="TimedOut"}', values: 0x19 1x40}
+      - {series: 'poolwarden_replacement_waits_total{job="poolwarden", outcome="Usable"}', values: 0+1x60}
+      - {series: 'poolwarden_replacement_waits_total{job="poolwarden", outcome="NotTried"}', values: 0+1x60}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: PoolwardenReplacementMissing}
+      - eval_time: 21m
+        alertname: PoolwardenReplacementMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, reason: TimedOut}
+            exp_annotations: {summary: A wait for a replacement has timed out.}
+      - {eval_time: 51m, alertname: PoolwardenReplacementMissing}
+
+  - name: nodes stay missing, and a slow launch, a moving queue and a moving rollout are quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_pool_missing_nodes{job="poolwarden", namespace="fleet", pool="web"}', values: 1x40}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="web"}', values: 3x40}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="web"}', values: 2x40}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="web"}', values: 1x40}
+      - {series: 'poolwarden_pool_missing_nodes{job="poolwarden", namespace="fleet", pool="slow"}', values: 1x20 0x19}
+      - {series: 'poolwarden_pool_missing_nodes{job="poolwarden", namespace="fleet", pool="orders"}', values: 1x40}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="orders"}', values: 9x7 8x7 7x7 6x7 5x8}
+      - {series: 'poolwarden_pool_missing_nodes{job="poolwarden", namespace="fleet", pool="rolling"}', values: 1x40}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="rolling"}', values: 1x7 2x7 3x7 4x7 5x8}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="rolling"}', values: 1x40}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: PoolwardenReplacementMissing}
+      - eval_time: 31m
+        alertname: PoolwardenReplacementMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web, reason: MissingNodes}
+            exp_annotations: {summary: Nodes have been missing from fleet/web for 30 minutes.}
+
+  - name: a pool that grows by instances that never join is not making progress
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_pool_missing_nodes{job="poolwarden", namespace="fleet", pool="web"}', values: 1+1x40}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="web"}', values: 5+1x40}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="web"}', values: 0x40}
+    alert_rule_test:
+      - eval_time: 31m
+        alertname: PoolwardenReplacementMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web, reason: MissingNodes}
+            exp_annotations: {summary: Nodes have been missing from fleet/web for 30 minutes.}
+
+  - name: work has no window, and a corrected zone is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_work_without_window{job="poolwarden", namespace="fleet", pool="web"}', values: 2x20}
+      - {series: 'poolwarden_work_without_window{job="poolwarden", namespace="fleet", pool="batch"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: PoolwardenNoWindow}
+      - eval_time: 16m
+        alertname: PoolwardenNoWindow
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: "Work in fleet/web needs a window, and none will open for it."}
+
+  - name: a growing queue stalls across a failover's gap, until it moves
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_departures_queued{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 2x29 3x29 stale}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 0x59 stale}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 0x59 stale}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x62 3x62 2x5}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x62 0x68}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x62 0x68}
+    alert_rule_test:
+      - {eval_time: 119m, alertname: PoolwardenDeparturesStalled}
+      - eval_time: 121m
+        alertname: PoolwardenDeparturesStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: Departures from fleet/web have found no free place for 2 hours.}
+      - {eval_time: 126m, alertname: PoolwardenDeparturesStalled}
+
+  - name: only a queue with no way forward is stalled, also outside pools
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet"}', values: 1x130}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet"}', values: 0x130}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="moving"}', values: 9x59 8x9 9x60}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet", pool="moving"}', values: 0x130}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="freed"}', values: 3x130}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet", pool="freed"}', values: 0x59 1 0x69}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="frozen"}', values: 3x130}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet", pool="frozen"}', values: 0x130}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", namespace="fleet", pool="frozen"}', values: 1x130}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="empty"}', values: 0x130}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet", pool="empty"}', values: 0x130}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="unlimited"}', values: 3x130}
+    alert_rule_test:
+      - eval_time: 125m
+        alertname: PoolwardenDeparturesStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet}
+            exp_annotations: {summary: Departures from fleet/ have found no free place for 2 hours.}
+
+  - name: a freeze holds departures for a day across a failover's gap, and an idle freeze or a wait for a window is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_departures_queued{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 2x599 stale}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 1x599 stale}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x602 2x860}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x602 1x843 0x16}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="idle"}', values: 0x1460}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", namespace="fleet", pool="idle"}', values: 1x1460}
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="weekly"}', values: 2x1460}
+      - {series: 'poolwarden_pool_frozen{job="poolwarden", namespace="fleet", pool="weekly"}', values: 0x1460}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet", pool="weekly"}', values: 1x1460}
+    alert_rule_test:
+      - {eval_time: 1439m, alertname: PoolwardenFreezeForgotten}
+      - eval_time: 1441m
+        alertname: PoolwardenFreezeForgotten
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: A freeze has held departures from fleet/web for 24 hours.}
+      - {eval_time: 1441m, alertname: PoolwardenDeparturesStalled}
+      - {eval_time: 1452m, alertname: PoolwardenFreezeForgotten}

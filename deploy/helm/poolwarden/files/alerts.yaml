@@ -89,3 +89,68 @@ groups:
           severity: warning
         annotations:
           summary: The rollout of {{ $labels.namespace }}/{{ $labels.pool }} has failed.
+
+      # Three rules, because each reason has its own duration and the counter names no pool.
+      - alert: PoolwardenReplacementMissing
+        expr: max by (job, namespace, pool) (poolwarden_replacement_wait_seconds{job="poolwarden"}) > 600
+        labels:
+          severity: warning
+          reason: LongWait
+        annotations:
+          summary: A node of {{ $labels.namespace }}/{{ $labels.pool }} has waited over 10 minutes for its replacement.
+
+      - alert: PoolwardenReplacementMissing
+        expr: sum by (job) (increase(poolwarden_replacement_waits_total{job="poolwarden", outcome="TimedOut"}[30m])) > 0
+        labels:
+          severity: warning
+          reason: TimedOut
+        annotations:
+          summary: A wait for a replacement has timed out.
+
+      # A pool that replaces one node after another always misses some, so progress excuses it. resets() counts a gauge's falls.
+      - alert: PoolwardenReplacementMissing
+        expr: |
+          max by (job, namespace, pool) (poolwarden_pool_missing_nodes{job="poolwarden"}) > 0
+          unless on (job, namespace, pool) resets(poolwarden_departures_queued{job="poolwarden"}[10m]) > 0
+          unless on (job, namespace, pool) (
+            delta(poolwarden_rollout_up_to_date_instances{job="poolwarden"}[10m]) > 0
+            and poolwarden_rollout_in_progress{job="poolwarden"} == 1
+          )
+        for: 30m
+        labels:
+          severity: warning
+          reason: MissingNodes
+        annotations:
+          summary: Nodes have been missing from {{ $labels.namespace }}/{{ $labels.pool }} for 30 minutes.
+
+      - alert: PoolwardenNoWindow
+        expr: max by (job, namespace, pool) (poolwarden_work_without_window{job="poolwarden"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Work in {{ $labels.namespace }}/{{ $labels.pool }} needs a window, and none will open for it.
+
+      # Here and below, the ranges bridge a failover's gap in the series, which would start the hours again.
+      # A busy pool refills a place between two scrapes, so a falling queue counts as a free place.
+      - alert: PoolwardenDeparturesStalled
+        expr: |
+          max by (job, namespace, pool) (max_over_time(poolwarden_departures_queued{job="poolwarden"}[5m])) > 0
+          and max by (job, namespace, pool) (max_over_time(poolwarden_pool_free_places{job="poolwarden"}[5m])) == 0
+          unless on (job, namespace, pool) max_over_time(poolwarden_pool_frozen{job="poolwarden"}[5m]) == 1
+          unless on (job, namespace, pool) resets(poolwarden_departures_queued{job="poolwarden"}[5m]) > 0
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: Departures from {{ $labels.namespace }}/{{ $labels.pool }} have found no free place for 2 hours.
+
+      - alert: PoolwardenFreezeForgotten
+        expr: |
+          max by (job, namespace, pool) (max_over_time(poolwarden_departures_queued{job="poolwarden"}[5m])) > 0
+          and on (job, namespace, pool) max_over_time(poolwarden_pool_frozen{job="poolwarden"}[5m]) == 1
+        for: 24h
+        labels:
+          severity: warning
+        annotations:
+          summary: A freeze has held departures from {{ $labels.namespace }}/{{ $labels.pool }} for 24 hours.
