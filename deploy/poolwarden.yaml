@@ -70,7 +70,8 @@ spec:
                   warmPoolReturn: Drain
                 description: >-
                   The response to each cause. Report only records it, Cordon also cordons, Drain
-                  also evicts, Replace also terminates the instance.
+                  also evicts, Replace also terminates the instance. ReplaceFirst terminates it
+                  first, and evicts once its replacement is usable.
                 properties:
                   detach:
                     default: Drain
@@ -114,6 +115,7 @@ spec:
                     - Cordon
                     - Drain
                     - Replace
+                    - ReplaceFirst
                     type: string
                   rebalanceExpiry:
                     default: 30m
@@ -135,6 +137,7 @@ spec:
                     - Cordon
                     - Drain
                     - Replace
+                    - ReplaceFirst
                     type: string
                   request:
                     default: Replace
@@ -144,6 +147,7 @@ spec:
                     enum:
                     - Drain
                     - Replace
+                    - ReplaceFirst
                     type: string
                   scheduledChange:
                     default: Replace
@@ -153,10 +157,13 @@ spec:
                     - Cordon
                     - Drain
                     - Replace
+                    - ReplaceFirst
                     type: string
                   scheduledChangeLeadTime:
                     default: 1h
-                    description: How long before a scheduled change starts the response begins.
+                    description: >-
+                      How long before a scheduled change starts the response begins, unless a window
+                      comes first. From drain.timeout before the start, it waits for no admission.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -180,6 +187,82 @@ spec:
                     - Drain
                     type: string
                 type: object
+              disruption:
+                default:
+                  maxNodes: 10%
+                  timeZone: UTC
+                description: How many nodes may leave by our choice, and when.
+                properties:
+                  freezes:
+                    description: >-
+                      Times in which no chosen departure starts or goes on, and no instance refresh
+                      runs.
+                    items:
+                      description: The time between two dates.
+                      properties:
+                        from:
+                          description: When it begins, such as 2027-11-25T00:00:00Z.
+                          format: date-time
+                          type: string
+                        until:
+                          description: When it ends.
+                          format: date-time
+                          type: string
+                      required:
+                      - from
+                      - until
+                      type: object
+                      x-kubernetes-validations:
+                      - message: until must be later than from
+                        rule: self.from < self.until
+                    maxItems: 64
+                    type: array
+                  maxNodes:
+                    default: 10%
+                    description: "A pool's places: a number, or a share of its desired capacity, rounded up. Each member that is leaving, not usable or missing takes one, and a chosen departure needs a free one. 0 stops, and 100% is no limit."
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number such as 3, or a share from 0% to 100%
+                      rule: "type(self) == int ? (self >= 0 && self < 1000000000) : self.matches('^([0-9]{1,9}|(100|[0-9]{1,2})%)$')"
+                  timeZone:
+                    default: UTC
+                    description: The IANA time zone of the windows, such as Europe/Berlin.
+                    maxLength: 64
+                    type: string
+                  windows:
+                    description: >-
+                      When poolwarden may start an instance refresh, or replace an instance ahead of
+                      a scheduled change. None means always. Orders and remediation need no window.
+                    items:
+                      description: A time that comes back every week.
+                      properties:
+                        days:
+                          description: >-
+                            The days on which it opens, such as Mon, tuesday, Mon-Fri, weekdays or
+                            weekends. None means every day.
+                          items:
+                            maxLength: 64
+                            type: string
+                          maxItems: 14
+                          type: array
+                        duration:
+                          description: How long it stays open, a week at most. It may run past midnight.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 15m or 1h30m
+                            rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
+                        start:
+                          description: The time of day at which it opens, such as 22:00, 9:30 or 10pm.
+                          maxLength: 32
+                          type: string
+                      required:
+                      - duration
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
               drain:
                 default:
                   atDeadline: DeletePods
@@ -190,6 +273,7 @@ spec:
                   respectDoNotDisrupt: true
                   timeout: 1h
                   volumeDetachTimeout: 2m
+                  waitForReplacement: 15m
                 description: How nodes are drained.
                 properties:
                   atDeadline:
@@ -235,8 +319,8 @@ spec:
                       rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
                   maxConcurrent:
                     description: >-
-                      The most drains at once in a cluster; unset means no limit. Two-minute notices
-                      do not wait.
+                      The most drains at once in a cluster; unset means no limit. A chosen departure
+                      waits unmarked. Two-minute notices do not wait.
                     format: int32
                     minimum: 1
                     nullable: true
@@ -250,9 +334,9 @@ spec:
                   timeout:
                     default: 1h
                     description: >-
-                      How long a drain may take before atDeadline applies. Time spent queued or
-                      unable to reach the cluster does not count. nodeDrainTimeoutSeconds on a Machine or
-                      MachinePool beats it.
+                      How long a drain may take before atDeadline applies. Time spent queued, waiting
+                      for a replacement or unable to reach the cluster does not count.
+                      nodeDrainTimeoutSeconds on a Machine or MachinePool beats it.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -263,6 +347,17 @@ spec:
                     description: >-
                       How long to wait, once the pods are gone, for their volumes to detach.
                       nodeVolumeDetachTimeoutSeconds on a Machine or MachinePool beats it.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
+                  waitForReplacement:
+                    default: 15m
+                    description: >-
+                      How long evictions wait for the replacement of an instance that a hook holds.
+                      If a rollout caused it, the rollout then fails and the node keeps its pods. 0s
+                      drains first.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -283,7 +378,7 @@ spec:
                   launchTimeout:
                     default: 15m
                     description: >-
-                      How long a served launch hook waits for a Ready Node before the launch is
+                      How long a served launch hook waits for a usable Node before the launch is
                       abandoned.
                     maxLength: 32
                     type: string
@@ -378,7 +473,9 @@ spec:
                 properties:
                   hold:
                     default: false
-                    description: poolwarden starts no instance refresh, and the status shows the drift.
+                    description: >-
+                      poolwarden starts no instance refresh, cancels a running one, and shows the
+                      drift. The rollout resumes afterwards.
                     type: boolean
                   settle:
                     default: 30s
@@ -435,6 +532,16 @@ spec:
                     description: Labels that must all be present with these values.
                     type: object
                 type: object
+              startupTaints:
+                description: >-
+                  The keys of the taints that a Node has while it starts. A Node is usable when
+                  it is Ready and has none of them. Unset means those of the cloud provider, Cluster
+                  API, Cilium and the EBS and EFS drivers; a list replaces them.
+                items:
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
             type: object
           status:
             description: What poolwarden sees of the selected pools.
@@ -522,6 +629,87 @@ spec:
                         - type
                         type: object
                       type: array
+                    disruption:
+                      description: What may leave the pool by our choice, and when.
+                      nullable: true
+                      properties:
+                        freePlaces:
+                          description: The places that nothing takes.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        freezeReason:
+                          description: The reason that was given for the freeze.
+                          type: string
+                        frozen:
+                          default: false
+                          description: A freeze is on.
+                          type: boolean
+                        frozenUntil:
+                          description: When the freeze ends, unless only a thaw ends it.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        groups:
+                          description: In standalone mode, the budget of each group. The pool's figures are their sums.
+                          items:
+                            description: The budget of one Auto Scaling group.
+                            properties:
+                              freePlaces:
+                                description: The places that nothing takes.
+                                format: int32
+                                type: integer
+                              name:
+                                description: The group's name.
+                                type: string
+                              places:
+                                description: The size of its budget.
+                                format: int32
+                                type: integer
+                            required:
+                            - freePlaces
+                            - name
+                            - places
+                            type: object
+                          type: array
+                        message:
+                          description: What is wrong with the windows, or cannot be read.
+                          type: string
+                        missingNodes:
+                          default: 0
+                          description: Instances short of the desired capacity, and new ones that have no usable Node.
+                          format: int32
+                          type: integer
+                        nextWindow:
+                          description: When the next window opens, outside freezes.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        places:
+                          description: The size of the budget. Unset where there is no limit.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        queued:
+                          default: 0
+                          description: Chosen departures that wait for admission.
+                          format: int32
+                          type: integer
+                        windowCloses:
+                          description: When the open window closes.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        windowOpen:
+                          default: false
+                          description: A window is open, or the policy has none.
+                          type: boolean
+                        withoutWindow:
+                          default: 0
+                          description: Those of them that need a window, and will get none in time.
+                          format: int32
+                          type: integer
+                      type: object
                     members:
                       description: Instances in the pool's groups, not counting a warm pool.
                       format: int32
@@ -555,11 +743,11 @@ spec:
                           format: int64
                           type: integer
                         percent:
-                          description: The share of instances that are up to date and have a Ready Node.
+                          description: The share of instances that are up to date and have a usable Node.
                           format: int32
                           type: integer
                         phase:
-                          description: Done means that every instance is up to date and its Node Ready.
+                          description: Done means that every instance is up to date and its Node usable.
                           enum:
                           - Done
                           - Pending
@@ -720,6 +908,11 @@ spec:
                 description: The Cluster's name. Set by poolwarden.
                 nullable: true
                 type: string
+              force:
+                description: >-
+                  The order needs no admission and waits for no replacement, and pods that refuse
+                  to leave are deleted gracefully at once.
+                type: boolean
               origin:
                 default: User
                 description: >-
@@ -733,10 +926,41 @@ spec:
                 description: The MachinePool's name, unless the Machine is outside pools. Set by poolwarden.
                 nullable: true
                 type: string
+              reason:
+                description: Why the order was given.
+                maxLength: 500
+                nullable: true
+                type: string
+              replace_first:
+                description: The order's response is ReplaceFirst, whatever the policy's causes.request says.
+                type: boolean
             type: object
           status:
             description: How far the retirement has come.
             properties:
+              admission:
+                description: >-
+                  How a chosen departure was admitted. No mark goes on its Node until this is
+                  stored.
+                nullable: true
+                properties:
+                  capacity:
+                    default: 0
+                    description: The capacity to come back to, for where the desired one cannot be read.
+                    format: int32
+                    type: integer
+                  group:
+                    default: ""
+                    description: >-
+                      The standalone group or the MachineDeployment whose budget it counts in. Empty
+                      for a MachinePool.
+                    type: string
+                  time:
+                    default: "1970-01-01T00:00:00Z"
+                    description: When it was admitted.
+                    format: date-time
+                    type: string
+                type: object
               blockers:
                 description: The first ten pods that hold up the drain, or that it has left behind.
                 items:
@@ -824,6 +1048,11 @@ spec:
                 description: The Node's name.
                 nullable: true
                 type: string
+              outOfTimeAt:
+                description: When an order with force put the pods out of time.
+                format: date-time
+                nullable: true
+                type: string
               outcome:
                 description: "Drained: the pods left. Forced: some were deleted or left behind at a deadline. Interrupted: the instance went down first. Skipped: there was no Node, or the drain is switched off."
                 enum:
@@ -844,6 +1073,7 @@ spec:
                 - Cordoned
                 - Queued
                 - WaitingForNode
+                - WaitingForReplacement
                 - Draining
                 - WaitingForVolumes
                 - WaitingForHooks
@@ -858,8 +1088,33 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              refresh:
+                description: The instance refresh or EKS update that is replacing the instance.
+                nullable: true
+                type: string
+              replacedBy:
+                description: The instance whose usable Node ended that wait.
+                nullable: true
+                type: string
+              replacement:
+                description: "How the wait for a replacement stands. Overdue: a rollout caused it, and the node keeps its pods. NotTried: the group launched nothing meanwhile."
+                enum:
+                - Awaited
+                - Overdue
+                - Usable
+                - NotNeeded
+                - NotTried
+                - TimedOut
+                - null
+                nullable: true
+                type: string
               terminationRequestedAt:
                 description: When poolwarden asked the group to terminate the instance.
+                format: date-time
+                nullable: true
+                type: string
+              waitingUntil:
+                description: When the wait that the message names ends, if that is known.
                 format: date-time
                 nullable: true
                 type: string

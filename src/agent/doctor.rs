@@ -13,6 +13,7 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::scope::{Operator, PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
+use crate::plan::select::standalone::needs_desired_capacity;
 
 /// One selected pool, as `doctor` judges it.
 pub struct PoolCheck {
@@ -47,6 +48,8 @@ pub struct ClusterCheck {
 #[derive(Clone, Default)]
 pub struct Usage {
     pub full: bool,
+    /// A budget or a wait for a replacement goes by its groups' capacity.
+    pub counts_capacity: bool,
 }
 
 /// Everything that the agent looks after, once it has been read.
@@ -96,8 +99,9 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
             let can_be_full = scope
                 .pool()
                 .is_some_and(|pool| pool.operator != Operator::Eks);
-            snapshot.accounts.entry(identity.clone()).or_default().full |=
-                can_be_full && scope.settings.ownership == Ownership::Full;
+            let usage = snapshot.accounts.entry(identity.clone()).or_default();
+            usage.full |= can_be_full && scope.settings.ownership == Ownership::Full;
+            usage.counts_capacity |= needs_desired_capacity(&scope.settings);
         }
     }
     let mut selected: BTreeSet<Key> = pools.into_values().map(|scope| scope.cluster_key).collect();

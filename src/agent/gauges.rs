@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::state::State;
 use super::views::instance::node_of;
-use crate::model::api::policy_status::{PoolReport, RolloutPhase};
-use crate::model::api::retirement::Record;
-use crate::model::ids::Key;
-use crate::plan::retire::causes::table::Pressure;
-use crate::plan::retire::causes::table::rules;
+use crate::model::api::policy_status::{DisruptionReport, PoolReport, RolloutPhase};
+use crate::model::api::retirement::Phase;
+use crate::model::ids::{AdmissionKey, Key};
+use crate::plan::retire::causes;
 use crate::telemetry::metrics;
 
 pub fn measure(state: &State) {
@@ -25,6 +24,14 @@ pub fn measure(state: &State) {
         &all.open_retirements,
         &all.blocked_drains,
         &all.hook_headroom,
+        &all.places,
+        &all.free_places,
+        &all.frozen,
+        &all.window_open,
+        &all.missing_nodes,
+        &all.departures_queued,
+        &all.work_without_window,
+        &all.replacement_wait,
     ] {
         gauge.reset();
     }
@@ -40,7 +47,37 @@ pub fn measure(state: &State) {
     for (key, report) in state.pools.reports() {
         measure_pool(&key, &report);
     }
+    for (key, report) in state.rulings.reports() {
+        measure_admission(&key, &report);
+    }
     measure_retirements(state);
+}
+
+/// The Machines outside pools of a namespace's clusters share their series.
+fn measure_admission(key: &AdmissionKey, report: &DisruptionReport) {
+    let all = metrics();
+    let labels = match key {
+        AdmissionKey::Pool(pool) => [key.namespace(), &pool.name],
+        AdmissionKey::Machines(_) => [key.namespace(), ""],
+    };
+    for (gauge, count) in [
+        (&all.places, report.places),
+        (&all.free_places, report.free_places),
+        (&all.missing_nodes, Some(report.missing_nodes)),
+        (&all.departures_queued, Some(report.queued)),
+        (&all.work_without_window, Some(report.without_window)),
+        (&all.replacement_wait, Some(0)),
+    ] {
+        if let Some(count) = count {
+            gauge.with_label_values(&labels).add(count.into());
+        }
+    }
+    all.frozen
+        .with_label_values(&labels)
+        .set(report.frozen.into());
+    all.window_open
+        .with_label_values(&labels)
+        .set(report.window_open.into());
 }
 
 fn measure_pool(key: &Key, report: &PoolReport) {
@@ -64,6 +101,13 @@ fn measure_pool(key: &Key, report: &PoolReport) {
         all.rollout_failed
             .with_label_values(&pool)
             .set((rollout.phase == RolloutPhase::Failed).into());
+        let gets_no_window = report
+            .disruption
+            .as_ref()
+            .is_some_and(|disruption| !disruption.window_open && disruption.next_window.is_none());
+        all.work_without_window
+            .with_label_values(&pool)
+            .add((rollout.phase == RolloutPhase::Held && gets_no_window).into());
         all.rollout_percent
             .with_label_values(&pool)
             .set(rollout.percent.into());
@@ -77,7 +121,7 @@ fn measure_retirements(state: &State) {
     let all = metrics();
     let mut least_headroom = BTreeMap::new();
     for key in state.retirements.keys() {
-        let Some(Record { spec, status }) = state
+        let Some(record) = state
             .retirements
             .recorded(&key)
             .record
@@ -85,17 +129,23 @@ fn measure_retirements(state: &State) {
         else {
             continue;
         };
-        let pool = [key.namespace, spec.pool.unwrap_or_default()];
+        let status = &record.status;
+        let pool = [key.namespace, record.spec.pool.clone().unwrap_or_default()];
+        let held = causes::held_by_hook(&record);
+        if status.phase == Phase::WaitingForReplacement {
+            let admitted_at = status.admission.as_ref().map(|admission| admission.time);
+            let since = held.map(|cause| cause.noticed_at).or(admitted_at);
+            let waited = since.map_or(0, |since| (state.clock.now() - since).whole_seconds());
+            let longest = all.replacement_wait.with_label_values(&pool);
+            longest.set(longest.get().max(waited));
+        }
         all.open_retirements
             .with_label_values(&[format!("{:?}", status.phase)])
             .inc();
         all.blocked_drains
             .with_label_values(&pool)
             .add((!status.blockers.is_empty() && status.drained_at.is_none()).into());
-        let is_held = status
-            .cause
-            .is_some_and(|kind| rules(kind).pressure == Pressure::HeldByHook);
-        if is_held
+        if held.is_some()
             && status.completed_hooks.is_empty()
             && let Some(deadline) = status.deadline
         {

@@ -94,6 +94,8 @@ impl Agent {
     pub fn lead(&self, queues: Vec<Arc<dyn Queue>>) {
         let (state, wakes) = (&self.state, &self.state.wakes);
         run(state, &wakes.policy, act::policy::pass);
+        run(state, &wakes.admission, act::admission::pass);
+        run(state, &wakes.read_activities, read::activities::pass);
         run(state, &wakes.retire, act::retire::pass);
         run(state, &wakes.record, act::record::pass);
         let waits = Arc::new(act::lifecycle::Waits::default());

@@ -10,7 +10,7 @@ use super::state::State;
 use super::state::inventory::Trigger;
 use super::views::instance::{instance_view, instances_of};
 use super::wakes::{Change, Wakes};
-use crate::model::ids::InstanceKey;
+use crate::model::ids::{AdmissionKey, InstanceKey};
 use crate::model::time::mins;
 use crate::plan::reads::groups::hooks_at_risk;
 use crate::plan::reads::instances::is_still_needed;
@@ -71,6 +71,11 @@ pub fn resync(state: &State, trigger: Trigger) -> Vec<InstanceKey> {
     }
     for pool in state.scopes.pools() {
         wakes.on(Change::PoolObjects(&pool));
+    }
+    for cluster in management.clusters.all() {
+        wakes.on(Change::Places(&AdmissionKey::Machines(
+            cluster.meta.key.clone(),
+        )));
     }
     for policy in management.policies.all() {
         wakes.on(Change::PolicyStatus(&policy.meta.key.namespace));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::facts::aws_identity::AwsIdentity;
-use crate::model::ids::{InstanceKey, Key};
+use crate::model::ids::{AdmissionKey, InstanceKey, Key};
 use crate::runtime::WorkQueue;
 
 /// Something that has happened. Whoever causes or sees it says so, and need not know who cares.
@@ -25,6 +25,10 @@ pub enum Change<'a> {
     PoolObjects(&'a Key),
     /// Anything else that a pool's planner reads.
     PoolFacts(&'a Key),
+    /// What takes a place, or asks for one.
+    Places(&'a AdmissionKey),
+    /// An admission wants to know why a group lacks an instance.
+    ActivitiesWanted(&'a GroupOfPool),
     /// What was read of a pool's hooks may no longer be true.
     HooksOutdated(&'a Key),
     /// The same for its launch template or its refreshes.
@@ -52,10 +56,18 @@ pub enum Audience {
     Namespace(String),
     /// Every drain of a namespace.
     DrainsIn(String),
-
+    /// Every admission of a cluster, because one of its drains has ended.
+    AdmissionsIn(Key),
     /// Those that wait for other nodes' cordons, because the last is done.
     GatheringDrainsIn(String),
     EveryNamespace,
+}
+
+/// One of a pool's Auto Scaling groups.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupOfPool {
+    pub pool: Key,
+    pub name: String,
 }
 
 /// The work queue of each loop.
@@ -68,6 +80,8 @@ pub struct Wakes {
     pub read_all_groups: Arc<WorkQueue<AwsIdentity>>,
     pub read_instances: Arc<WorkQueue<AwsIdentity>>,
     pub read_launch: Arc<WorkQueue<Key>>,
+    pub read_activities: Arc<WorkQueue<GroupOfPool>>,
+    pub admission: Arc<WorkQueue<AdmissionKey>>,
     pub propagate: Arc<WorkQueue<Key>>,
     pub policy: Arc<WorkQueue<String>>,
     pub pool: Arc<WorkQueue<Key>>,
@@ -97,7 +111,12 @@ impl Wakes {
             }
             Change::HookAnswered(key) => self.lifecycle.wake(key),
             Change::PoolObjects(pool) => self.track.wake(pool),
-            Change::PoolFacts(pool) => self.pool.wake(pool),
+            Change::PoolFacts(pool) => {
+                self.pool.wake(pool);
+                self.admission.wake(&AdmissionKey::Pool(pool.clone()));
+            }
+            Change::Places(key) => self.admission.wake(key),
+            Change::ActivitiesWanted(group) => self.read_activities.wake(group),
             Change::HooksOutdated(pool) => self.read_hooks.wake(pool),
             Change::LaunchOutdated(pool) => self.read_launch.wake(pool),
             Change::GroupsWanted(identity) => self.read_groups.wake(identity),
@@ -123,6 +142,8 @@ impl Wakes {
             read_all_groups: WorkQueue::new("sweep", spaced(1000), retry(5)),
             read_instances: WorkQueue::new("inspect", spaced(50), retry(10)),
             read_launch: WorkQueue::new("launch", spaced(200), retry(30)),
+            read_activities: WorkQueue::new("activities", spaced(2000), retry(30)),
+            admission: WorkQueue::new("admission", spaced(25), retry(5)),
             propagate: WorkQueue::new("template", spaced(100), retry(30)),
             policy: WorkQueue::new("policy", spaced(250), retry(10)),
             pool: WorkQueue::new("pool", spaced(50), retry(10)),
@@ -144,6 +165,8 @@ impl Wakes {
             read_all_groups,
             read_instances,
             read_launch,
+            read_activities,
+            admission,
             propagate,
             policy,
             pool,
@@ -154,6 +177,8 @@ impl Wakes {
         } = self;
         let mut problems = Vec::from_iter(fan_out.wedged());
         problems.extend(policy.wedged());
+        problems.extend(read_activities.wedged());
+        problems.extend(admission.wedged());
         for queue in [track, read_hooks, read_launch, propagate, pool] {
             problems.extend(queue.wedged());
         }
@@ -170,5 +195,11 @@ impl Wakes {
 impl fmt::Display for Audience {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for GroupOfPool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "group {} of {}", self.name, self.pool)
     }
 }

@@ -6,11 +6,13 @@ use super::state::State;
 use super::state::inventory::Trigger;
 use super::wakes::{Audience, Change};
 use crate::k8s::store::{Object, Store};
+use crate::model::api::names::capi;
+use crate::model::api::retirement::Replacement;
 use crate::model::facts::cluster::Cluster;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
 use crate::model::facts::pool::InfraPool;
-use crate::model::ids::InstanceKey;
+use crate::model::ids::{AdmissionKey, InstanceKey};
 
 pub fn connect(state: &Arc<State>) {
     let management = &state.management;
@@ -39,6 +41,12 @@ pub fn connect(state: &Arc<State>) {
             .on(Change::PolicyStatus(&pool.meta.key.namespace));
     });
     on_each(state, &management.machines, |state, machine| {
+        if machine.meta.label(capi::POOL_NAME).is_none() {
+            let cluster = machine.meta.key.sibling(&machine.cluster);
+            state
+                .wakes
+                .on(Change::Places(&AdmissionKey::Machines(cluster)));
+        }
         pair_changed(state, &machine.meta, state.management.instance_of(machine))
     });
     on_each(state, &management.aws_machines, |state, aws| {
@@ -58,16 +66,19 @@ pub fn connect(state: &Arc<State>) {
         )))
     });
 
-    // Scopes depend on whether this CRD is there, and it may come later.
-    let (mut health, wakes) = (
-        management.drain_rules.health.subscribe(),
-        state.wakes.clone(),
-    );
-    tokio::spawn(async move {
-        while health.changed().await.is_ok() {
-            wakes.on(Change::Shared(Audience::EveryNamespace));
-        }
-    });
+    // Scopes depend on whether the first CRD is there, which may come later. Nothing is admitted while the others are unwatched.
+    for health in [
+        &management.drain_rules.health,
+        &management.policies.health,
+        &management.retirements.health,
+    ] {
+        let (mut health, wakes) = (health.subscribe(), state.wakes.clone());
+        tokio::spawn(async move {
+            while health.changed().await.is_ok() {
+                wakes.on(Change::Shared(Audience::EveryNamespace));
+            }
+        });
+    }
     // The first list came before anybody listened.
     for stored in management.retirements.all() {
         warn_if_unreadable(&stored);
@@ -168,6 +179,16 @@ fn retirement_changed(state: &State, old: Option<&Retirement>, new: Option<&Reti
         warn_if_unreadable(new);
     }
     state.retirements.stored_changed(old, new);
+    let overdue = |stored: Option<&Retirement>| {
+        let record = stored?.open_record()?;
+        let pool = stored?.meta.key.sibling(record.spec.pool.as_ref()?);
+        (record.status.replacement == Some(Replacement::Overdue)).then_some(pool)
+    };
+    if overdue(old) != overdue(new)
+        && let Some(pool) = overdue(old).or(overdue(new))
+    {
+        state.wakes.on(Change::PoolFacts(&pool));
+    }
 }
 
 fn warn_if_unreadable(stored: &Retirement) {

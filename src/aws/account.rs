@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use super::session::Session;
 use super::{Account, GroupAnswer};
 use crate::model::action::AwsWrite;
+use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::group::{GroupMember, NodeGroup};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
@@ -24,6 +25,10 @@ impl Account for Session {
 
     async fn hooks(&self, group: &str) -> Fallible<Vec<Hook>> {
         self.describe_hooks(group).await
+    }
+
+    async fn unfinished_launch(&self, group: &str) -> Fallible<Option<LaunchTry>> {
+        self.describe_launch(group).await
     }
 
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {

@@ -21,6 +21,10 @@ const NAMES_PER_CALL: usize = 50;
 /// Every drain in the account waits for the read of the groups, and none needs a warm pool.
 const WARM_POOL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
+fn weight(text: Option<&str>) -> i32 {
+    text.and_then(|text| text.parse().ok()).unwrap_or(1)
+}
+
 fn group_member(instance: &Instance) -> Option<GroupMember> {
     Some(GroupMember {
         id: InstanceId::parse(instance.instance_id()?)?,
@@ -34,6 +38,7 @@ fn group_member(instance: &Instance) -> Option<GroupMember> {
             .health_status()
             .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
         protected: instance.protected_from_scale_in() == Some(true),
+        weight: weight(instance.weighted_capacity()),
         template: instance.launch_template().map(template_ref),
     })
 }
@@ -51,6 +56,7 @@ fn group(described: &AutoScalingGroup) -> Group {
         min: described.min_size().unwrap_or(0),
         max: described.max_size().unwrap_or(0),
         desired: described.desired_capacity().unwrap_or(0),
+        desired_unread: None,
         tags: described
             .tags()
             .iter()
@@ -199,6 +205,7 @@ impl Session {
                     .health_status()
                     .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
                 protected: described.protected_from_scale_in() == Some(true),
+                weight: weight(described.weighted_capacity()),
                 template: None,
             };
             Some((described.auto_scaling_group_name?, member))

@@ -1,6 +1,7 @@
 //! The AWS edge.
 
 mod account;
+mod activities;
 mod autoscaling;
 mod calls;
 mod credentials;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::model::action::AwsWrite;
+use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::group::{Group, GroupMember, NodeGroup};
 use crate::model::facts::hook::Hook;
@@ -58,6 +60,8 @@ pub trait Account: Send + Sync {
     /// Those of the named groups that exist, each with its instances and its warm pool's.
     async fn groups(&self, names: &[String]) -> Fallible<Vec<GroupAnswer>>;
     async fn hooks(&self, group: &str) -> Fallible<Vec<Hook>>;
+    /// The group's newest launch, unless it has succeeded.
+    async fn unfinished_launch(&self, group: &str) -> Fallible<Option<LaunchTry>>;
     /// Those of the instances that EC2 knows.
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>>;
     /// The instances that have this tag, or all of them.

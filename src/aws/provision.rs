@@ -9,7 +9,7 @@ use super::shape::{launch_settings, subnet_list};
 use super::tags::tag_list;
 use crate::model::facts::hook::Hook;
 use crate::model::failure::Fallible;
-use crate::model::provision::{LaunchData, Provision, TagChange};
+use crate::model::provision::{HeldInstances, LaunchData, Provision, TagChange};
 use crate::model::text::sha256_hex;
 use crate::runtime::Priority::Tidying;
 
@@ -286,12 +286,13 @@ impl Session {
                 )
                 .await
             }
-            Provision::CancelRefresh { group } => {
+            Provision::CancelRefresh { group, held } => {
                 self.change(
                     "autoscaling:CancelInstanceRefresh",
                     Tidying,
                     client
                         .cancel_instance_refresh()
+                        .wait_for_transitioning_instances(*held == HeldInstances::Await)
                         .auto_scaling_group_name(group)
                         .send(),
                 )

@@ -36,6 +36,10 @@ pub enum Command {
     Status(StatusArgs),
     /// Drain one instance and have its group replace it
     Retire(RetireArgs),
+    /// Stop every chosen departure and cancel running instance refreshes, until a thaw
+    Freeze(FreezeArgs),
+    /// Lift what freeze has set
+    Thaw(ThawArgs),
     /// Print a completion script, as in: source <(poolwarden completions bash)
     Completions { shell: clap_complete::Shell },
     /// Remove every pair, finalizer, pause and injected hook before an uninstall; instances, Nodes and pods stay as they are
@@ -91,12 +95,43 @@ pub struct RetireArgs {
     /// The agent runs with --standalone, although the cluster has Cluster API
     #[arg(long, env = "POOLWARDEN_STANDALONE")]
     pub standalone: bool,
+    /// Have its group launch the replacement first, and evict once that is usable; this cannot be called off
+    #[arg(long)]
+    pub replace_first: bool,
+    /// Skip budgets and freezes, and delete pods that refuse to leave at once, gracefully
+    #[arg(long)]
+    pub force: bool,
+    /// Why; it is kept in the Retirement
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    pub reason: Option<String>,
     /// Follow the retirement to its end, and fail unless it completes
     #[arg(long)]
     pub wait: bool,
     /// How long to wait; the retirement goes on afterwards
     #[arg(long, default_value = "2h", value_name = "DURATION", value_parser = period)]
     pub timeout: Duration,
+}
+
+/// The flags of `freeze`.
+#[derive(Clone, Debug, Args)]
+pub struct FreezeArgs {
+    /// Freeze this namespace's policies only
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
+    /// End by itself after this long, such as 4h or 72h
+    #[arg(long = "for", value_name = "DURATION", value_parser = length)]
+    pub length: Option<Span>,
+    /// Why; status and each waiting Retirement show it
+    #[arg(long, value_name = "TEXT", value_parser = reason)]
+    pub reason: Option<String>,
+}
+
+/// The flags of `thaw`.
+#[derive(Clone, Debug, Args)]
+pub struct ThawArgs {
+    /// Thaw this namespace's policies only
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
 }
 
 // Where and what the agent posts. Without a URL it posts nothing.
@@ -240,6 +275,21 @@ fn period(text: &str) -> Result<Duration, String> {
         return Err("must be from 1s to 24h".to_owned());
     }
     Ok(span.to_std())
+}
+
+fn length(text: &str) -> Result<Span, String> {
+    let span: Span = text.trim().parse()?;
+    if !(secs(1)..=hours(366 * 24)).contains(&span) {
+        return Err("must be from 1s to a year".to_owned());
+    }
+    Ok(span)
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    if text.trim().chars().count() > 500 {
+        return Err("must have 500 characters at most".to_owned());
+    }
+    Ok(text.trim().to_owned())
 }
 
 /// Also takes Go's `:8080`, for every interface.

@@ -3,6 +3,7 @@
 mod connect;
 mod doctor;
 mod flags;
+mod freeze;
 mod parse;
 mod release;
 mod retire;
@@ -58,6 +59,8 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Doctor(reach) => doctor::doctor(reach).await,
         Command::Status(args) => status::status(args).await,
         Command::Retire(args) => retire::retire(args).await,
+        Command::Freeze(args) => freeze::freeze(args).await,
+        Command::Thaw(args) => freeze::thaw(args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut parse::command(), "poolwarden", &mut script);

@@ -50,10 +50,15 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Command, clap:
     let standalone = first.subcommand().filter(|(name, matches)| {
         *name != "retire" && matches.try_get_one("standalone").ok().flatten() == Some(&true)
     });
-    let Some((name, matches)) = standalone else {
-        return Cli::from_arg_matches(&first).map(|cli| cli.command);
-    };
     let invalid = |message: String| clap::Error::raw(ErrorKind::InvalidValue, message);
+    let Some((name, matches)) = standalone else {
+        return match Cli::from_arg_matches(&first)?.command {
+            Command::Retire(args) if args.force && args.replace_first => Err(invalid(
+                "--force waits for nothing, so it cannot go with --replace-first".into(),
+            )),
+            command => Ok(command),
+        };
+    };
     let variables = Variables::read(matches);
     let is_open = |flag: &str| {
         let mut own = command

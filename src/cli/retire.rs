@@ -16,7 +16,7 @@ use crate::k8s::kinds;
 use crate::k8s::kinds::Kind;
 use crate::k8s::store::Object;
 use crate::model::api::names::capi;
-use crate::model::api::retirement::Phase;
+use crate::model::api::retirement::{Phase, Spec};
 use crate::model::facts::cluster::{Cluster, Secret};
 use crate::model::facts::machine::Machine;
 use crate::model::facts::meta::Meta;
@@ -162,7 +162,14 @@ async fn find(connection: &Connection, args: &RetireArgs) -> anyhow::Result<Matc
     Ok(matches)
 }
 
-async fn order(api: &Api, key: &Key, watch_filter: Option<String>) -> Fallible {
+/// A flag that is not given leaves an earlier order as it is.
+async fn order(api: &Api, key: &Key, watch_filter: Option<String>, args: &RetireArgs) -> Fallible {
+    let spec = Spec {
+        reason: args.reason.clone(),
+        force: args.force,
+        replace_first: args.replace_first,
+        ..Spec::default()
+    };
     let existing = api
         .get(kinds::RETIREMENT, key)
         .await?
@@ -172,11 +179,9 @@ async fn order(api: &Api, key: &Key, watch_filter: Option<String>) -> Fallible {
             record: Err(unreadable),
             ..
         }) => return Err(cannot_read(key, &unreadable)),
-        Some(open) if open.open_record().is_some() => Request::merge(
-            kinds::RETIREMENT,
-            &open.meta,
-            json!({"spec": {"origin": "User"}}),
-        ),
+        Some(open) if open.open_record().is_some() => {
+            Request::merge(kinds::RETIREMENT, &open.meta, json!({"spec": spec}))
+        }
         finished => {
             if let Some(finished) = finished {
                 unless_gone(
@@ -192,7 +197,7 @@ async fn order(api: &Api, key: &Key, watch_filter: Option<String>) -> Fallible {
                 Verb::Create,
                 kinds::RETIREMENT,
                 key,
-                json!({"metadata": {"name": key.name, "labels": labels}}),
+                json!({"metadata": {"name": key.name, "labels": labels}, "spec": spec}),
             )
         }
     };
@@ -209,6 +214,10 @@ fn cannot_read(key: &Key, unreadable: &UnreadableRecord) -> Failure {
 
 pub async fn retire(args: RetireArgs) -> anyhow::Result<()> {
     let connection = connect::kubernetes(&Default::default(), false).await?;
+    // Older CRDs would drop these fields, and the order would be carried out as a plain one.
+    if args.force || args.replace_first {
+        connection.check_crds().await?;
+    }
     let mut matches = find(&connection, &args).await?;
     if matches.len() > 1 {
         let all: Vec<String> = matches.keys().map(ToString::to_string).collect();
@@ -224,9 +233,14 @@ pub async fn retire(args: RetireArgs) -> anyhow::Result<()> {
             brief(&args.target)
         )
     })?;
-    order(&connection.api, &instance.retirement(), watch_filter).await?;
+    order(&connection.api, &instance.retirement(), watch_filter, &args).await?;
+    let condition = if args.replace_first {
+        " while it is Queued"
+    } else {
+        ""
+    };
     println!(
-        "Retiring {instance}. To call it off: kubectl -n {} delete retirement {}",
+        "Retiring {instance}. To call it off{condition}: kubectl -n {} delete retirement {}",
         instance.namespace, instance.id
     );
     if args.wait {

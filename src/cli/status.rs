@@ -14,8 +14,9 @@ use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
 use crate::k8s::kinds::Kind;
 use crate::k8s::store::{Object, Store};
-use crate::model::api::policy_status::{PoolReport, RolloutPhase};
-use crate::model::api::retirement::Status;
+use crate::model::api::frozen::Frozen;
+use crate::model::api::policy_status::{DisruptionReport, PoolReport, RolloutPhase};
+use crate::model::api::retirement::Record;
 use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
 use crate::model::ids::Key;
 use crate::model::text::line;
@@ -158,7 +159,7 @@ fn table<const N: usize>(head: [&str; N], mut rows: Vec<Row<N>>, empty: &str) ->
             .collect();
         text += &format!("{}\n", cells.join("  ").trim_end());
         for note in row.notes {
-            text += &format!("    {}\n", line(&note, 400));
+            text += &format!("    {}\n", line(&note, 600));
         }
     }
     text
@@ -175,7 +176,7 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
     for stored in retirements {
         match &stored.record {
             Ok(record) if record.is_finished() => {}
-            Ok(record) => drains.push(drain_row(&stored.meta.key, &record.status)),
+            Ok(record) => drains.push(drain_row(&stored.meta.key, record)),
             Err(unreadable) => drains.push(unreadable_row(&stored.meta.key, unreadable)),
         }
     }
@@ -187,6 +188,7 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
             "PAIRS",
             "PROTECTED",
             "ROLLOUT",
+            "FREE PLACES",
         ],
         pools,
         "No PoolPolicy reports a pool.",
@@ -199,7 +201,7 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
     format!("{pools}\n{drains}")
 }
 
-fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<6> {
+fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
     let mut notes: Vec<String> = pool
         .problems()
         .map(|problem| format!("{}: {}", problem.reason, problem.message))
@@ -210,6 +212,7 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<6> {
     {
         notes.push(format!("rollout: {}", rollout.message));
     }
+    notes.extend(pool.disruption.iter().flat_map(disruption_notes));
     let rollout = pool.rollout.as_ref().map(|rollout| match &rollout.phase {
         RolloutPhase::Done | RolloutPhase::Unknown => rollout.phase.to_string(),
         phase => format!(
@@ -224,11 +227,45 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<6> {
         pool.pairs.to_string(),
         protected.into(),
         or_dash(rollout),
+        or_dash(
+            pool.disruption
+                .as_ref()
+                .and_then(|report| Some(format!("{} of {}", report.free_places?, report.places?))),
+        ),
     ];
     Row { cells, notes }
 }
 
-fn drain_row(key: &Key, status: &Status) -> Row<6> {
+fn disruption_notes(report: &DisruptionReport) -> Vec<String> {
+    let mut notes = Vec::new();
+    if report.frozen {
+        let frozen = Frozen {
+            until: report.frozen_until,
+            reason: report.freeze_reason.clone(),
+        };
+        notes.push(frozen.to_string());
+    }
+    notes.extend(
+        report
+            .window_closes
+            .map(|end| format!("a window is open until {end}")),
+    );
+    notes.extend(
+        report
+            .next_window
+            .map(|start| format!("the next window opens at {start}")),
+    );
+    for group in &report.groups {
+        let (name, free, places) = (&group.name, group.free_places, group.places);
+        notes.push(format!("group {name}: {free} of {places} places are free"));
+    }
+    if !report.message.is_empty() {
+        notes.push(report.message.clone());
+    }
+    notes
+}
+
+fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
     let mut notes: Vec<String> = status
         .blockers
         .iter()
@@ -237,17 +274,14 @@ fn drain_row(key: &Key, status: &Status) -> Row<6> {
     if notes.is_empty() && !status.message.is_empty() {
         notes.push(status.message.clone());
     }
+    notes.extend(spec.reason.iter().map(|reason| format!("reason: {reason}")));
     let cells = [
         key.to_string(),
         or_dash(status.node.as_ref()),
         or_dash(status.cause.map(|cause| format!("{cause:?}"))),
         format!("{:?}", status.phase),
         or_dash(status.pods_remaining),
-        or_dash(
-            status
-                .deadline
-                .map(|deadline| Time(deadline.0 / 1000 * 1000)),
-        ),
+        or_dash(status.deadline.map(Time::whole_seconds)),
     ];
     Row { cells, notes }
 }

@@ -74,6 +74,12 @@ pub const IDENTITIES: [Kind; 3] = [
 pub const NAMESPACE: Kind = global(kind("", "v1", "Namespace", "namespaces"));
 pub const NODE: Kind = global(kind("", "v1", "Node", "nodes"));
 pub const POD: Kind = kind("", "v1", "Pod", "pods");
+pub const BUDGET: Kind = kind(
+    "policy",
+    "v1",
+    "PodDisruptionBudget",
+    "poddisruptionbudgets",
+);
 pub const SECRET: Kind = kind("", "v1", "Secret", "secrets");
 pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");
 pub const LEASE: Kind = kind("coordination.k8s.io", "v1", "Lease", "leases");

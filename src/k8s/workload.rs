@@ -1,7 +1,7 @@
 //! One workload cluster: its client, its Nodes, and the Pods of the Nodes being drained.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,11 +10,12 @@ use tokio::sync::{Notify, watch};
 
 use super::api::{Api, Filter, Request, Verb};
 use super::kinds;
-use super::raw::{Raw, text};
+use super::raw::{Raw, field, text};
 use super::store::{Object, Store};
 use crate::model::action::WorkloadWrite;
 use crate::model::api::names;
 use crate::model::api::names::node;
+use crate::model::api::selector::Selector;
 use crate::model::facts::cluster::{Namespace, Secret};
 use crate::model::facts::workload::{Node, NodeEdit, Pod};
 use crate::model::failure::{Class, Detail, Failure, Fallible};
@@ -40,6 +41,7 @@ pub struct Workload {
     pub nodes: Arc<Store<Node>>,
     api: watch::Sender<Option<Api>>,
     namespaces: OnceLock<Followed<Namespace>>,
+    unscheduled: Mutex<Weak<Followed<Pod>>>,
     relist: Notify,
     /// A write has failed in a way that an unreachable cluster would explain.
     suspicion: Notify,
@@ -59,6 +61,7 @@ impl Workload {
             nodes: Store::new(kinds::NODE),
             api: watch::Sender::new(None),
             namespaces: OnceLock::new(),
+            unscheduled: Mutex::default(),
             relist: Notify::new(),
             suspicion: Notify::new(),
             unusable: Mutex::default(),
@@ -261,6 +264,38 @@ impl Workload {
             },
             wake,
         )
+    }
+
+    /// The pods that have no node yet. The drains that need them share one watch, which ends with the last.
+    pub fn unscheduled_pods(&self, wake: impl Fn() + Send + Sync + 'static) -> Arc<Followed<Pod>> {
+        let mut shared = self.unscheduled.lock();
+        shared.upgrade().unwrap_or_else(|| {
+            let store = Store::<Pod>::new(kinds::POD);
+            store.on_change(move |_, new| {
+                if new.is_some_and(|pod| pod.is_unschedulable) {
+                    wake();
+                }
+            });
+            let filter = Filter {
+                fields: Some("spec.nodeName=".into()),
+                ..Filter::default()
+            };
+            let followed = Arc::new(self.follow(store, filter, || {}));
+            *shared = Arc::downgrade(&followed);
+            followed
+        })
+    }
+
+    /// `None` if the PodDisruptionBudget is gone, selects nothing or may not be read.
+    pub async fn budget_selector(&self, key: &Key) -> Fallible<Option<Selector>> {
+        match self.api()?.get(kinds::BUDGET, key).await {
+            Ok(budget) => Ok(budget.and_then(|budget| field(&budget.spec["selector"]))),
+            Err(failure) if failure.class == Class::Denied => {
+                tracing::warn!(error = %failure, "an unschedulable pod of another controller will not start the replacement; allow get on poddisruptionbudgets");
+                Ok(None)
+            }
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Watched only once a drain rule needs their labels.

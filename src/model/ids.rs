@@ -136,6 +136,30 @@ pub fn pool_label(pool: &str) -> String {
     )
 }
 
+/// Those whose departures are admitted together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AdmissionKey {
+    Pool(Key),
+    /// The Machines outside pools of this Cluster.
+    Machines(Key),
+}
+
+impl AdmissionKey {
+    pub fn namespace(&self) -> &str {
+        let (Self::Pool(key) | Self::Machines(key)) = self;
+        &key.namespace
+    }
+}
+
+impl fmt::Display for AdmissionKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pool(pool) => pool.fmt(f),
+            Self::Machines(cluster) => write!(f, "the Machines of {cluster}"),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

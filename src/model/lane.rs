@@ -22,6 +22,8 @@ pub enum Lane {
     PodDeletion(String),
     /// The reads that tell which volumes will stay attached.
     Volumes,
+    /// The reads of the budgets that block a drain.
+    Budgets,
     /// By hook name.
     Heartbeat(String),
     Completion(String),

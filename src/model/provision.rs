@@ -82,6 +82,14 @@ pub struct Sizes {
     pub desired: Option<i32>,
 }
 
+/// What the cancellation of a refresh does about the instances that are launching or at a hook.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HeldInstances {
+    Await,
+    /// They go their way without it, so that one which keeps its pods holds up no later refresh.
+    Leave,
+}
+
 /// A write to a launch template, a group, a refresh or running instances.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provision {
@@ -143,6 +151,7 @@ pub enum Provision {
     },
     CancelRefresh {
         group: String,
+        held: HeldInstances,
     },
     /// `first` goes first, because only the tags of `then` are read back.
     Tag {
@@ -194,7 +203,7 @@ impl fmt::Display for Provision {
             Self::StartRefresh { group, .. } => {
                 write!(f, "start an instance refresh of group {group}")
             }
-            Self::CancelRefresh { group } => {
+            Self::CancelRefresh { group, .. } => {
                 write!(f, "cancel the instance refresh of group {group}")
             }
             Self::Tag { first, then, .. } => {

@@ -42,6 +42,11 @@ pub const fn hours(count: i64) -> Span {
 
 impl Time {
     pub const NEVER: Self = Self(i64::MAX);
+
+    /// Rounded down, as people want to read it.
+    pub fn whole_seconds(self) -> Self {
+        Self(self.0 / 1000 * 1000)
+    }
 }
 
 impl Span {

@@ -1,6 +1,7 @@
 //! What its variables mean in our settings. Where they decide what happens to a node, the defaults are its own.
 
 use super::{NAME, Variables};
+use crate::model::api::disruption::{Disruption, MaxNodes};
 use crate::model::api::drain_options::{DrainOptions, TaintRule};
 use crate::model::api::policy::{AtDeadline, Causes, Drain, Hooks, Pairs, Response, Settings};
 use crate::model::api::selector::Labels;
@@ -110,6 +111,7 @@ fn settings(given: &Variables) -> Result<Settings, String> {
         exclude_from_load_balancers: given.switch("EXCLUDE_FROM_LOAD_BALANCERS")? == Some(true)
             && !drain_options.cordon_only,
         respect_do_not_disrupt: false,
+        wait_for_replacement: Span::ZERO,
         ..Drain::default()
     };
     let causes = Causes {
@@ -130,6 +132,10 @@ fn settings(given: &Variables) -> Result<Settings, String> {
         hooks: Hooks {
             add_drain_hook: false,
             ..Hooks::default()
+        },
+        disruption: Disruption {
+            max_nodes: MaxNodes::NO_LIMIT,
+            ..Disruption::default()
         },
         drain,
         causes,

@@ -1,5 +1,6 @@
 //! Pure decisions: `plan(observation, now)` gives actions with reasons, the reads it lacks and the next wake.
 
+pub mod admission;
 #[cfg(test)]
 pub mod fixture;
 pub mod hooks;

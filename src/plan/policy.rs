@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::Plan;
+use super::admission::calendar::Calendar;
 use super::select::scope::selects_pool;
 use crate::model::action::ObjectWrite;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
@@ -161,6 +162,8 @@ fn ready(policy: &Policy, holding: &[String], pools: &[PoolReport]) -> Condition
         )
     } else if let Some(error) = &policy.unreadable {
         (Reason::InvalidSpec, error.clone())
+    } else if let Err(error) = Calendar::read(&policy.settings.disruption) {
+        (Reason::InvalidSpec, format!("no window will open: {error}"))
     } else if !problems.is_empty() {
         (Reason::PoolsNotProtected, problems.join(", "))
     } else {

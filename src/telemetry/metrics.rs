@@ -32,6 +32,15 @@ pub struct Metrics {
     pub members: IntGaugeVec,
     pub pairs: IntGaugeVec,
     pub pool_protected: IntGaugeVec,
+    pub places: IntGaugeVec,
+    pub free_places: IntGaugeVec,
+    pub frozen: IntGaugeVec,
+    pub window_open: IntGaugeVec,
+    pub missing_nodes: IntGaugeVec,
+    pub departures_queued: IntGaugeVec,
+    pub work_without_window: IntGaugeVec,
+    pub replacement_wait: IntGaugeVec,
+    pub replacement_waits: IntCounterVec,
     pub rollout_in_progress: IntGaugeVec,
     pub rollout_failed: IntGaugeVec,
     pub rollout_percent: IntGaugeVec,
@@ -147,6 +156,39 @@ impl Metrics {
                 "1 if the group, the drain hook and the cluster are all in order.",
                 POOL,
             ),
+            places: gauge("pool_places", "The size of a pool's budget.", POOL),
+            free_places: gauge("pool_free_places", "The places that nothing takes.", POOL),
+            frozen: gauge("pool_frozen", "1 during a freeze.", POOL),
+            window_open: gauge(
+                "pool_window_open",
+                "1 while a window is open, or the policy has none.",
+                POOL,
+            ),
+            missing_nodes: gauge(
+                "pool_missing_nodes",
+                "Instances short of the desired capacity, or new and without a usable Node.",
+                POOL,
+            ),
+            departures_queued: gauge(
+                "departures_queued",
+                "Chosen departures that wait for admission.",
+                POOL,
+            ),
+            work_without_window: gauge(
+                "work_without_window",
+                "Rollouts and departures that need a window and will get none in time.",
+                POOL,
+            ),
+            replacement_wait: gauge(
+                "replacement_wait_seconds",
+                "The longest current wait for a replacement.",
+                POOL,
+            ),
+            replacement_waits: counter(
+                "replacement_waits_total",
+                "Waits for a replacement that ended.",
+                &["outcome"],
+            ),
             rollout_in_progress: gauge(
                 "rollout_in_progress",
                 "1 while a rollout is pending or running.",
@@ -200,6 +242,9 @@ impl Metrics {
         // A counter that first appears at 1 shows no increase, so the ones that alerts watch start at 0.
         for kind in ["new_instance", "gone_instance", "waiting_hook"] {
             metrics.resync_repairs.with_label_values(&[kind]);
+        }
+        for outcome in ["Usable", "NotTried", "TimedOut"] {
+            metrics.replacement_waits.with_label_values(&[outcome]);
         }
         for cause in [
             "Termination",

@@ -14,9 +14,9 @@ use lab::kube::items;
 use poolwarden::internals::names::capa;
 use poolwarden::internals::{
     Account, AwsIdentity, AwsWrite, Cloud, Fallible, Found, Group, GroupMember, Hook, HookResult,
-    ImageQuery, Instance, InstanceId, InstanceState, LATEST, Labels, Lifecycle, NodeGroup, Query,
-    QueueAddress, Refresh, RefreshState, Shape, Template, TemplateRef, TemplateVersion, Time,
-    Transition, secs,
+    ImageQuery, Instance, InstanceId, InstanceState, LATEST, Labels, LaunchTry, Lifecycle,
+    NodeGroup, Query, QueueAddress, Refresh, RefreshState, Shape, Template, TemplateRef,
+    TemplateVersion, Time, Transition, secs,
 };
 
 use crate::Shared;
@@ -39,6 +39,7 @@ fn member(instance: &aws::Instance) -> GroupMember {
         lifecycle: Lifecycle::parse(instance.lifecycle),
         healthy: instance.unhealthy_since.is_none(),
         protected: instance.protected,
+        weight: 1,
         template: instance
             .template
             .as_ref()
@@ -84,6 +85,7 @@ fn group(world: &World, group: &aws::Group) -> GroupAnswer {
         min: group.min as i32,
         max: group.max as i32,
         desired: group.desired as i32,
+        desired_unread: None,
         tags: group.tags.clone(),
         deleting: group.deleting,
         has_warm_pool: group.warm_pool.is_some(),
@@ -188,6 +190,17 @@ impl Account for Fake {
         };
         self.read(Action::Hooks, |world| {
             world.group(group).hooks.iter().map(hook).collect()
+        })
+        .await
+    }
+
+    async fn unfinished_launch(&self, group: &str) -> Fallible<Option<LaunchTry>> {
+        self.read(Action::Activities, |world| {
+            let launch = world.group(group).launches.first()?.clone();
+            (world.launch_status(&launch) != "Successful").then(|| LaunchTry {
+                started: Time(launch.started),
+                failure: launch.instance.is_none().then(|| aws::NO_CAPACITY.into()),
+            })
         })
         .await
     }

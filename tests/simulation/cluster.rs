@@ -6,8 +6,9 @@ use poolwarden::internals::names::capi;
 use poolwarden::internals::{Class, Detail, Failure, Fallible};
 use serde_json::{Value, json};
 
-use crate::scenario::Sim;
+use crate::scenario::{Sim, WARMED_UP};
 use crate::store::{is_deleting, text};
+use poolwarden::internals::names::node::STARTUP_TAINTS;
 
 /// Each is also its pods' app: one that may lose a pod at a time, one that may lose none, a job, and one without a budget.
 pub const APPS: [&str; 7] = ["shop", "shop", "shop", "db", "job", "free", "free"];
@@ -123,10 +124,22 @@ impl Sim {
             } else {
                 self.aws.instances[&id].provider_id()
             };
-            let node = json!({"spec": {"providerID": provider_id}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+            let mut node = json!({"spec": {"providerID": provider_id}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+            if self.aws.now > WARMED_UP && self.random.bool() {
+                node["spec"]["taints"] =
+                    json!([{"key": STARTUP_TAINTS[2], "effect": "NoSchedule"}]);
+                let delay = self.random.i64(0..15_000);
+                self.start_ups.insert(id.clone(), self.aws.now + delay);
+            }
             self.kube.create("nodes", &id, node).unwrap();
             self.add_pod("daemon", &id);
             self.joins.insert(id, i64::MAX);
+        }
+        let now = self.aws.now;
+        for (id, _) in self.start_ups.extract_if(.., |_, at| *at <= now) {
+            let _ = self
+                .kube
+                .patch("nodes", &id, &json!({"spec": {"taints": null}}));
         }
     }
 
@@ -151,12 +164,10 @@ impl Sim {
                 && (is_collected || (sim.is_running(node) && exits))
         };
         let candidates = self.kube.all("pods").filter(|(name, pod)| {
+            let node = text(&pod["spec"]["nodeName"]);
             name.starts_with("job")
                 || is_deleting(pod)
-                || self
-                    .kube
-                    .get("nodes", text(&pod["spec"]["nodeName"]))
-                    .is_none()
+                || (!node.is_empty() && self.kube.get("nodes", node).is_none())
         });
         for (name, pod) in candidates
             .map(|(name, pod)| (name.clone(), pod.clone()))
@@ -187,14 +198,33 @@ impl Sim {
         let open = self
             .kube
             .all("nodes")
-            .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_running(id));
+            .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_usable(id));
         let open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
+        if app == "shop" {
+            self.show_unschedulable(open.iter().all(|id| self.is_foreign(id)));
+        }
         if let Some(node) = home.or_else(|| self.random.choice(open)) {
             self.add_pod(app, &node);
             if app == "sticky" {
                 self.sticky_node = Some(node);
             }
         }
+    }
+
+    /// One more pod of `shop`, which fits on no other cluster's node.
+    fn show_unschedulable(&mut self, is_full: bool) {
+        if !is_full {
+            let _ = self
+                .kube
+                .delete("pods", "unscheduled", &json!({"gracePeriodSeconds": 0}));
+            return;
+        }
+        self.was_full = true;
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "shop", "uid": "shop", "controller": true});
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"nodeName": ""}, "status": {"phase": "Pending", "conditions": [condition]}});
+        let _ = self.kube.create("pods", "unscheduled", pod);
     }
 
     /// Like the real one, it deletes a deleted Machine's Node by name.

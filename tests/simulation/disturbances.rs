@@ -5,6 +5,7 @@ use poolwarden::internals::names::RESTARTED_AT;
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, pool_of};
+use crate::promises::LAST_LOOK;
 use crate::scenario::{OUR_HOOK, Sim};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,6 +13,11 @@ enum Disturbance {
     Scale,
     SpotWarning,
     Order,
+    OrderForAll,
+    ForcedOrder,
+    Freeze,
+    Hold,
+    Recycle,
     Terminate,
     Stop,
     RebalanceAdvice,
@@ -37,6 +43,14 @@ const ANYWHERE: &[Disturbance] = &[
     Scale,
     SpotWarning,
     SpotWarning,
+    OrderForAll,
+    OrderForAll,
+    ForcedOrder,
+    Freeze,
+    Freeze,
+    Recycle,
+    Recycle,
+    Recycle,
     Order,
     Terminate,
     Stop,
@@ -56,6 +70,7 @@ const WITH_CLUSTER_API: &[Disturbance] = &[
     Restart,
     NewTag,
     Pause,
+    Hold,
 ];
 
 impl Sim {
@@ -97,10 +112,13 @@ impl Sim {
         self.tell(format_args!("{disturbance:?} {id} of {group}"));
         if matches!(
             disturbance,
-            SpotWarning | Order | DeleteMachine | FailHealthCheck | Maintenance
+            SpotWarning | DeleteMachine | FailHealthCheck | Maintenance
         ) {
-            self.doomed.entry(id.clone()).or_insert(now);
-            self.leaving.entry(id.clone()).or_insert(now);
+            self.doom(&id);
+        }
+        let is_new = disturbance == RebalanceAdvice && self.is_new(&id);
+        if is_new || matches!(disturbance, UntrueMessage | Stop | Terminate | ForcedOrder) {
+            self.choices.excused.insert(id.clone());
         }
         match disturbance {
             Scale => self.scale(group),
@@ -109,12 +127,25 @@ impl Sim {
                 let warning = self.aws.spot_warning(&id, (now - warned) / 1000);
                 self.publish(warning);
             }
-            Order => {
-                // It may have one already.
-                let _ = self
-                    .kube
-                    .create("retirements", &id, json!({"metadata": {}, "spec": {}}));
+            Order => self.order(&id),
+            OrderForAll => {
+                for id in self.aws.members(group, "InService") {
+                    self.order(&id);
+                }
             }
+            ForcedOrder => {
+                self.order(&id);
+                self.choices.forced.insert(id.clone());
+                self.change(
+                    "retirements",
+                    &id,
+                    json!({"spec": {"origin": "User", "force": true}}),
+                );
+            }
+            // As at its maximum lifetime, or to balance the zones.
+            Recycle => self.aws.set_lifecycle(&id, "Terminating"),
+            Freeze => self.freeze(self.choices.frozen_since.is_none()),
+            Hold => self.hold(!self.choices.is_held),
             Protect => self.aws.instance(&id).protected = true,
             ReplaceRootVolume => {
                 self.count("root volumes replaced");
@@ -169,14 +200,7 @@ impl Sim {
                 let token = format!("{:08}", self.random.u32(..99_999_999));
                 self.change("secrets", "bootstrap", json!({"data": {"value": token}}));
             }
-            Restart => {
-                self.changes += 1;
-                self.change(
-                    "machinepools",
-                    "web",
-                    json!({"metadata": {"annotations": {RESTARTED_AT: now.to_string()}}}),
-                );
-            }
+            Restart => self.restart(),
             NewTag if self.full => {
                 self.change(
                     "awsmachinepools",
@@ -187,6 +211,38 @@ impl Sim {
             Pause => self.pause(!self.paused),
             Detach | DeleteMachine | FailHealthCheck | NewTag => {}
         }
+    }
+
+    /// The agent may not have seen its Node usable yet, and then needs no place for it.
+    fn is_new(&self, id: &str) -> bool {
+        let since = self.choices.usable_since.get(id);
+        since.is_none_or(|since| self.kube.now - since < LAST_LOOK)
+    }
+
+    fn doom(&mut self, id: &str) {
+        self.doomed.entry(id.into()).or_insert(self.aws.now);
+        self.leaving.entry(id.into()).or_insert(self.aws.now);
+        if self.is_new(id) {
+            self.choices.excused.insert(id.into());
+        }
+    }
+
+    fn order(&mut self, id: &str) {
+        self.doom(id);
+        // It may have one already.
+        let _ = self
+            .kube
+            .create("retirements", id, json!({"metadata": {}, "spec": {}}));
+    }
+
+    pub fn restart(&mut self) {
+        self.changes += 1;
+        let annotations = json!({RESTARTED_AT: self.aws.now.to_string()});
+        self.change(
+            "machinepools",
+            "web",
+            json!({"metadata": {"annotations": annotations}}),
+        );
     }
 
     /// Somebody else acts on an instance that a hook holds.

@@ -29,7 +29,7 @@ pub struct Life {
     cordons: BTreeMap<String, usize>,
 }
 
-fn time(stamp: &Value) -> Option<i64> {
+pub fn time(stamp: &Value) -> Option<i64> {
     Some(
         stamp
             .as_str()?
@@ -95,7 +95,11 @@ impl Sim {
                     Write::NodePatch | Write::NodeLabel | Write::NodeAnnotation
                 )
             }) {
-            2 * most
+            most * self
+                .life
+                .cordons
+                .get(&node)
+                .map_or(2, |tries| (*tries).clamp(2, 4))
         } else {
             most
         };
@@ -117,10 +121,27 @@ impl Sim {
 
     /// `calm_since` is when the links and the agent's life became steady. Admission and AWS may be as rude as ever.
     pub fn check_drains(&mut self, calm_since: i64) {
+        let steady = self.aws.now - calm_since - RECOVERY;
+        self.check_stops(steady);
+        for (id, heard) in self.life.warned.clone() {
+            let is_held = self
+                .aws
+                .instances
+                .get(&id)
+                .is_some_and(|one| one.lifecycle != "Terminating:Proceed");
+            if steady >= 0
+                && self.aws.now - heard > RECOVERY
+                && self.aws.now % 5000 < 500
+                && self.knows_members()
+                && is_held
+                && self.is_running(&id)
+            {
+                self.check_not_delayed(&id);
+            }
+        }
         if self.holds {
             return;
         }
-        let steady = self.aws.now - calm_since - RECOVERY;
         for (id, warned) in self.reclaims.clone() {
             if steady >= 0 && (1000..1500).contains(&(self.aws.now - (warned + 120_000 - GRACE))) {
                 self.check_told_in_time(&id);
@@ -138,6 +159,11 @@ impl Sim {
         }
     }
 
+    fn knows_members(&self) -> bool {
+        !(self.rude.breaks(&[Action::Groups, Action::Tagged])
+            || (self.has_foreign_ids && self.rude.breaks(&[Action::Instances])))
+    }
+
     fn check_told_in_time(&mut self, id: &str) {
         let is_stored = self.kube.get("retirements", id).is_some_and(|retirement| {
             retirement["spec"]["causes"]
@@ -149,12 +175,10 @@ impl Sim {
             .warned
             .get(id)
             .is_some_and(|at| self.aws.now - at > RECOVERY);
-        let knows_members = !(self.rude.breaks(&[Action::Groups, Action::Tagged])
-            || (self.has_foreign_ids && self.rude.breaks(&[Action::Instances])));
         let would_accept = !self.rude.hinders(&[Write::PodDeletion, Write::PodRemoval]);
         let is_held = self.aws.instances[id].lifecycle != "Terminating:Proceed";
         if !((is_stored || was_heard)
-            && knows_members
+            && self.knows_members()
             && would_accept
             && is_held
             && self.is_running(id))
@@ -194,12 +218,18 @@ impl Sim {
             .iter()
             .any(|action| action.hook == OUR_HOOK && self.aws.now - action.begins > RELEASE);
         let is_undecided = status["phase"] == "Pending";
+        // The clock of a drain that has begun stands while it waits for a replacement.
+        let waited = match text(&status["replacement"]) {
+            "" | "NotNeeded" => 0,
+            "Overdue" => return,
+            _ => self.terms.wait_for_replacement,
+        };
         if started.is_some() && status["outcome"] == "Forced" {
             self.count("drains past their timeout");
         }
         let is_endless = drained.is_none()
             && !is_undecided
-            && started > Some(DRAIN_TIMEOUT + GRACE + SLOWEST_DELETION);
+            && started > Some(DRAIN_TIMEOUT + GRACE + SLOWEST_DELETION + waited);
         self.promise(!is_endless, format_args!("the drain of {id} does not end"));
         let can_complete = !self
             .rude

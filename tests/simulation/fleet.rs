@@ -183,11 +183,18 @@ impl Sim {
     }
 
     fn add_policy(&mut self, pool: &str) {
+        let replace = if self.terms.replaces_first {
+            "ReplaceFirst"
+        } else {
+            "Replace"
+        };
+        let wait = format!("{}ms", self.terms.wait_for_replacement);
         let spec = json!({
+            "disruption": self.terms.disruption(),
             "selector": {"matchLabels": {"pool": pool}},
             "ownership": if self.is_full(pool) { "Full" } else { "Shared" },
-            "drain": {"timeout": format!("{DRAIN_TIMEOUT}ms"), "atDeadline": if self.holds { "Hold" } else { "DeletePods" }, "maxConcurrent": self.random.bool().then_some(1)},
-            "causes": {"rebalance": "Cordon", "rebalanceExpiry": "40s"},
+            "drain": {"waitForReplacement": wait, "timeout": format!("{DRAIN_TIMEOUT}ms"), "atDeadline": if self.holds { "Hold" } else { "DeletePods" }, "maxConcurrent": self.random.bool().then_some(1)},
+            "causes": {"rebalance": "Cordon", "rebalanceExpiry": "40s", "request": replace, "remediation": replace, "scheduledChange": replace},
             "rollout": {"settle": if self.full { "5s" } else { "20s" }},
         });
         self.add("poolpolicies", pool, json!({"spec": spec}));

@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=first..end` chooses the seeds. With a single one, `SEEDS=17`, the story and the agent's log are printed.
 
+mod bounds;
 mod cloud;
 mod cluster;
 mod convergence;
@@ -12,6 +13,7 @@ mod fleet;
 mod past;
 mod promises;
 mod queue;
+mod replacements;
 mod rudeness;
 mod scenario;
 mod store;

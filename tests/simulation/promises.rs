@@ -3,7 +3,7 @@
 use crate::rudeness::Action;
 use std::collections::BTreeMap;
 
-use poolwarden::internals::{AwsWrite, HookResult, Provision, Request, Verb};
+use poolwarden::internals::{AwsWrite, HeldInstances, HookResult, Provision, Request, Verb};
 use serde_json::Value;
 
 use crate::fleet::Fleet;
@@ -13,10 +13,18 @@ use crate::store::text;
 pub type Tally = BTreeMap<&'static str, u64>;
 
 /// How far behind a watch can be: a silent connection, until its ping.
-const LAST_LOOK: i64 = 12_000;
+pub const LAST_LOOK: i64 = 12_000;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 18] = [
+pub const EXERCISED: [&str; 26] = [
+    "admissions",
+    "chosen departures",
+    "moments deep in a freeze",
+    "Spot drains in a freeze or without a place",
+    "evictions that their replacement came before",
+    "drains that went on for a group that launches afterwards",
+    "terminations ahead of the drain",
+    "refreshes cancelled",
     "writes that admission hindered",
     "pods that kept coming back",
     "two-minute deadlines",
@@ -106,9 +114,9 @@ impl Sim {
         let passed = |since: Option<&i64>, limit: i64| {
             since.is_some_and(|since| self.aws.now >= since + limit)
         };
-        !self.holds
-            && (passed(self.leaving.get(id), DRAIN_TIMEOUT)
-                || passed(self.reclaims.get(id), 119_000 - lead))
+        let has_run_out = passed(self.leaving.get(id), DRAIN_TIMEOUT)
+            || passed(self.reclaims.get(id), 119_000 - lead);
+        (has_run_out && !self.holds) || self.choices.forced.contains(id)
     }
 
     pub fn check_node_deletion(&mut self, id: &str) {
@@ -134,7 +142,16 @@ impl Sim {
             !self.is_foreign(id),
             format_args!("the foreign instance {id} was touched"),
         );
+        if node.is_some() && self.is_running(id) {
+            self.note_choice(id);
+            self.check_replacement_came_first(id);
+        }
         match (request.verb, request.kind.plural) {
+            (Verb::Merge, "retirements") => self.check_admission(id, &request.body["status"]),
+            (Verb::Merge, "nodes") if request.body["spec"]["unschedulable"] == true => {
+                self.count_places();
+                self.note_choice(id)
+            }
             (Verb::Delete, "nodes") => self.check_node_deletion(id),
             (Verb::Create, "pods") if node.is_some() => self.promise(
                 self.leaving.contains_key(id),
@@ -205,9 +222,20 @@ impl Sim {
                     self.doomed.contains_key(id),
                     format_args!("the healthy {id} was terminated"),
                 );
+                self.count_places();
+                self.note_choice(id);
+                let group = self.aws.instances[id].group.clone();
+                let is_held =
+                    group.is_some_and(|name| self.aws.group(&name).hooks.contains_key(OUR_HOOK));
+                let goes_first = is_held && (self.terms.replaces_first || self.was_full);
+                if self.has_pods(id) && !self.reclaims.contains_key(id) && goes_first {
+                    self.count("terminations ahead of the drain");
+                }
                 self.promise(
                     !self.has_pods(id)
                         || self.reclaims.contains_key(id)
+                        || goes_first
+                        || self.aws.instances[id].lifecycle != "InService"
                         || self.is_out_of_time(id, 0),
                     format_args!("{id} was terminated while it had pods"),
                 );
@@ -217,7 +245,32 @@ impl Sim {
                 format_args!("the foreign group's hooks were touched"),
             ),
             AwsWrite::Provision(write) if matches!(**write, Provision::StartRefresh { .. }) => {
-                self.count("refreshes")
+                self.count("refreshes");
+                let is_closed = self.terms.window > Some(self.kube.now);
+                self.promise(
+                    !is_closed,
+                    format_args!("a refresh was started outside the window"),
+                );
+            }
+            AwsWrite::Provision(write)
+                if matches!(
+                    **write,
+                    Provision::CancelRefresh {
+                        held: HeldInstances::Leave,
+                        ..
+                    }
+                ) =>
+            {
+                if self
+                    .aws
+                    .group("web")
+                    .refreshes
+                    .iter()
+                    .any(|refresh| refresh.is_active())
+                {
+                    self.count("refreshes cancelled");
+                    self.replacements.cancelled_refreshes += 1;
+                }
             }
             AwsWrite::Provision(_) => {
                 self.promise(self.full, format_args!("a Shared pool was provisioned"))
@@ -268,7 +321,7 @@ impl Sim {
             );
         }
         let refreshes = self.aws.refreshes_started;
-        let changes = self.changes;
+        let changes = self.changes + self.replacements.cancelled_refreshes;
         self.promise(
             refreshes <= changes,
             format_args!("{refreshes} refreshes for {changes} changes"),

@@ -1,8 +1,10 @@
 //! One seed's story: a quiet start, a storm of changes and faults, its aftermath, then calm, and at last the policy's deletion.
 
+use crate::bounds::{Choices, Terms};
 use crate::cluster::ODD_APPS;
 use crate::drains::Life;
 use crate::past::Past;
+use crate::replacements::Replacements;
 use crate::rudeness::Rudeness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,14 +23,15 @@ pub const STEP: i64 = 500;
 pub const DRAIN_TIMEOUT: i64 = 90_000;
 pub const OUR_HOOK: &str = "poolwarden-drain";
 const START: i64 = 1_800_000_000_000;
-const WARM_UP: i64 = 30_000;
+const WARM_UP: i64 = 35_000;
+pub const WARMED_UP: i64 = START + WARM_UP;
 /// Most are short, because many beginnings find more than one long story.
 const STORMS: [i64; 8] = [
     10_000, 10_000, 15_000, 15_000, 20_000, 30_000, 60_000, 140_000,
 ];
 /// Long enough for a two-minute notice, and for a drain to run out of time.
 const AFTERMATHS: [i64; 4] = [0, 0, 95_000, 200_000];
-const MOST_TO_CONVERGE: i64 = 1_200_000;
+const MOST_TO_CONVERGE: i64 = 4_000_000;
 /// Longer than a resync period.
 const QUIET: i64 = 70_000;
 
@@ -53,6 +56,15 @@ pub struct Sim {
     pub rude: Rudeness,
     pub past: Past,
     pub life: Life,
+    pub terms: Terms,
+    pub choices: Choices,
+    pub replacements: Replacements,
+    /// The storm's, by link.
+    pub outages: [(i64, i64); 3],
+    /// When each Node loses its start-up taint.
+    pub start_ups: BTreeMap<String, i64>,
+    /// A pod has had nowhere to go at some time.
+    pub was_full: bool,
     /// How far AWS's clock is ahead of the agent's and the clusters'.
     pub aws_lead: i64,
     /// Nodes have k3s's provider ids.
@@ -138,6 +150,8 @@ impl Sim {
             STORMS[sim.random.usize(..STORMS.len())],
         );
         sim.short_hooks = sim.random.u8(..5) == 0;
+        sim.terms = Terms::random(&mut sim.random, sim.kube.now);
+        sim.aws.launches_after_hooks = sim.random.u8(..3) == 0;
         sim.furnish();
         sim
     }
@@ -197,6 +211,8 @@ impl Sim {
         self.run_pods();
         self.run_machines();
         self.check_world();
+        self.count_places();
+        self.follow_replacements();
         if self.act == Act::Aftermath {
             self.check_drains(self.calm_since);
         }
@@ -236,6 +252,7 @@ impl Sim {
                         ..Faults::default()
                     };
                 }
+                self.outages = self.faults.outages;
                 Act::Storm
             }
             Act::Storm if elapsed >= self.storm => {
@@ -250,6 +267,8 @@ impl Sim {
             Act::Aftermath if elapsed >= self.aftermath => {
                 self.budgets_hold = false;
                 self.turn_polite();
+                self.freeze(false);
+                self.hold(false);
                 Act::Calm
             }
             Act::Storm if self.random.u8(..20) == 0 => {
@@ -259,6 +278,7 @@ impl Sim {
             Act::Storm | Act::Aftermath if self.random.u8(..40) == 0 => return self.meddle(),
             Act::Calm | Act::Release if elapsed / STEP % 10 == 0 => {
                 let unsettled = if self.act == Act::Calm {
+                    self.retry_failed_rollout();
                     self.unconverged()
                 } else {
                     self.unreleased()
@@ -287,7 +307,10 @@ impl Sim {
             }
             _ => return,
         };
-        self.tell(format_args!("{next:?}, {:?}, {:?}", self.faults, self.rude));
+        self.tell(format_args!(
+            "{next:?}, {:?}, {:?}, {:?}, {:?}",
+            self.faults, self.rude, self.terms, self.fleet
+        ));
         (self.act, self.act_began) = (next, now);
     }
 }

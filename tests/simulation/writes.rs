@@ -2,7 +2,9 @@
 
 use crate::rudeness::Action;
 use lab::aws::{Call, Place, World};
-use poolwarden::internals::{AwsWrite, Class, Failure, Fallible, Labels, LaunchData, Provision};
+use poolwarden::internals::{
+    AwsWrite, Class, Failure, Fallible, HeldInstances, Labels, LaunchData, Provision,
+};
 use serde_json::{Value, json};
 
 pub fn ask(world: &mut World, service: &str, action: &str, params: Value) -> Fallible<Value> {
@@ -85,7 +87,11 @@ fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
             json!({"MinSize": sizes.min, "MaxSize": sizes.max, "DesiredCapacity": sizes.desired}),
         ),
         Provision::StartRefresh { .. } => ("autoscaling", "StartInstanceRefresh", json!({})),
-        Provision::CancelRefresh { .. } => ("autoscaling", "CancelInstanceRefresh", json!({})),
+        Provision::CancelRefresh { held, .. } => (
+            "autoscaling",
+            "CancelInstanceRefresh",
+            json!({"WaitForTransitioningInstances": (*held == HeldInstances::Await).to_string()}),
+        ),
         Provision::TagGroup { change, .. } => {
             world
                 .group("web")
@@ -161,6 +167,7 @@ pub fn action_of(write: &AwsWrite) -> Action {
         AwsWrite::Terminate { .. } => Action::Terminate,
         AwsWrite::Provision(write) => match **write {
             Provision::StartRefresh { .. } => Action::StartRefresh,
+            Provision::CancelRefresh { .. } => Action::CancelRefresh,
             Provision::AddVersion { .. } | Provision::RenewUserData { .. } => Action::AddVersion,
             Provision::Tag { .. } | Provision::TagGroup { .. } => Action::Tag,
             _ => Action::Other,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::agent::wakes::Change;
-use crate::model::api::retirement::{Outcome, Phase, Record, Status};
+use crate::model::api::retirement::{Outcome, Phase, Record, Replacement, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::facts::workload::Pod;
@@ -66,10 +66,12 @@ fn count(record: &Record, old: &Status, cause: &str) {
         && rules(kind).cordon_is_timed
         && let Some(lead) = record.standing(kind)
     {
+        let admitted_at = new.admission.as_ref().map(|admission| admission.time);
+        let since = lead.noticed_at.max(admitted_at.unwrap_or_default());
         metrics()
             .time_to_cordon
             .with_label_values(&[cause])
-            .observe(seconds(lead.noticed_at, at));
+            .observe(seconds(since, at));
     }
     if let (None, Some(at), Some(started)) = (old.drained_at, new.drained_at, new.drain_started_at)
     {
@@ -83,8 +85,15 @@ fn count(record: &Record, old: &Status, cause: &str) {
     let had_no_notice = new
         .cause
         .is_some_and(|kind| rules(kind).pressure == Pressure::AlreadyDown);
-    if missed(new) && !missed(old) && !had_no_notice {
+    if missed(new) && !missed(old) && !had_no_notice && new.out_of_time_at.is_none() {
         metrics().deadlines_missed.with_label_values(&[cause]).inc();
+    }
+    if new.replacement != old.replacement
+        && let Some(outcome @ (Replacement::Usable | Replacement::NotTried | Replacement::TimedOut)) =
+            new.replacement
+    {
+        let waits = &metrics().replacement_waits;
+        waits.with_label_values(&[format!("{outcome:?}")]).inc();
     }
     if old.finished_at.is_none() && new.finished_at.is_some() {
         let outcome = match (new.phase, new.outcome) {

@@ -12,6 +12,7 @@ use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
 use crate::agent::views::instance::instance_view;
 use crate::agent::wakes::Change;
+use crate::model::action::{Action, AwsWrite};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceKey;
@@ -19,6 +20,7 @@ use crate::model::time::Time;
 use crate::plan::Step;
 use crate::plan::hooks::lifecycle;
 use crate::plan::hooks::memory::{Memory, Sequel};
+use crate::plan::retire::answers::Lesson;
 use crate::runtime::{PassResult, Priority};
 
 /// This loop's memory of each instance that a hook holds.
@@ -63,6 +65,11 @@ async fn send(
     let sent_at = state.clock.now();
     let results = execute(&state, &steps, &view.scope, &view.key, Priority::First).await;
     for (step, result) in steps.iter().zip(results) {
+        if matches!(step.action, Action::Aws(AwsWrite::Heartbeat(_))) {
+            let failure = result.as_ref().err().map(|failure| failure.class);
+            let lesson = Lesson::Heartbeat(failure);
+            state.retirements.learn(&view.key, lesson, sent_at);
+        }
         let sequel = match waits.0.lock().get_mut(&view.key) {
             Some(memory) if memory.wait == wait => memory.learn(step, result, sent_at),
             _ => Memory::default().learn(step, result, sent_at),

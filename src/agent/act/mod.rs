@@ -1,5 +1,6 @@
 //! The loops that act. Each takes a snapshot, asks a planner, and carries out the plan.
 
+pub mod admission;
 pub mod announce;
 pub mod execute;
 pub mod intake;

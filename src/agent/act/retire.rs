@@ -13,15 +13,16 @@ use crate::agent::views::drain::drain_context;
 use crate::agent::views::instance::view_with_record;
 use crate::agent::wakes::{Audience, Change};
 use crate::k8s::workload::Followed;
-use crate::model::api::retirement::Status;
+use crate::model::api::retirement::{Phase, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Pod;
 use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::lane::{Calls, Lane};
 use crate::model::time::Time;
-use crate::plan::retire::answers;
 use crate::plan::retire::answers::Lesson;
+use crate::plan::retire::starved::BudgetSelectors;
+use crate::plan::retire::{answers, starved};
 use crate::plan::{Plan, Step, retire};
 use crate::runtime::{PassResult, Priority};
 
@@ -31,6 +32,7 @@ struct Decided {
     view: InstanceView,
     plan: Plan,
     claims_to_look_up: Vec<Key>,
+    budgets_to_look_up: Vec<Key>,
     /// The status before, and the pods evicted so far, if the status has changed.
     change: Option<(Status, Vec<Arc<Pod>>)>,
 }
@@ -45,6 +47,7 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
         view,
         mut plan,
         claims_to_look_up,
+        budgets_to_look_up,
         change,
     }) = decided
     else {
@@ -55,7 +58,11 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     }
     read::request(&state, plan.reads, &view.scope, Some(&key));
     let is_cordoning = plan.steps.iter().any(|step| step.action.is_cordon());
-    if !is_cordoning && state.cordons.settle(&view.scope.cluster_key, &key.id) {
+    let is_about_to = view.open_record().is_some_and(|record| {
+        let status = &record.status;
+        status.phase == Phase::Queued && status.admission.is_some() && status.cordoned_at.is_none()
+    });
+    if !is_cordoning && !is_about_to && state.cordons.settle(&view.scope.cluster_key, &key.id) {
         state.wakes.on(Change::Shared(Audience::GatheringDrainsIn(
             key.namespace.clone(),
         )));
@@ -72,6 +79,16 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
             claims_to_look_up,
         ));
         if let Some(retry_at) = lanes.start(&key, Lane::Volumes, &view.calls, lookup) {
+            plan.wake_at(retry_at);
+        }
+    }
+    if !budgets_to_look_up.is_empty() {
+        let lookup = Box::pin(look_up_budgets(
+            state.clone(),
+            view.clone(),
+            budgets_to_look_up,
+        ));
+        if let Some(retry_at) = lanes.start(&key, Lane::Budgets, &view.calls, lookup) {
             plan.wake_at(retry_at);
         }
     }
@@ -116,6 +133,21 @@ async fn look_up_volumes(state: Arc<State>, view: Arc<InstanceView>, claims: Vec
     Ok(())
 }
 
+async fn look_up_budgets(state: Arc<State>, view: Arc<InstanceView>, keys: Vec<Key>) -> Fallible {
+    if let Some(workload) = state.clusters.connect(&view.scope) {
+        let mut selectors = BudgetSelectors::new();
+        for key in keys {
+            let selector = workload.budget_selector(&key).await?;
+            selectors.insert(key, selector);
+        }
+        let lesson = Lesson::Budgets(selectors);
+        state
+            .retirements
+            .learn(&view.key, lesson, state.clock.now());
+    }
+    Ok(())
+}
+
 fn decide(
     state: &State,
     key: &InstanceKey,
@@ -130,17 +162,26 @@ fn decide(
     let context = drain_context(state, revision, &view);
     let decision = retire::plan(&view, &context, state.clock.now());
     let mut change = None;
+    let mut budgets_to_look_up = Vec::new();
     if let Some(draft) = decision.draft {
         let status = draft.record.status.clone();
         let before = match view.record.replace(draft.record.clone()) {
             Some(before) if !draft.renewed => before.status,
             _ => Status::default(),
         };
-        let open = revision.set(draft, &view);
+        let open = revision.set(draft, decision.application, &view);
         if open.pods.as_ref().map(|(node, _)| node) != decision.watch_pods_on.as_ref() {
             open.pods = decision
                 .watch_pods_on
                 .and_then(|node| watch_pods(state, &view, node));
+        }
+        // Dropped only afterwards, so that the shared watch goes on.
+        let _earlier = open.unscheduled.take();
+        if decision.watch_unscheduled {
+            open.unscheduled = watch_unscheduled(state, &view);
+            let blocking = starved::blocking_budgets(&status);
+            budgets_to_look_up
+                .extend(blocking.filter(|key| !open.memory.budgets.contains_key(key)));
         }
         open.memory
             .follow(&status, context.pods.as_ref(), &decision.plan);
@@ -152,6 +193,7 @@ fn decide(
         view,
         plan: decision.plan,
         claims_to_look_up: decision.claims_to_look_up,
+        budgets_to_look_up,
         change,
     })
 }
@@ -166,4 +208,11 @@ fn watch_pods(state: &State, view: &InstanceView, node: String) -> Option<(Strin
             wakes.on(Change::Drain(&key));
         });
     Some((node, pods))
+}
+
+fn watch_unscheduled(state: &State, view: &InstanceView) -> Option<Arc<Followed<Pod>>> {
+    let wakes = state.wakes.clone();
+    let drains = Audience::DrainsIn(view.key.namespace.clone());
+    let workload = state.clusters.connect(&view.scope)?;
+    Some(workload.unscheduled_pods(move || wakes.on(Change::Shared(drains.clone()))))
 }

@@ -1,5 +1,6 @@
-//! The loops that read AWS into the inventory. All but that of the launch templates run on a standby too.
+//! The loops that read AWS into the inventory. All but those of launch templates and activities run on a standby too.
 
+pub mod activities;
 pub mod groups;
 pub mod heard_hooks;
 pub mod hooks;

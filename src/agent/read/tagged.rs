@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::agent::state::State;
 use crate::agent::state::inventory::WantedGroups;
@@ -10,9 +11,11 @@ use crate::agent::state::tagged::{Extent, Find, TagListing};
 use crate::agent::views::instance::node_of;
 use crate::agent::wakes::Change;
 use crate::aws::Account;
+use crate::k8s::api::in_time;
 use crate::k8s::store::Store;
+use crate::model::api::names::standalone::NO_GROUP;
 use crate::model::facts::aws_identity::AwsIdentity;
-use crate::model::facts::group::{GroupListing, GroupMember, GroupSnapshot};
+use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot};
 use crate::model::facts::instance::Instance;
 use crate::model::facts::mode::{Mode, Standalone};
 use crate::model::facts::tracked_pool::GroupProblem;
@@ -87,7 +90,13 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
         )),
     };
     match read {
-        Ok((groups, disowned)) => {
+        Ok((mut groups, disowned)) => {
+            let settings = state.scopes.of_pool(&key).map(|scope| scope.settings);
+            if settings.is_some_and(|settings| standalone::needs_desired_capacity(&settings)) {
+                let described = describe(account.as_ref(), &groups).await;
+                let previous = tracked.snapshot.as_deref();
+                standalone::add_desired_capacity(&mut groups, &described, previous);
+            }
             let names = groups.iter().map(|(group, _)| group.name.clone()).collect();
             askers.extend(inventory.store_groups(
                 &key,
@@ -118,6 +127,14 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
             Err(failure)
         }
     }
+}
+
+/// Drains wait for the members, so this gets little time.
+async fn describe(account: &dyn Account, listing: &GroupListing) -> Fallible<Vec<Group>> {
+    let mut names = Vec::from_iter(listing.iter().map(|(group, _)| group.name.clone()));
+    names.retain(|name| name != NO_GROUP);
+    let answers = in_time(Duration::from_secs(2), account.groups(&names)).await??;
+    Ok(answers.into_iter().map(|answer| answer.group).collect())
 }
 
 struct Reader<'a> {

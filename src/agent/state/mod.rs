@@ -9,6 +9,7 @@ pub mod inventory;
 pub mod node_watch;
 pub mod pools;
 pub mod retirements;
+pub mod rulings;
 pub mod scopes;
 pub mod strangers;
 pub mod tagged;
@@ -22,6 +23,7 @@ use crate::agent::state::heard_hooks::HeardHooks;
 use crate::agent::state::inventory::Inventory;
 use crate::agent::state::pools::Pools;
 use crate::agent::state::retirements::Retirements;
+use crate::agent::state::rulings::LastRulings;
 use crate::agent::state::scopes::Scopes;
 use crate::agent::state::strangers::Strangers;
 use crate::agent::state::tagged::Tagged;
@@ -44,6 +46,7 @@ pub struct State {
     pub inventory: Arc<Inventory>,
     pub clusters: Clusters,
     pub retirements: Retirements,
+    pub rulings: LastRulings,
     pub cordons: Arc<Cordons>,
     pub pools: Pools,
     pub tagged: Tagged,
@@ -96,6 +99,7 @@ impl State {
                 wakes.clone(),
             ),
             pools: Pools::new(api.clone(), wakes.clone()),
+            rulings: LastRulings::new(wakes.clone()),
             tagged: Tagged::default(),
             heard_hooks: HeardHooks::new(wakes.clone()),
             config,

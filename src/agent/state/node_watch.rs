@@ -8,7 +8,7 @@ use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::model::facts::lag::LAG;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::workload::Node;
-use crate::model::ids::{InstanceId, InstanceKey, Key};
+use crate::model::ids::{AdmissionKey, InstanceId, InstanceKey, Key};
 use crate::model::time::Span;
 
 /// What it takes to tell whose a Node is.
@@ -22,7 +22,9 @@ pub struct NodeWatch {
 
 impl NodeWatch {
     pub fn changed(&self, cluster: &Key, old: Option<&Node>, new: Option<&Node>) {
-        let readiness_changed = old.map(|node| node.readiness) != new.map(|node| node.readiness);
+        let usability_changed = old.map(|node| (node.readiness, &node.taints))
+            != new.map(|node| (node.readiness, &node.taints));
+        let cordon_changed = old.map(Node::is_cordoned_by_us) != new.map(Node::is_cordoned_by_us);
         for node in old.into_iter().chain(new) {
             let Some(id) = &node.instance else {
                 // It has no AWS id, so it may be any member's.
@@ -32,8 +34,16 @@ impl NodeWatch {
             };
             self.wakes
                 .on(Change::Instance(&InstanceKey::new(&cluster.namespace, id)));
-            if readiness_changed && let Some(pool) = self.inventory.home(id) {
-                self.wakes.on(Change::PoolFacts(&pool));
+            if !usability_changed && !cordon_changed {
+                continue;
+            }
+            match self.inventory.home(id) {
+                Some(pool) if usability_changed => self.wakes.on(Change::PoolFacts(&pool)),
+                pool => {
+                    let machines = AdmissionKey::Machines(cluster.clone());
+                    let key = pool.map_or(machines, AdmissionKey::Pool);
+                    self.wakes.on(Change::Places(&key));
+                }
             }
         }
         // Without Cluster API, a new Node may be the first sign of a new member. With it, only a warning makes that urgent.

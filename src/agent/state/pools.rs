@@ -9,14 +9,15 @@ use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
 use crate::k8s::store::Store;
+use crate::model::api::frozen::Frozen;
 use crate::model::api::policy::Settings;
-use crate::model::api::policy_status::PoolReport;
+use crate::model::api::policy_status::{DisruptionReport, PoolReport};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::cluster::Secret;
 use crate::model::facts::known::Known;
 use crate::model::facts::pool_spec::{Bootstrap, UserData};
 use crate::model::facts::scope::{Operator, Pairing, Pool, PoolStage, Scope};
-use crate::model::ids::Key;
+use crate::model::ids::{AdmissionKey, Key};
 use crate::model::text::sha256_hex;
 use crate::model::time::Time;
 use crate::plan::pool::answers::PoolMemory;
@@ -33,6 +34,7 @@ pub struct Pools {
 struct Entry {
     bearing: Option<Bearing>,
     report: Option<PoolReport>,
+    disruption: Option<DisruptionReport>,
     memory: PoolMemory,
     secret: Option<SecretWatch>,
 }
@@ -42,6 +44,7 @@ struct Entry {
 struct Bearing {
     stage: PoolStage,
     paused: bool,
+    frozen: Option<Frozen>,
     settings: Arc<Settings>,
     aws_identity: Result<AwsIdentity, String>,
     pairing: Option<Pairing>,
@@ -76,6 +79,7 @@ impl Pools {
         let bearing = scope.map(|scope| Bearing {
             stage: scope.stage,
             paused: scope.paused,
+            frozen: scope.frozen.clone(),
             settings: scope.settings.clone(),
             aws_identity: scope.aws_identity.clone(),
             pairing: scope.pool().map(|pool| pool.pairing),
@@ -133,14 +137,14 @@ impl Pools {
     }
 
     pub fn report(&self, key: &Key) -> Option<PoolReport> {
-        self.entries.lock().get(key)?.report.clone()
+        self.entries.lock().get(key)?.whole_report()
     }
 
     pub fn reports(&self) -> Vec<(Key, PoolReport)> {
         self.entries
             .lock()
             .iter()
-            .filter_map(|(key, entry)| Some((key.clone(), entry.report.clone()?)))
+            .filter_map(|(key, entry)| Some((key.clone(), entry.whole_report()?)))
             .collect()
     }
 
@@ -148,7 +152,21 @@ impl Pools {
         if let Some(entry) = self.entries.lock().get_mut(key)
             && entry.report.as_ref() != Some(&report)
         {
-            entry.report = Some(report);
+            if entry.report.replace(report).is_none() {
+                self.wakes
+                    .on(Change::Places(&AdmissionKey::Pool(key.clone())));
+            }
+            self.wakes.on(Change::PolicyStatus(&key.namespace));
+        }
+    }
+
+    /// Counts only once the pool has a report, and so has been read.
+    pub fn set_disruption(&self, key: &Key, disruption: DisruptionReport) {
+        if let Some(entry) = self.entries.lock().get_mut(key)
+            && entry.report.is_some()
+            && entry.disruption.as_ref() != Some(&disruption)
+        {
+            entry.disruption = Some(disruption);
             self.wakes.on(Change::PolicyStatus(&key.namespace));
         }
     }
@@ -175,6 +193,15 @@ impl Pools {
             store,
             _tasks: [keep, report],
         }
+    }
+}
+
+impl Entry {
+    fn whole_report(&self) -> Option<PoolReport> {
+        Some(PoolReport {
+            disruption: Some(self.disruption.clone()?),
+            ..self.report.clone()?
+        })
     }
 }
 

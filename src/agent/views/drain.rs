@@ -13,7 +13,7 @@ use crate::model::facts::workload::{Pod, Readiness};
 use crate::model::ids::Key;
 use crate::plan::retire::pass::Context;
 use crate::plan::retire::pods::Pods;
-use crate::plan::retire::{ourselves, pods};
+use crate::plan::retire::{ourselves, pods, starved};
 
 pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) -> Context {
     let open = revision.open();
@@ -28,15 +28,39 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
                 .others()
                 .any(|other| ourselves::needs_agent(other, state.clock.now())))
         && !has_open_node(state, view);
+    let admission = view.scope.admission_key();
     Context {
+        has_unschedulable_pod: open
+            .zip(pods.as_ref())
+            .is_some_and(|(open, pods)| is_starved(open, pods, view)),
+        refusal: state.rulings.refusal(&admission, &view.key.id),
+        supply: state.rulings.supply(&admission, &view.key.id),
+        is_admission_stored: state.config.dry_run || is_admission_stored(state, view),
+        heartbeats: open.map(|open| open.memory.heartbeats).unwrap_or_default(),
         pods,
         cordons_pending,
         is_last_agent,
-        turns: revision.turns(view),
+        turn: revision.turn(view),
         completed_at: open.and_then(|open| open.memory.completed_at),
         watching_pods: open.is_some_and(|open| open.pods.is_some()),
         staying_volumes: open.and_then(|open| open.memory.staying_volumes.clone()),
     }
+}
+
+fn is_admission_stored(state: &State, view: &InstanceView) -> bool {
+    let stored = state.retirements.stored(&view.key);
+    let stored = stored.as_ref().and_then(|stored| stored.open_record());
+    stored
+        .zip(view.open_record())
+        .is_some_and(|(stored, draft)| stored.status.admission == draft.status.admission)
+}
+
+fn is_starved(open: &OpenRetirement, pods: &Pods, view: &InstanceView) -> bool {
+    let (Some(unscheduled), Some(record)) = (&open.unscheduled, view.open_record()) else {
+        return false;
+    };
+    let unscheduled = unscheduled.store.all();
+    starved::has_unschedulable_pod(&unscheduled, pods, &record.status, &open.memory.budgets)
 }
 
 /// Whether the cluster has a worker Node that takes any pod.

@@ -13,7 +13,7 @@ use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::known::Known;
-use crate::model::facts::scope::Scope;
+use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::facts::tracked_pool::TrackedPool;
 use crate::model::facts::workload::Node;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
@@ -96,6 +96,12 @@ pub fn view_with_record(
         may_have_anonymous_node: false,
         calls: Calls::new(),
         nodes_listed_at: None,
+        is_replacement: match scope.pool_key() {
+            Some(_) if scope.stage == PoolStage::Active => state
+                .rulings
+                .is_replacement(&scope.admission_key(), &key.id),
+            _ => Some(false),
+        },
         workload_failure: match &workload {
             Some(workload) => workload.failure(),
             None => Some("the Cluster is gone".to_owned()),

@@ -1,5 +1,6 @@
 //! Puts together what a planner sees. Nothing here does I/O.
 
+pub mod admission;
 pub mod drain;
 pub mod instance;
 pub mod pool;

@@ -1,6 +1,6 @@
 //! The view of one pool.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::instance::{instance_view, node_of};
 use crate::agent::state::State;
@@ -8,10 +8,10 @@ use crate::k8s::management::Management;
 use crate::k8s::store::pool_term;
 use crate::k8s::workload::Workload;
 use crate::model::api::names::capi;
+use crate::model::api::retirement::Replacement;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Pool, Scope};
-use crate::model::facts::workload::Readiness;
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::lane::Calls;
 use crate::plan::pool::is_draining;
@@ -56,6 +56,7 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         workload_failure: None,
         nodes_listed: true,
         ready: BTreeSet::new(),
+        overdue: BTreeMap::new(),
         paired: BTreeSet::new(),
         ready_machines: 0,
         leftovers: 0,
@@ -101,12 +102,18 @@ fn add_objects(view: &mut PoolView, management: &Management, pool: &Key) {
             view.leftovers += 1;
         }
     }
-    view.leftovers += management
-        .retirements
-        .find(&term)
-        .iter()
-        .filter_map(|stored| stored.open_record())
-        .count();
+    for stored in management.retirements.find(&term) {
+        let Some(record) = stored.open_record() else {
+            continue;
+        };
+        view.leftovers += 1;
+        if record.status.replacement == Some(Replacement::Overdue)
+            && let Some(refresh) = &record.status.refresh
+        {
+            let instance = stored.meta.key.name.clone();
+            view.overdue.insert(refresh.clone(), instance);
+        }
+    }
 }
 
 fn add_nodes(view: &mut PoolView, workload: &Workload) {
@@ -123,7 +130,7 @@ fn add_nodes(view: &mut PoolView, workload: &Workload) {
             .get(id)
             .and_then(|read| read.instance.as_ref());
         if node_of(&workload.nodes, id, instance)
-            .is_some_and(|node| node.readiness == Readiness::Ready)
+            .is_some_and(|node| node.is_usable(&view.scope.settings))
         {
             view.ready.insert(id.clone());
         }

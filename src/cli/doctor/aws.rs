@@ -21,7 +21,7 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::{DeclaredHook, HookResult};
 use crate::model::failure::{Class, Detail, Failure, Fallible};
 use crate::model::ids::InstanceId;
-use crate::model::provision::{Provision, Sizes, TagChange};
+use crate::model::provision::{HeldInstances, Provision, Sizes, TagChange};
 
 /// Standalone mode works without any other.
 const ESSENTIAL: [&str; 5] = [
@@ -32,7 +32,13 @@ const ESSENTIAL: [&str; 5] = [
     "autoscaling:CompleteLifecycleAction",
 ];
 
-fn judge(whose: &str, answers: Vec<Fallible>, standalone: bool, findings: &mut Findings) {
+fn judge(
+    whose: &str,
+    answers: Vec<Fallible>,
+    usage: &Usage,
+    standalone: bool,
+    findings: &mut Findings,
+) {
     let problems: Vec<Failure> = answers
         .into_iter()
         .filter_map(Result::err)
@@ -53,7 +59,11 @@ fn judge(whose: &str, answers: Vec<Fallible>, standalone: bool, findings: &mut F
             continue;
         };
         let action = action.as_str();
-        let fails = ESSENTIAL.contains(&action) || !(standalone || action.starts_with("sqs:"));
+        let is_optional = standalone
+            || action.starts_with("sqs:")
+            || action == "autoscaling:DescribeScalingActivities"
+            || (action == "autoscaling:CancelInstanceRefresh" && !usage.full);
+        let fails = ESSENTIAL.contains(&action) || !is_optional;
         let fix = format!(
             "allow {action} in the IAM policy; if it is allowed only for certain resources, this probe cannot tell"
         );
@@ -107,7 +117,13 @@ pub async fn queues(
             queue.delete(&receipt).await.map(drop),
             queue.release(&receipt).await.map(drop),
         ];
-        judge(&whose, answers, reach.standalone, findings);
+        judge(
+            &whose,
+            answers,
+            &Usage::default(),
+            reach.standalone,
+            findings,
+        );
         let patterns = async {
             QueueSetup::new(config, address.region.as_deref())?
                 .patterns(address)
@@ -167,6 +183,10 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
     let mut provisions = Vec::new();
     if standalone {
         answers.push(account.group_members(&ids).await.map(drop));
+        if usage.counts_capacity {
+            answers.push(account.groups(&[group()]).await.map(drop));
+            answers.push(account.refreshes(&name).await.map(drop));
+        }
     } else {
         answers.extend([
             account.groups(&[group()]).await.map(drop),
@@ -190,6 +210,13 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
             group: group(),
             preferences: Default::default(),
         });
+        provisions.push(Provision::CancelRefresh {
+            group: group(),
+            held: HeldInstances::Await,
+        });
+    }
+    if !standalone || usage.counts_capacity {
+        answers.push(account.unfinished_launch(&name).await.map(drop));
     }
     if usage.full {
         let changes = [
@@ -225,7 +252,6 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
                     desired: None,
                 },
             },
-            Provision::CancelRefresh { group: group() },
             Provision::DeleteGroup {
                 group: group(),
                 force: false,
@@ -281,6 +307,7 @@ pub async fn permissions(
                 standalone,
             )
             .await,
+            usage,
             standalone,
             findings,
         );

@@ -7,7 +7,7 @@ use crate::k8s::kinds;
 use crate::k8s::management::Management;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names::capi;
-use crate::model::api::policy_status::RolloutPhase;
+use crate::model::api::policy_status::{DisruptionReport, RolloutPhase};
 
 /// The group, the resources and the verbs. Reads need no asking: the agent has just made them.
 type Rights = &'static [(&'static str, &'static str, &'static str)];
@@ -37,6 +37,7 @@ const CLUSTER_API: Rights = &[
     ),
 ];
 const REMEDIATION: Rights = &[("cluster.x-k8s.io", "machines/status", "patch")];
+const BUDGETS: Rights = &[("policy", "poddisruptionbudgets", "get")];
 const STANDALONE: Rights = &[("", "configmaps", "create")];
 const ELECTION: Rights = &[("coordination.k8s.io", "leases", "get create patch")];
 const WORKLOAD: Rights = &[
@@ -200,6 +201,9 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
                 "mend what the message names",
             );
         }
+        if let Some(disruption) = &report.disruption {
+            admission(&whose, disruption, findings);
+        }
         if pool.fights_autoscaler {
             let fix = format!(
                 "kubectl -n {} annotate machinepool {} {}=external-autoscaler",
@@ -213,6 +217,21 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
                 &fix,
             );
         }
+    }
+}
+
+fn admission(whose: &str, report: &DisruptionReport, findings: &mut Findings) {
+    if !report.window_open && report.next_window.is_none() {
+        let fix = "correct the policy's disruption.timeZone and disruption.windows";
+        findings.note(true, &format!("{whose}: {}", report.message), fix);
+    }
+    if report.frozen && report.frozen_until.is_none() {
+        let what = format!("{whose} is frozen with no end, so nothing leaves by our choice");
+        findings.note(
+            false,
+            &what,
+            "when that is no longer wanted: poolwarden thaw",
+        );
     }
 }
 
@@ -249,6 +268,8 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
         return;
     }
     rights(&api, &whose, &[WORKLOAD], None, true, findings).await;
+    let budgets = format!("{whose}: seeing which pods a blocking budget covers");
+    rights(&api, &budgets, &[BUDGETS], None, false, findings).await;
     for label in ["app.kubernetes.io/name", "k8s-app"] {
         let filter = Filter {
             labels: Some(format!("{label}=aws-node-termination-handler")),

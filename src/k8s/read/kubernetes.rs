@@ -154,6 +154,9 @@ impl Object for Pod {
             bound_to_node,
             protected_until,
             is_idle: is_idle(&raw.status),
+            is_unschedulable: items(&raw.status["conditions"]).iter().any(|condition| {
+                condition["type"] == "PodScheduled" && condition["reason"] == "Unschedulable"
+            }),
             maker: controller.map_or_else(
                 || {
                     meta.key

@@ -21,10 +21,12 @@ pub fn loss_without(action: &str) -> &'static str {
         }
         "TerminateInstanceInAutoScalingGroup" => "instances are drained but not replaced",
         "DescribeInstances"
-        | "DescribeAutoScalingGroups"
         | "DescribeAutoScalingInstances"
         | "DescribeWarmPool"
         | "DescribeNodegroup" => "instances cannot be found or confirmed",
+        "DescribeAutoScalingGroups" => {
+            "a MachinePool's instances cannot be found, and a standalone group's desired capacity is unknown"
+        }
         "PutLifecycleHook" | "DeleteLifecycleHook" => "hooks are not kept as declared",
         "DescribeLaunchTemplateVersions"
         | "DescribeInstanceRefreshes"
@@ -34,6 +36,10 @@ pub fn loss_without(action: &str) -> &'static str {
             "no rollout is started, and no group is made or changed"
         }
         "StartInstanceRefresh" => "no rollout is started",
+        "CancelInstanceRefresh" => "a freeze or a hold does not stop a running refresh",
+        "DescribeScalingActivities" => {
+            "only a message tells a group whose launches fail from one that has not tried"
+        }
         "ListRuleNamesByTarget" | "DescribeRule" => "the rules cannot be checked",
         _ => "the change that needs it is not made",
     }

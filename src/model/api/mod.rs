@@ -1,7 +1,9 @@
 //! What users and later releases read: the CRDs, annotations, names, and what is set up in AWS. None of it may be renamed.
 
 pub mod condition;
+pub mod disruption;
 pub mod drain_options;
+pub mod frozen;
 pub mod iam;
 pub mod names;
 pub mod policy;

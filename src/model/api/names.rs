@@ -14,6 +14,8 @@ pub const UNPAIR: &str = "poolwarden.dev/unpair";
 /// On a Node: the marks that we set, and so may undo.
 pub const NODE_MARKS: &str = "poolwarden.dev/marks";
 pub const RELEASED: &str = "poolwarden.dev/released";
+/// On a PoolPolicy: no chosen departure starts or goes on.
+pub const FROZEN: &str = "poolwarden.dev/frozen";
 /// On a MachinePool, set by its user: a new value rolls the pool.
 pub const RESTARTED_AT: &str = "poolwarden.dev/restarted-at";
 pub const ROLLOUT_STATE: &str = "poolwarden.dev/rollout";
@@ -31,6 +33,8 @@ pub const PRE_TERMINATE_HOOK: &str =
 pub mod capi {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
@@ -83,6 +87,13 @@ pub mod node {
         "node.kubernetes.io/exclude-from-external-load-balancers";
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+    pub const STARTUP_TAINTS: [&str; 5] = [
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "node.cluster.x-k8s.io/uninitialized",
+        "node.cilium.io/agent-not-ready",
+        "ebs.csi.aws.com/agent-not-ready",
+        "efs.csi.aws.com/agent-not-ready",
+    ];
 }
 
 /// What Retirements, metrics and reports call the parts of a cluster without Cluster API.

@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::disruption::Disruption;
 use super::drain_options::DrainOptions;
+use super::names;
 use super::selector::Selector;
 use crate::model::time::{Span, hours, mins, secs};
 
@@ -20,16 +22,34 @@ pub struct Settings {
     pub machines: Option<Machines>,
     /// Auto makes an AWSMachine/Machine pair per instance, unless CAPA makes them. Create makes them even if CAPA once did. Off makes none.
     pub pairs: Pairs,
+    /// The keys of the taints that a Node has while it starts. A Node is usable when it is Ready and has none of them. Unset means those of the cloud provider, Cluster API, Cilium and the EBS and EFS drivers; a list replaces them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub startup_taints: Option<Vec<String>>,
+    /// How many nodes may leave by our choice, and when.
+    pub disruption: Disruption,
     /// How nodes are drained.
     pub drain: Drain,
     /// Which lifecycle hooks poolwarden serves and keeps.
     pub hooks: Hooks,
-    /// The response to each cause. Report only records it, Cordon also cordons, Drain also evicts, Replace also terminates the instance.
+    /// The response to each cause. Report only records it, Cordon also cordons, Drain also evicts, Replace also terminates the instance. ReplaceFirst terminates it first, and evicts once its replacement is usable.
     pub causes: Causes,
     /// How changes roll out.
     pub rollout: Rollout,
     #[serde(skip)]
     pub drain_options: DrainOptions,
+}
+
+impl Settings {
+    /// An entry may be written as `kubectl taint` takes it. Only its key counts.
+    pub fn is_startup_taint(&self, key: &str) -> bool {
+        match &self.startup_taints {
+            Some(entries) => entries
+                .iter()
+                .any(|entry| entry.trim().split(['=', ':']).next() == Some(key)),
+            None => names::node::STARTUP_TAINTS.contains(&key),
+        }
+    }
 }
 
 /// Who should run a pool's group and launch template.
@@ -61,13 +81,15 @@ pub struct Machines {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Drain {
-    /// How long a drain may take before atDeadline applies. Time spent queued or unable to reach the cluster does not count. nodeDrainTimeoutSeconds on a Machine or MachinePool beats it.
+    /// How long a drain may take before atDeadline applies. Time spent queued, waiting for a replacement or unable to reach the cluster does not count. nodeDrainTimeoutSeconds on a Machine or MachinePool beats it.
     pub timeout: Span,
     /// DeletePods deletes blocked pods gracefully at the timeout, or before a deadline while their grace period still fits. Hold never breaks a budget.
     pub at_deadline: AtDeadline,
     /// How long a leaving instance that has never had a Node is given to join.
     pub join_wait: Span,
-    /// The most drains at once in a cluster; unset means no limit. Two-minute notices do not wait.
+    /// How long evictions wait for the replacement of an instance that a hook holds. If a rollout caused it, the rollout then fails and the node keeps its pods. 0s drains first.
+    pub wait_for_replacement: Span,
+    /// The most drains at once in a cluster; unset means no limit. A chosen departure waits unmarked. Two-minute notices do not wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_concurrent: Option<i32>,
@@ -89,6 +111,7 @@ impl Default for Drain {
             timeout: hours(1),
             at_deadline: AtDeadline::DeletePods,
             join_wait: secs(60),
+            wait_for_replacement: mins(15),
             max_concurrent: None,
             gather: Span::ZERO,
             exclude_from_load_balancers: true,
@@ -117,7 +140,7 @@ pub struct Hooks {
     pub add_drain_hook: bool,
     /// Deletes every hook that the pool does not declare, except EKS's own.
     pub prune: bool,
-    /// How long a served launch hook waits for a Ready Node before the launch is abandoned.
+    /// How long a served launch hook waits for a usable Node before the launch is abandoned.
     pub launch_timeout: Span,
 }
 
@@ -141,6 +164,13 @@ pub enum Response {
     Cordon,
     Drain,
     Replace,
+    ReplaceFirst,
+}
+
+impl Response {
+    pub fn replaces(self) -> bool {
+        self >= Self::Replace
+    }
 }
 
 /// The response to each cause.
@@ -148,6 +178,7 @@ pub enum Response {
 #[serde(default, rename_all = "camelCase")]
 pub struct Causes {
     /// A Spot or capacity reservation warning. Replace terminates at once where a served hook holds the instance for the drain, so that its replacement starts early.
+    #[schemars(extend("enum" = ["Report", "Cordon", "Drain", "Replace"]))]
     pub interruption: Response,
     /// A Spot rebalance recommendation.
     pub rebalance: Response,
@@ -155,7 +186,7 @@ pub struct Causes {
     pub rebalance_expiry: Span,
     /// An AWS Health scheduled change.
     pub scheduled_change: Response,
-    /// How long before a scheduled change starts the response begins.
+    /// How long before a scheduled change starts the response begins, unless a window comes first. From drain.timeout before the start, it waits for no admission.
     pub scheduled_change_lead_time: Span,
     /// The instance is stopping, stopped, shutting down or terminated. Drain deletes its pods without waiting for the kubelet.
     #[schemars(extend("enum" = ["Report", "Cordon", "Drain"]))]
@@ -163,7 +194,7 @@ pub struct Causes {
     /// Sets the out-of-service taint once EC2 says that the instance is stopped or terminated, so that its volumes detach at once.
     pub out_of_service_taint: bool,
     /// A person deleted a pool's Machine or AWSMachine, or created a Retirement. Drain leaves the termination to them.
-    #[schemars(extend("enum" = ["Drain", "Replace"]))]
+    #[schemars(extend("enum" = ["Drain", "Replace", "ReplaceFirst"]))]
     pub request: Response,
     /// A MachineHealthCheck marked a pool's Machine. One instance per pool is handled at a time.
     pub remediation: Response,
@@ -203,7 +234,7 @@ impl Default for Causes {
 pub struct Rollout {
     /// How long a change must stand before poolwarden starts an instance refresh, so that changes close together make one.
     pub settle: Span,
-    /// poolwarden starts no instance refresh, and the status shows the drift.
+    /// poolwarden starts no instance refresh, cancels a running one, and shows the drift. The rollout resumes afterwards.
     pub hold: bool,
 }
 

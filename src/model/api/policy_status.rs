@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
+use crate::model::time::Time;
 
 /// What poolwarden sees of the selected pools.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,13 +40,68 @@ pub struct PoolReport {
     /// How far the pool's instances are from its spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutReport>,
+    /// What may leave the pool by our choice, and when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<DisruptionReport>,
+}
+
+/// What may leave a pool by our choice, and when.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DisruptionReport {
+    /// The size of the budget. Unset where there is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub places: Option<i32>,
+    /// The places that nothing takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_places: Option<i32>,
+    /// In standalone mode, the budget of each group. The pool's figures are their sums.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupPlaces>,
+    /// Instances short of the desired capacity, and new ones that have no usable Node.
+    pub missing_nodes: i32,
+    /// Chosen departures that wait for admission.
+    pub queued: i32,
+    /// Those of them that need a window, and will get none in time.
+    pub without_window: i32,
+    /// A freeze is on.
+    pub frozen: bool,
+    /// When the freeze ends, unless only a thaw ends it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen_until: Option<Time>,
+    /// The reason that was given for the freeze.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub freeze_reason: String,
+    /// A window is open, or the policy has none.
+    pub window_open: bool,
+    /// When the open window closes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_closes: Option<Time>,
+    /// When the next window opens, outside freezes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<Time>,
+    /// What is wrong with the windows, or cannot be read.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+/// The budget of one Auto Scaling group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupPlaces {
+    /// The group's name.
+    pub name: String,
+    /// The size of its budget.
+    pub places: i32,
+    /// The places that nothing takes.
+    pub free_places: i32,
 }
 
 /// How far a pool's instances are from its spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutReport {
-    /// Done means that every instance is up to date and its Node Ready.
+    /// Done means that every instance is up to date and its Node usable.
     pub phase: RolloutPhase,
     /// What the rollout is waiting for, or why it failed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -54,7 +110,7 @@ pub struct RolloutReport {
     pub instances: i32,
     /// Instances that need no replacement.
     pub up_to_date: i32,
-    /// The share of instances that are up to date and have a Ready Node.
+    /// The share of instances that are up to date and have a usable Node.
     pub percent: i32,
     /// The generation of the MachinePool that this describes.
     pub observed_generation: i64,

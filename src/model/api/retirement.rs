@@ -21,6 +21,16 @@ pub struct Record {
 pub struct Spec {
     /// User is an order to retire the instance. Agent is only a record, whose causes are checked before they count.
     pub origin: Origin,
+    /// Why the order was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 500))]
+    pub reason: Option<String>,
+    /// The order needs no admission and waits for no replacement, and pods that refuse to leave are deleted gracefully at once.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
+    /// The order's response is ReplaceFirst, whatever the policy's causes.request says.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replace_first: bool,
     /// The Cluster's name. Set by poolwarden.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
@@ -31,6 +41,20 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub causes: Vec<Cause>,
+}
+
+impl Spec {
+    /// Takes over the fields that are the user's to change.
+    pub fn take_order_from(&mut self, other: &Self) {
+        self.origin = other.origin;
+        self.reason.clone_from(&other.reason);
+        self.force = other.force;
+        self.replace_first = other.replace_first;
+    }
+
+    pub fn is_forced_order(&self) -> bool {
+        self.origin == Origin::User && self.force
+    }
 }
 
 /// Whether a Retirement is an order or only a record.
@@ -114,6 +138,9 @@ pub struct Status {
     /// What the retirement is waiting for, or why it ended.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// When the wait that the message names ends, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_until: Option<Time>,
     /// The cause that decides the response.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<CauseKind>,
@@ -144,6 +171,21 @@ pub struct Status {
     /// The lifecycle hooks that no longer wait.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub completed_hooks: Vec<String>,
+    /// How a chosen departure was admitted. No mark goes on its Node until this is stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Admission>,
+    /// How the wait for a replacement stands. Overdue: a rollout caused it, and the node keeps its pods. NotTried: the group launched nothing meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<Replacement>,
+    /// The instance whose usable Node ended that wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_by: Option<String>,
+    /// The instance refresh or EKS update that is replacing the instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refresh: Option<String>,
+    /// When an order with force put the pods out of time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub out_of_time_at: Option<Time>,
     /// When the Node was first seen cordoned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cordoned_at: Option<Time>,
@@ -159,6 +201,35 @@ pub struct Status {
     /// When the retirement ended. It is removed an hour later.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
+}
+
+/// The place that a chosen departure was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Admission {
+    /// When it was admitted.
+    pub time: Time,
+    /// The standalone group or the MachineDeployment whose budget it counts in. Empty for a MachinePool.
+    pub group: String,
+    /// The capacity to come back to, for where the desired one cannot be read.
+    pub capacity: i32,
+}
+
+/// How the wait for an instance's replacement stands. The names are stored, so none is ever changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Replacement {
+    Awaited,
+    Overdue,
+    Usable,
+    NotNeeded,
+    NotTried,
+    TimedOut,
+}
+
+impl Replacement {
+    pub fn is_awaited(self) -> bool {
+        matches!(self, Self::Awaited | Self::Overdue)
+    }
 }
 
 /// A pod that holds up the drain.
@@ -183,6 +254,7 @@ pub enum Phase {
     Cordoned,
     Queued,
     WaitingForNode,
+    WaitingForReplacement,
     Draining,
     WaitingForVolumes,
     WaitingForHooks,
@@ -305,6 +377,7 @@ impl Status {
         self.phase = phase;
         self.message = message.into();
         self.finished_at = Some(now);
+        self.waiting_until = None;
         self.pods_remaining = None;
         // The pods that a forced drain has left behind stay named.
         if self.outcome != Some(Outcome::Forced) {

@@ -18,9 +18,12 @@ pub struct RolloutState {
     pub since: Time,
     /// We have decided to start that refresh ourselves.
     pub asked: bool,
-    /// Our refresh for an earlier change.
+    /// A refresh that does not count: ours for an earlier change, or one that a hold or a freeze has stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded: Option<String>,
+    /// The refresh that has failed because a replacement never became usable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<FailedRefresh>,
     /// The last refresh that has ended, which AWS forgets after six weeks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended: Option<EndedRefresh>,
@@ -34,6 +37,14 @@ pub struct RolloutState {
     pub outdated: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub full: Option<FullState>,
+}
+
+/// An instance refresh that we have given up on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FailedRefresh {
+    pub id: String,
+    pub reason: String,
 }
 
 /// How an instance refresh ended.

@@ -10,6 +10,7 @@ use super::launch_template::TemplateRef;
 use super::pool_spec::Mixed;
 use crate::model::api::selector::Labels;
 use crate::model::facts::lifecycle::{Lifecycle, Stage};
+use crate::model::failure::Failure;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Time, mins};
 
@@ -22,6 +23,8 @@ pub struct GroupMember {
     pub healthy: bool,
     /// Scale-in passes it over.
     pub protected: bool,
+    /// How much of the desired capacity it makes up.
+    pub weight: i32,
     pub template: Option<TemplateRef>,
 }
 
@@ -33,6 +36,8 @@ pub struct Group {
     pub min: i32,
     pub max: i32,
     pub desired: i32,
+    /// Standalone: why `desired` is not known.
+    pub desired_unread: Option<Failure>,
     pub tags: Labels,
     pub deleting: bool,
     pub has_warm_pool: bool,
@@ -56,6 +61,8 @@ pub struct Member {
     /// It may have come out of a warm pool just before `since`.
     pub may_have_been_warm: bool,
     pub has_served: bool,
+    /// This process has seen it leave for a fall of the desired capacity, so nothing will replace it.
+    pub is_scaled_in: bool,
 }
 
 impl Member {
@@ -105,6 +112,8 @@ pub struct GroupSnapshot {
     pub departed: BTreeMap<InstanceId, Time>,
     /// The read showed a member in a state that it may have left, which was disregarded. Another read is due.
     pub has_doubts: bool,
+    /// By group: the capacity that has been seen to go, and for which no member has left yet.
+    pub surplus: BTreeMap<String, i32>,
 }
 
 impl GroupSnapshot {
@@ -151,6 +160,7 @@ impl GroupSnapshot {
                             }),
                         has_served: reported.lifecycle.stage.is_serving()
                             || known.is_some_and(|known| known.has_served),
+                        is_scaled_in: known.is_some_and(|known| known.is_scaled_in),
                         reported,
                     },
                 };

@@ -59,6 +59,8 @@ pub struct InstanceView {
     /// It has no Node that we can tell, and the cluster has one that could be anybody's.
     pub may_have_anonymous_node: bool,
     pub nodes_listed_at: Option<Time>,
+    /// Its Node is new, and another's pods have yet to move to it. `None` until its pool's admission has run.
+    pub is_replacement: Option<bool>,
     /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
     pub workload_failure: Option<String>,
     pub record: Option<Record>,
@@ -166,6 +168,17 @@ impl InstanceView {
         self.node
             .present()
             .is_some_and(|node| node.readiness == Readiness::Ready)
+    }
+
+    pub fn is_node_usable(&self) -> bool {
+        self.node
+            .present()
+            .is_some_and(|node| node.is_usable(&self.scope.settings))
+    }
+
+    /// Whether a hook of ours would hold the instance for its drain, if its group terminated it.
+    pub fn has_drain_hook(&self) -> bool {
+        self.served(Transition::Terminating).next().is_some()
     }
 
     /// An id that EC2 does not know may be too new, or in another account, so it counts only if nothing says otherwise.

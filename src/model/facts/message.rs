@@ -7,7 +7,7 @@ use super::instance::InstanceState;
 use super::notice::{Entity, Event, Notice};
 use crate::model::api::retirement::CauseKind;
 use crate::model::ids::InstanceId;
-use crate::model::text::{brief, clip};
+use crate::model::text::{brief, clip, line};
 use crate::model::time::Time;
 
 /// SQS's own limit.
@@ -55,6 +55,8 @@ pub fn parse(body: &str) -> Result<Notice, String> {
         }
         ("aws.autoscaling", kind) if kind.starts_with("EC2 Instance ") => Event::Activity {
             group: group(detail)?,
+            launch_failure: (kind == "EC2 Instance Launch Unsuccessful")
+                .then(|| status_message(detail)),
         },
         ("aws.ec2", "EC2 Instance State-change Notification") => {
             let instance = instance(detail, "instance-id")?;
@@ -92,10 +94,17 @@ fn direct(message: &Value) -> Result<Event, String> {
     {
         Ok(Event::Activity {
             group: group(message)?,
+            launch_failure: (message["Event"] == "autoscaling:EC2_INSTANCE_LAUNCH_ERROR")
+                .then(|| status_message(message)),
         })
     } else {
         Err("neither an EventBridge event nor an Auto Scaling notification".into())
     }
+}
+
+fn status_message(fields: &Value) -> String {
+    let reason = optional(fields, "StatusMessage");
+    line(reason.unwrap_or("AWS gave no reason"), 300)
 }
 
 fn is_test(fields: &Value) -> bool {

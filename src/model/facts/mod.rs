@@ -1,5 +1,6 @@
 //! What was seen in AWS and in Kubernetes, cut down to what planners read.
 
+pub mod activity;
 pub mod aws_identity;
 pub mod cluster;
 pub mod drain_rule;

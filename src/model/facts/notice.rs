@@ -48,6 +48,8 @@ pub enum Event {
     /// A launch, termination or detachment ended, well or not.
     Activity {
         group: String,
+        /// AWS's reason, if it is a launch that has failed.
+        launch_failure: Option<String>,
     },
     Refresh {
         group: String,

@@ -59,8 +59,10 @@ pub struct PoolView {
     pub group_asked_at: Time,
     pub instance_reads: BTreeMap<InstanceId, Arc<InstanceRead>>,
     pub instance_reads_failing: bool,
-    /// Members with a Ready Node.
+    /// Members with a usable Node.
     pub ready: BTreeSet<InstanceId>,
+    /// By refresh: an instance that it has taken, and whose replacement is overdue.
+    pub overdue: BTreeMap<String, String>,
 }
 
 impl PoolView {

@@ -6,9 +6,10 @@ use super::aws_identity::AwsIdentity;
 use super::cluster::Cluster;
 use super::pool::{InfraPool, MachinePool};
 use crate::model::api::condition::Obstacle;
+use crate::model::api::frozen::Frozen;
 use crate::model::api::names;
 use crate::model::api::policy::Settings;
-use crate::model::ids::Key;
+use crate::model::ids::{AdmissionKey, Key};
 
 /// How much may still be done for a pool or a Machine.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +35,8 @@ impl PoolStage {
 pub struct Scope {
     pub stage: PoolStage,
     pub paused: bool,
+    /// The annotation on its policy, which may have run out.
+    pub frozen: Option<Frozen>,
     pub policy: Option<String>,
     pub settings: Arc<Settings>,
     pub cluster_key: Key,
@@ -66,6 +69,13 @@ impl Scope {
 
     pub fn pool_key(&self) -> Option<Key> {
         Some(self.cluster_key.sibling(self.pool_name()?))
+    }
+
+    pub fn admission_key(&self) -> AdmissionKey {
+        match self.pool_key() {
+            Some(pool) => AdmissionKey::Pool(pool),
+            None => AdmissionKey::Machines(self.cluster_key.clone()),
+        }
     }
 
     /// Whether there still is a workload cluster to talk to.

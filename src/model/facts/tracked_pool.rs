@@ -1,7 +1,9 @@
 //! What has been read from AWS about one pool.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::activity::Activities;
 use super::aws_identity::{AwsIdentity, arn_account};
 use super::group::{Group, GroupSnapshot, HookSet};
 use super::hook::Hook;
@@ -60,6 +62,8 @@ pub struct TrackedPool {
     pub hook_refusal: Option<String>,
     pub launch: Option<Arc<LaunchFacts>>,
     pub launch_failure: Option<String>,
+    /// By group.
+    pub activities: BTreeMap<String, Activities>,
     /// When we last asked for an instance refresh, whatever came of it.
     pub refresh_asked_at: Time,
     /// The same for creating its group.
@@ -118,6 +122,7 @@ impl TrackedPool {
             hook_refusal: None,
             launch: None,
             launch_failure: None,
+            activities: BTreeMap::new(),
             refresh_asked_at: Time::default(),
             group_asked_at: Time::default(),
             written_at: Time::default(),

@@ -4,8 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::meta::{Edit, Meta};
 use crate::model::api::names;
+use crate::model::api::policy::Settings;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time};
+
+/// Our cordon, in the annotation that lists our marks.
+pub const CORDON_MARK: &str = "cordon";
 
 /// A Node's Ready condition. Unreachable is its status Unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -35,6 +39,23 @@ pub struct Node {
 }
 
 impl Node {
+    /// The one test for launch hooks, budgets, replacements and rollouts.
+    pub fn is_usable(&self, settings: &Settings) -> bool {
+        self.readiness == Readiness::Ready
+            && !self
+                .taints
+                .iter()
+                .any(|taint| settings.is_startup_taint(&taint.key))
+    }
+
+    pub fn is_cordoned_by_us(&self) -> bool {
+        self.cordoned && self.has_mark(CORDON_MARK)
+    }
+
+    pub fn has_mark(&self, mark: &str) -> bool {
+        self.meta.list(names::NODE_MARKS).contains(mark)
+    }
+
     pub fn is_marked(&self) -> bool {
         self.meta.has(names::NODE_MARKS)
     }
@@ -106,6 +127,8 @@ pub struct Pod {
     pub protected_until: Option<Time>,
     /// It has not started, or cannot: it has no work to finish.
     pub is_idle: bool,
+    /// The scheduler has found no node for it.
+    pub is_unschedulable: bool,
     /// What would make another pod in its place: its controller's UID, or else what its name is made from.
     pub maker: String,
     pub grace: Span,

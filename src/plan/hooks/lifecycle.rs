@@ -159,12 +159,12 @@ fn launch_result(
         let is_fresh = plan.group_is_fresh(view.group_read_at(), plan.now - FRESH / 3);
         return is_fresh.then_some((HookResult::Continue, "warming needs no Node"));
     }
-    if view.is_node_ready() {
+    if view.is_node_usable() {
         let due = memory.ready_since.unwrap_or(plan.now)
             + view.scope.settings.drain_options.completion_delay;
         return plan
             .reached(due)
-            .then_some((HookResult::Continue, "its Node is Ready"));
+            .then_some((HookResult::Continue, "its Node is usable"));
     }
     let limit = member.since.max(memory.watching_since?) + view.scope.settings.hooks.launch_timeout;
     let failed = view.is_free()
@@ -172,6 +172,10 @@ fn launch_result(
         && plan.nodes_are_fresh(view, limit)
         && plan.group_is_fresh(view.group_read_at(), limit);
     match view.node {
+        Known::Present(_) if failed && view.is_node_ready() => Some((
+            HookResult::Abandon,
+            "its Node still had a start-up taint after hooks.launchTimeout",
+        )),
         Known::Present(_) if failed => Some((
             HookResult::Abandon,
             "its Node was not Ready within hooks.launchTimeout",

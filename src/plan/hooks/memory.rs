@@ -51,7 +51,7 @@ impl Memory {
         } else {
             memory.watching_since.get_or_insert(now);
         }
-        if view.is_node_ready() {
+        if view.is_node_usable() {
             memory.ready_since.get_or_insert(now);
         } else {
             memory.ready_since = None;

@@ -37,6 +37,7 @@ pub fn report(view: &PoolView, hooks: Condition, upkeep: Upkeep) -> PoolReport {
             .filter(|member| view.paired.contains(&member.reported.id))
             .count() as i32,
         rollout: upkeep.rollout,
+        disruption: None,
         conditions,
     }
 }

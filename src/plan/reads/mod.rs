@@ -5,5 +5,8 @@ pub mod instances;
 #[cfg(test)]
 mod lag_tests;
 pub mod launch;
+pub mod scale_in;
+#[cfg(test)]
+mod scale_in_tests;
 #[cfg(test)]
 mod tests;

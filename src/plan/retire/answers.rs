@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::pods::Pods;
+use super::starved::BudgetSelectors;
 use super::tries::Tries;
 use crate::model::action::{Action, AwsWrite, WorkloadWrite};
 use crate::model::api::retirement::Status;
@@ -21,7 +22,18 @@ pub struct DrainMemory {
     pub staying_volumes: Option<Vec<String>>,
     /// When AWS last took a completion.
     pub completed_at: Option<Time>,
+    pub budgets: BudgetSelectors,
+    pub heartbeats: Heartbeats,
     has_started: bool,
+}
+
+/// How the heartbeats for an instance are going.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Heartbeats {
+    #[default]
+    Answered,
+    FailingSince(Time),
+    Denied,
 }
 
 /// What the next pass has to know of one write.
@@ -32,6 +44,9 @@ pub enum Lesson {
     HookCompleted(String),
     TerminationRequested,
     StayingVolumes(Vec<String>),
+    Budgets(BudgetSelectors),
+    /// With the class of its failure.
+    Heartbeat(Option<Class>),
 }
 
 /// Admission can answer with any status, so no status says that the cluster is away. Its watches say that.
@@ -98,6 +113,17 @@ impl DrainMemory {
             }
             Lesson::TerminationRequested => return status.termination_requested_at = Some(now),
             Lesson::StayingVolumes(handles) => return self.staying_volumes = Some(handles),
+            Lesson::Budgets(selectors) => return self.budgets.extend(selectors),
+            Lesson::Heartbeat(failure) => {
+                self.heartbeats = match (failure, self.heartbeats) {
+                    // "No active action" says that the wait has ended, or has yet to begin.
+                    (None | Some(Class::Gone), _) => Heartbeats::Answered,
+                    (Some(Class::Denied), _) => Heartbeats::Denied,
+                    (Some(_), Heartbeats::Answered) => Heartbeats::FailingSince(now),
+                    (Some(_), failing) => failing,
+                };
+                return;
+            }
         };
         if answer == Answer::Accepted
             && !self

@@ -11,7 +11,6 @@ use super::{causes, ourselves};
 use crate::model::action::{AwsWrite, LifecycleAction, ObjectWrite};
 use crate::model::api::names;
 use crate::model::api::names::capi;
-use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Outcome, Phase, Status};
 use crate::model::facts::hook::{HookResult, Transition};
 use crate::model::facts::instance::InstanceState;
@@ -39,10 +38,7 @@ fn ending(status: &Status) -> &'static str {
 /// What starts before the drain: the replacement, and other controllers' Machine hooks.
 pub fn begin_early(pass: &mut Pass, verdict: &Verdict) {
     let view = pass.view;
-    if verdict.replace_early
-        && view.served(Transition::Terminating).next().is_some()
-        && !view.is_down()
-    {
+    if verdict.replace_early && view.has_drain_hook() && !view.is_down() {
         let noticed = pass
             .spec
             .causes
@@ -60,7 +56,7 @@ pub fn begin_early(pass: &mut Pass, verdict: &Verdict) {
     let has_foreign_hooks = [capi::PRE_DRAIN_PREFIX, capi::PRE_TERMINATE_PREFIX]
         .iter()
         .any(|prefix| !machine.foreign_hooks(prefix).is_empty());
-    let replaced = verdict.lead.response == Response::Replace
+    let replaced = verdict.lead.response.replaces()
         || (verdict.replace_early && machine.meta.controller_kind.is_some());
     let delete = ObjectWrite::Delete(Target::Machine, machine.meta.clone());
     if view.membership == Membership::Ungrouped && replaced {
@@ -138,18 +134,17 @@ pub fn release(pass: &mut Pass, verdict: &Verdict) {
                 ending(&pass.status),
             );
         }
-    } else if verdict.lead.response == Response::Replace && view.is_free() {
+    } else if verdict.lead.response.replaces() && view.is_free() {
         terminate(pass, drained_at, ending(&pass.status));
     }
-    let hook_may_hold = view.is_waiting()
-        || (verdict.ending && view.served(Transition::Terminating).next().is_some());
-    if !hook_may_hold && verdict.lead.response != Response::Replace {
+    let hook_may_hold = view.is_waiting() || (verdict.ending && view.has_drain_hook());
+    if !hook_may_hold && !verdict.lead.response.replaces() {
         ourselves::leave(pass);
     }
     pass.plan.poll_instance(view, drained_at + TICK, TICK);
 }
 
-fn terminate(pass: &mut Pass, decided_at: Time, reason: &'static str) {
+pub fn terminate(pass: &mut Pass, decided_at: Time, reason: &'static str) {
     let view = pass.view;
     if !view.stage().is_some_and(Stage::is_serving) {
         return;
@@ -213,7 +208,7 @@ pub fn complete_hooks(pass: &mut Pass, reason: &'static str) -> bool {
 
 /// The group has begun to take the instance, and has yet to run a hook of ours. That can last minutes.
 pub fn is_before_hooks(view: &InstanceView) -> bool {
-    let has_hooks = view.hooks.is_none() || view.served(Transition::Terminating).next().is_some();
+    let has_hooks = view.hooks.is_none() || view.has_drain_hook();
     let lifecycle = view.member().map(|member| member.reported.lifecycle);
     has_hooks
         && lifecycle.is_some_and(|lifecycle| {

@@ -62,7 +62,9 @@ fn only_our_own_hooks_are_completed_and_only_after_other_controllers_have_let_go
 fn an_instance_is_terminated_only_on_a_fresh_read() {
     let stale = Fixture {
         read_age: Some(secs(16)),
-        ..Fixture::serving().ordered()
+        ..Fixture::serving()
+            .policy(json!({"disruption": {"maxNodes": "100%"}}))
+            .ordered()
     }
     .retire();
     assert_eq!(stale.actions, ["cordon Node"]);

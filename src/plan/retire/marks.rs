@@ -7,12 +7,11 @@ use crate::model::api::names::node;
 use crate::model::api::retirement::{Cause, CauseKind, Outcome};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::{MarkPart, Node, NodeEdit, Taint};
+use crate::model::facts::workload::{CORDON_MARK as CORDON, MarkPart, Node, NodeEdit, Taint};
 use crate::model::lane::{Call, Lane};
 use crate::model::time::{Span, Time, secs};
 use crate::plan::Plan;
 
-const CORDON: &str = "cordon";
 const SCALE_DOWN: &str = "scale-down-disabled";
 const LOAD_BALANCERS: &str = "exclude-from-load-balancers";
 const TAINT: &str = "taint:";
@@ -25,6 +24,8 @@ const SPLIT_AFTER: Span = secs(5);
 pub struct Marks {
     /// Also keeps cluster-autoscaler from removing the Node under us.
     pub cordon: bool,
+    /// Does only the latter, for a replacement that is still empty.
+    pub keep: bool,
     /// The value for the label that takes it out of load balancers.
     pub exclusion: Option<String>,
     pub taints: Vec<Taint>,
@@ -111,7 +112,7 @@ pub fn edit(node: &Node, wanted: &Marks, part: MarkPart) -> Option<NodeEdit> {
     if let Some(set) = change(
         SCALE_DOWN,
         node.meta.has(node::SCALE_DOWN_DISABLED),
-        wanted.cordon,
+        wanted.cordon || wanted.keep,
     ) {
         edit = edit.annotate(node::SCALE_DOWN_DISABLED, set.then_some("true"));
     }
@@ -154,6 +155,9 @@ pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
         return true;
     };
     let mut wanted = wanted.clone();
+    wanted.keep = view
+        .is_replacement
+        .unwrap_or(node.has_mark(SCALE_DOWN) && !node.has_mark(CORDON));
     // A later version's marks stay: we cannot tell whether their cause has gone.
     if view.has_unreadable_record {
         if !wanted.cordon {
@@ -169,6 +173,8 @@ pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
     };
     let reason = if wanted.cordon {
         "it is leaving"
+    } else if wanted.keep {
+        "it is a replacement that is still empty"
     } else {
         "its cause has gone"
     };

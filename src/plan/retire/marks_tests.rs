@@ -6,6 +6,7 @@ use crate::model::facts::workload::{MarkPart, Node};
 fn all() -> Marks {
     Marks {
         cordon: true,
+        keep: false,
         exclusion: Some("poolwarden".into()),
         taints: vec![marks::out_of_service()],
     }

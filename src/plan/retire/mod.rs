@@ -1,8 +1,5 @@
 //! Carries one instance from its first cause to its end.
 
-pub mod admission;
-#[cfg(test)]
-mod admission_tests;
 pub mod answers;
 #[cfg(test)]
 mod answers_tests;
@@ -14,6 +11,9 @@ mod end_tests;
 pub mod evictions;
 #[cfg(test)]
 mod evictions_tests;
+pub mod gate;
+#[cfg(test)]
+mod gate_tests;
 pub mod idle;
 pub mod marks;
 #[cfg(test)]
@@ -24,10 +24,17 @@ pub mod pods;
 pub mod record;
 #[cfg(test)]
 mod record_tests;
+pub mod replacement;
+#[cfg(test)]
+mod replacement_tests;
+pub mod starved;
 pub mod steps;
 #[cfg(test)]
 mod steps_tests;
 pub mod tries;
+pub mod turns;
+#[cfg(test)]
+mod turns_tests;
 pub mod undrained;
 #[cfg(test)]
 mod untidy_tests;
@@ -38,6 +45,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use self::pass::{Context, Pass};
 use self::record::Draft;
 use super::Plan;
+use super::admission::departure::Application;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Cause, CauseKind, Origin, Phase, Record};
 use crate::model::facts::instance_view::InstanceView;
@@ -53,7 +61,11 @@ pub struct Decision {
     pub plan: Plan,
     /// `None` if there is no open retirement, and no reason for one.
     pub draft: Option<Draft>,
+    /// What it asks of its pool's admission.
+    pub application: Option<Application>,
     pub watch_pods_on: Option<String>,
+    /// Its replacement would be started if pods had nowhere to go.
+    pub watch_unscheduled: bool,
     pub claims_to_look_up: Vec<Key>,
 }
 
@@ -76,7 +88,9 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
         return Decision {
             plan,
             draft: None,
+            application: None,
             watch_pods_on: None,
+            watch_unscheduled: false,
             claims_to_look_up: Vec::new(),
         };
     }
@@ -91,9 +105,12 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     }
     let mut pass = Pass::new(view, context, draft.record, plan);
     advance(&mut pass);
+    pass.show_missed_replacement();
     pass.show_refused_marks();
     Decision {
         plan: pass.plan,
+        application: pass.application,
+        watch_unscheduled: pass.watch_unscheduled,
         watch_pods_on: if pass.watch_pods {
             pass.status.node.clone()
         } else {
@@ -128,12 +145,13 @@ fn advance(pass: &mut Pass) {
         pass.plan.reads.instance = true;
         return;
     }
-    let turn = pass.context.turns.remediation;
-    let Some(verdict) = causes::settle(view, &mut pass.spec, &pass.status, turn, &mut pass.plan)
-    else {
+    let mut demands = causes::judge_all(view, &mut pass.spec, &pass.status, &mut pass.plan);
+    gate::hold_back(pass, &mut demands);
+    let Some(verdict) = causes::combine(demands) else {
         return undrained::cancel(pass);
     };
     pass.is_urgent = verdict.urgent;
+    pass.replaces_first = verdict.lead.response == Response::ReplaceFirst && !verdict.urgent;
     // The termination that we asked for is not a new reason.
     let has_asked = pass.status.termination_requested_at.is_some()
         || view

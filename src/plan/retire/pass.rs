@@ -1,20 +1,26 @@
 //! One pass over a retirement: what it sees, and what it has decided so far.
 
-use super::admission::Turns;
+use super::answers::Heartbeats;
 use super::causes::Verdict;
 use super::marks;
 use super::marks::Marks;
 use super::pods::Pods;
-use super::wait::{MARKS_REFUSED, Wait};
-use crate::model::api::retirement::Outcome;
-use crate::model::api::retirement::{Phase, Record, Spec, Status};
+use super::turns::Turn;
+use super::wait::{MARKS_REFUSED, Wait, missed_replacement};
+use crate::model::api::names::node::EXCLUDE_FROM_LOAD_BALANCERS;
+use crate::model::api::policy::Drain;
+use crate::model::api::retirement::{CauseKind, Outcome, Phase, Record, Spec, Status};
 use crate::model::facts::instance_view::InstanceView;
+use crate::model::facts::scope::PoolStage;
 use crate::model::facts::workload::{MarkPart, Node};
 use crate::model::ids::Key;
 use crate::model::lane::{Call, Lane};
 use crate::model::text::line;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::Plan;
+use crate::plan::admission::departure::Application;
+use crate::plan::admission::refusal::Refusal;
+use crate::plan::admission::supply::Supply;
 
 /// A drain looks again at least this often, so a longer gap between passes is time in which we could not act.
 pub const TICK: Span = secs(5);
@@ -31,7 +37,15 @@ pub struct Context {
     pub watching_pods: bool,
     /// The volumes of the pods that stay; `None` until looked up.
     pub staying_volumes: Option<Vec<String>>,
-    pub turns: Turns,
+    pub turn: Turn,
+    /// Why its pool's last admission has refused it.
+    pub refusal: Option<Refusal>,
+    pub is_admission_stored: bool,
+    /// What that admission has said of its replacement.
+    pub supply: Option<Supply>,
+    pub heartbeats: Heartbeats,
+    /// A pod that the drain has displaced, or one under a budget that blocks it, has nowhere to go.
+    pub has_unschedulable_pod: bool,
     /// When AWS last took a completion from this process.
     pub completed_at: Option<Time>,
     /// The agent runs on this node, other hooks depend on it, and no node could take a successor.
@@ -55,6 +69,9 @@ pub struct Pass<'a> {
     pub watch_pods: bool,
     /// A two-minute notice is among its causes.
     pub is_urgent: bool,
+    pub replaces_first: bool,
+    pub application: Option<Application>,
+    pub watch_unscheduled: bool,
     pub claims_to_look_up: Vec<Key>,
 }
 
@@ -75,6 +92,9 @@ impl<'a> Pass<'a> {
             unplanned_pods: None,
             watch_pods: false,
             is_urgent: false,
+            replaces_first: false,
+            application: None,
+            watch_unscheduled: false,
             claims_to_look_up: Vec::new(),
         }
     }
@@ -89,7 +109,75 @@ impl<'a> Pass<'a> {
 
     /// All the marks of a Node that is being drained.
     pub fn marks(&self) -> Marks {
-        marks::for_drain(self.view, &self.spec.causes, self.status.outcome, self.now)
+        let mut marks =
+            marks::for_drain(self.view, &self.spec.causes, self.status.outcome, self.now);
+        if !self.is_out_of_load_balancers() {
+            marks.exclusion = None;
+        }
+        marks
+    }
+
+    /// A node leaves load balancers at its turn. Where nothing can come before that, one patch sets all marks.
+    fn is_out_of_load_balancers(&self) -> bool {
+        let has_its_turn = self.status.drain_started_at.is_some()
+            || self.status.outcome.is_some()
+            || self.is_urgent
+            || self.view.is_down();
+        let may_queue = self.view.scope.settings.drain.max_concurrent.is_some();
+        has_its_turn || !(may_queue || self.may_await_replacement())
+    }
+
+    /// Whether evictions are held for a replacement, or may be once AWS has been read.
+    fn may_await_replacement(&self) -> bool {
+        match self.status.replacement {
+            Some(state) => state.is_awaited(),
+            None => {
+                self.replaces_first
+                    || (self.terminated_at().is_some() && self.is_replacement_worth_a_wait())
+            }
+        }
+    }
+
+    /// When its group was first seen or said to terminate the instance.
+    pub fn terminated_at(&self) -> Option<Time> {
+        let mut standing = self.spec.causes.iter().filter(|cause| !cause.withdrawn);
+        let termination = standing.find(|cause| cause.kind == CauseKind::Termination)?;
+        Some(termination.noticed_at)
+    }
+
+    pub fn is_termination_ours(&self) -> bool {
+        self.status.admission.is_some() || self.status.termination_requested_at.is_some()
+    }
+
+    /// An order for the replacement first is obeyed also where the policy waits for no other.
+    pub fn replacement_patience(&self) -> Span {
+        match self.view.scope.settings.drain.wait_for_replacement {
+            Span::ZERO if self.status.replacement.is_some() => {
+                Drain::default().wait_for_replacement
+            }
+            set => set,
+        }
+    }
+
+    pub fn is_replacement_worth_a_wait(&self) -> bool {
+        let view = self.view;
+        let is_scaled_in = view.member().is_some_and(|member| member.is_scaled_in);
+        self.replacement_patience() > Span::ZERO
+            && view.scope.stage == PoolStage::Active
+            && view.is_node_usable()
+            && !self.is_urgent
+            && !self.spec.is_forced_order()
+            && self.status.drained_at.is_none()
+            && (self.is_termination_ours() || !is_scaled_in)
+    }
+
+    /// Adds to the message that the drain has gone on without the replacement.
+    pub fn show_missed_replacement(&mut self) {
+        if let Some(note) = missed_replacement(&self.status)
+            && !self.status.message.contains(note)
+        {
+            self.status.message = format!("{}; {note}", self.status.message);
+        }
     }
 
     /// Says whether to go on: the Node has its marks, or they have been waited for long enough.
@@ -105,11 +193,7 @@ impl<'a> Pass<'a> {
             return true;
         }
         let pending = marks::pending(self.view);
-        let patience = if self.is_urgent {
-            URGENT_MARKS_PATIENCE
-        } else {
-            MARKS_PATIENCE
-        };
+        let patience = self.marks_patience();
         // Somebody may be undoing the cordon as fast as we set it.
         let undone_since = self.status.cordoned_at.filter(|_| !node.cordoned);
         let has_waited = self.plan.reached(
@@ -122,6 +206,36 @@ impl<'a> Pass<'a> {
         has_waited || (node.cordoned && pending.and_then(Call::refusal).is_some())
     }
 
+    fn marks_patience(&self) -> Span {
+        if self.is_urgent {
+            URGENT_MARKS_PATIENCE
+        } else {
+            MARKS_PATIENCE
+        }
+    }
+
+    /// Says whether to go on: the Node has the label that was due at `turn`, or it is refused or has been waited for long enough.
+    pub fn leave_load_balancers(&mut self, turn: Time) -> bool {
+        let Some(node) = self.view.node.present() else {
+            return true;
+        };
+        if node.meta.label(EXCLUDE_FROM_LOAD_BALANCERS).is_some() {
+            return true;
+        }
+        if !self.has_planned_marks() {
+            marks::set(self.view, &self.marks(), &mut self.plan);
+        }
+        let pending = marks::pending(self.view);
+        let since = pending.map_or(turn, |call| call.since.min(turn));
+        pending.and_then(Call::refusal).is_some()
+            || self.plan.reached(since + self.marks_patience())
+    }
+
+    fn has_planned_marks(&self) -> bool {
+        let mut steps = self.plan.steps.iter();
+        steps.any(|step| matches!(Lane::of(&step.action), Lane::Marks(_)))
+    }
+
     /// Adds to the message why the Node lacks marks that it should have.
     pub fn show_refused_marks(&mut self) {
         let (Some(node), Some(refusal)) = (
@@ -132,11 +246,7 @@ impl<'a> Pass<'a> {
         };
         let are_wanted = match self.status.drained_at {
             Some(_) => marks::edit(node, &self.marks(), MarkPart::All).is_some(),
-            None => self
-                .plan
-                .steps
-                .iter()
-                .any(|step| matches!(Lane::of(&step.action), Lane::Marks(_))),
+            None => self.has_planned_marks(),
         };
         if are_wanted && !self.status.message.contains(MARKS_REFUSED) {
             self.status.message = format!(

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::causes::table::rules;
-use super::wait::MARKS_REFUSED;
+use super::wait::{MARKS_REFUSED, missed_replacement};
 use crate::model::action::ObjectWrite;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::Outcome;
-use crate::model::api::retirement::{Cause, Origin, Phase, Record, Spec, Status};
+use crate::model::api::retirement::{Cause, Phase, Record, Replacement, Spec, Status};
 use crate::model::event::EventText;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::meta::Meta;
@@ -84,10 +84,8 @@ pub fn spec_write(
     let labels = BTreeMap::from_iter(watch_filter.map(|value| (capi::WATCH_FILTER, value)));
     let Some((meta, Record { spec: old, .. })) = stored else {
         // Only a person gives orders. If theirs was just deleted, this must not bring it back.
-        let spec = Spec {
-            origin: Origin::Agent,
-            ..new.clone()
-        };
+        let mut spec = new.clone();
+        spec.take_order_from(&Record::by_agent().spec);
         let body = json!({"metadata": {"name": key.id.as_str(), "labels": labels}, "spec": spec});
         return Some(ObjectWrite::Create {
             target,
@@ -161,6 +159,21 @@ pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
             "Cordoned",
             format!("Cordoned Node {node} because of {cause}"),
         ));
+    }
+    if old.admission.is_some() && new.admission.is_none() && new.phase == Phase::Queued {
+        events.push(EventText::normal(
+            "Stopped",
+            format!("Stopped the departure of Node {node}: {}", new.message),
+        ));
+    }
+    if new.replacement != old.replacement {
+        let is_overdue = new.replacement == Some(Replacement::Overdue);
+        if let Some(why) = missed_replacement(new).or(is_overdue.then_some(&new.message)) {
+            events.push(EventText::warning(
+                "ReplacementMissing",
+                format!("Node {node}: {why}"),
+            ));
+        }
     }
     if is_blocked(new) && !is_blocked(old) {
         events.push(EventText::warning("DrainBlocked", &new.message));

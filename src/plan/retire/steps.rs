@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::admission::Turn;
 use super::causes::Verdict;
 use super::evictions;
 use super::evictions::{Evict, Limits, Progress};
 use super::pass::{Pass, TICK};
+use super::replacement;
+use super::turns::Turn;
 use super::wait::Wait;
 use crate::model::api::names::capi;
 use crate::model::api::policy::{AtDeadline, Response};
@@ -23,6 +24,7 @@ const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     cordon,
     skip_if_excluded,
     list_pods,
+    await_replacement,
     take_turn,
     list_namespaces,
     gather_cordons,
@@ -150,9 +152,18 @@ fn list_pods(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
     Continue(())
 }
 
+fn await_replacement(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    replacement::await_it(pass, verdict).map_break(Stop::For)
+}
+
 /// From its turn on, the drain's clock runs.
 fn take_turn(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
-    if verdict.urgent || pass.context.turns.drain == Turn::Now {
+    if pass.spec.is_forced_order() {
+        pass.status.out_of_time_at.get_or_insert(pass.now);
+    } else {
+        pass.status.out_of_time_at = None;
+    }
+    if verdict.urgent || pass.spec.is_forced_order() || pass.context.turn == Turn::Now {
         pass.status.drain_started_at.get_or_insert(pass.now);
     }
     if pass.status.drain_started_at.is_none() {
@@ -206,8 +217,11 @@ fn gather_cordons(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
 
 fn leave_load_balancers(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
     let settings = &pass.view.scope.settings.drain;
-    if settings.exclude_from_load_balancers
-        && !pass
+    if !settings.exclude_from_load_balancers {
+        return Continue(());
+    }
+    if !pass.leave_load_balancers(started_at(pass))
+        || !pass
             .plan
             .reached(started_at(pass) + settings.load_balancer_delay)
     {
@@ -297,10 +311,12 @@ fn started_at(pass: &Pass) -> Time {
     pass.status.drain_started_at.unwrap_or(pass.now)
 }
 
-/// `None` until the drain has timed out.
+/// `None` until the drain has timed out, or an order has put it out of time.
 fn overtime(pass: &Pass) -> Option<Span> {
     pass.status.drain_started_at?;
-    Some(pass.status.drain_time? - pass.view.drain_timeout()).filter(|over| *over >= Span::ZERO)
+    let by_timeout = pass.status.drain_time? - pass.view.drain_timeout();
+    let by_order = pass.status.out_of_time_at.map(|time| pass.now - time);
+    by_order.max(Some(by_timeout).filter(|over| *over >= Span::ZERO))
 }
 
 /// AWS takes the instance now, and the policy lets the drain end with whatever is left.
@@ -315,8 +331,12 @@ fn plan_evictions(pass: &mut Pass, verdict: &Verdict, evict: Evict) -> Progress 
         .take()
         .expect("list_pods comes before evict");
     let settings = &pass.view.scope.settings;
+    let mut drain = settings.drain.clone();
+    if pass.spec.is_forced_order() {
+        drain.at_deadline = AtDeadline::DeletePods;
+    }
     let limits = Limits {
-        settings: &settings.drain,
+        settings: &drain,
         drain_options: &settings.drain_options,
         deadline: verdict.deadline,
         overtime: overtime(pass),

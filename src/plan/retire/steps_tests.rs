@@ -224,7 +224,7 @@ fn no_wait_outlasts_a_deadline() {
             (
                 "the queue",
                 behind_another(maintained.clone().pod("app")),
-                "cordon Node, evict app => Queued",
+                "cordon Node, evict app, mark Node => Queued",
             ),
             (
                 "a budget",

@@ -116,6 +116,13 @@ impl Tries {
             .insert(pod.meta.uid.clone());
     }
 
+    /// Whether a pod of this controller has been asked to leave.
+    pub fn has_asked(&self, maker: &str) -> bool {
+        self.makers
+            .get(maker)
+            .is_some_and(|maker| !maker.asked.is_empty())
+    }
+
     /// Whether ever new controllers are putting pods on the node, as when each pod has a Job of its own.
     pub fn is_one_of_a_stream(&self, pod: &Pod) -> bool {
         let is_new = self

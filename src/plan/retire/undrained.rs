@@ -32,6 +32,7 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
             node,
             cause,
             deadline,
+            admission,
             cordoned_at,
             ..
         } = std::mem::take(&mut pass.status);
@@ -39,6 +40,7 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
             node,
             cause,
             deadline,
+            admission,
             ..Status::default()
         };
         if cordon {
@@ -48,6 +50,11 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
     // These can last for ever, so the drain gives up its turn and queues again afterwards.
     if matches!(lead.wait, Wait::Pause | Wait::NotInService) && pass.status.drained_at.is_none() {
         pass.status.drain_started_at = None;
+        pass.status.admission = None;
+    }
+    if matches!(lead.wait, Wait::Admission { .. }) {
+        pass.status.drain_started_at = None;
+        pass.status.cordoned_at = None;
     }
     let node = view.node.present();
     let keeps_marks =

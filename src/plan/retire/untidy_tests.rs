@@ -131,7 +131,7 @@ fn refused_marks_are_tried_one_by_one_and_hold_up_a_drain_only_briefly() {
         );
         Vec::from_iter(decision.plan.steps.iter().map(describe)).join(", ")
     };
-    let ordered = || Fixture::serving().ordered();
+    let ordered = || Fixture::serving().admitted();
     let parts = "cordon Node, mark Node, mark Node, cordon Node";
     check(
         one_pass,

@@ -1,7 +1,10 @@
 //! Why a retirement has not ended, and how its status says so.
 
-use crate::model::api::retirement::{Blocker, Phase, Status};
+use crate::model::api::retirement::{Blocker, Phase, Replacement, Status};
+use crate::model::text::line;
 use crate::model::time::Time;
+use crate::plan::admission::refusal::Refusal;
+use crate::plan::admission::supply::Progress;
 
 /// In a status message, before the reason.
 pub const MARKS_REFUSED: &str = "the Node's marks are refused";
@@ -18,7 +21,10 @@ pub enum Wait {
     Aws(Option<String>),
     Pause,
     NotInService,
-    RemediationTurn,
+    Admission {
+        refusal: Refusal,
+        forced_at: Option<Time>,
+    },
     LeadTime {
         start: Time,
         begin: Time,
@@ -30,6 +36,13 @@ pub enum Wait {
     AnonymousNode,
     Marks,
     PodList,
+    /// With AWS's refusal.
+    Termination(Option<String>),
+    Replacement {
+        progress: Progress,
+        until: Time,
+        failed_refresh: Option<String>,
+    },
     DrainTurn,
     Namespaces,
     OtherCordons,
@@ -69,10 +82,14 @@ impl Wait {
                 Pending,
                 "the instance is not in service, and is never terminated in that state".into(),
             ),
-            Self::RemediationTurn => (
-                Queued,
-                "another instance of the pool is being remediated".into(),
-            ),
+            Self::Admission {
+                refusal,
+                forced_at: None,
+            } => (Queued, refusal.to_string()),
+            Self::Admission {
+                refusal,
+                forced_at: Some(time),
+            } => (Queued, format!("{refusal}; it goes on anyway at {time}")),
             Self::LeadTime { start, begin } => (
                 Scheduled,
                 format!("AWS starts maintenance at {start}; the response begins at {begin}"),
@@ -98,6 +115,22 @@ impl Wait {
                 "listing the namespaces, whose labels a MachineDrainRule selects by".into(),
             ),
             Self::PodList => (Pending, "listing the pods".into()),
+            Self::Termination(None) => (
+                WaitingForReplacement,
+                "asking its group for the replacement".into(),
+            ),
+            Self::Termination(Some(refusal)) => (
+                WaitingForReplacement,
+                format!("cannot start the replacement: {refusal}"),
+            ),
+            Self::Replacement {
+                progress,
+                until,
+                failed_refresh,
+            } => (
+                WaitingForReplacement,
+                awaited_replacement(progress, *until, failed_refresh.as_deref()),
+            ),
             Self::DrainTurn => (
                 Queued,
                 "the cluster is at its limit of concurrent drains".into(),
@@ -154,5 +187,45 @@ impl Wait {
             return;
         }
         (status.phase, status.message) = self.shown();
+        if status.phase == Phase::WaitingForReplacement {
+            status.blockers.clear();
+        }
+        status.waiting_until = match self {
+            Self::Admission { refusal, forced_at } => {
+                refusal.until().into_iter().chain(*forced_at).min()
+            }
+            Self::LeadTime { begin, .. } => Some(*begin),
+            Self::Replacement { until, .. } => Some(*until).filter(|end| *end != Time::NEVER),
+            _ => None,
+        };
+    }
+}
+
+fn awaited_replacement(progress: &Progress, until: Time, failed_refresh: Option<&str>) -> String {
+    let state = match progress {
+        Progress::LaunchFails(why) => format!("its launch fails: {}", line(why, 300)),
+        Progress::NotLaunched(Some(why)) => {
+            format!("the group lists none, and cannot be asked why: {why}")
+        }
+        Progress::NotLaunched(None) | Progress::NotTried => "the group has launched none".into(),
+        Progress::Starting | Progress::Usable(_) => "it has no usable Node yet".into(),
+    };
+    let until = until.whole_seconds();
+    match failed_refresh {
+        Some(id) => format!(
+            "its replacement is overdue, so the rollout {id} has failed and the node keeps its pods while the hook holds; {state}"
+        ),
+        None => format!("waiting for its replacement until {until}; {state}"),
+    }
+}
+
+/// Why the drain has gone on without a replacement, if it has.
+pub fn missed_replacement(status: &Status) -> Option<&'static str> {
+    match status.replacement? {
+        Replacement::NotTried => {
+            Some("the group did not try to launch a replacement in 3 minutes, so the drain went on")
+        }
+        Replacement::TimedOut => Some("no replacement was usable in time, so the drain went on"),
+        _ => None,
     }
 }

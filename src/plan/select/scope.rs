@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::operator;
+use crate::model::api::frozen::Frozen;
 use crate::model::api::names;
 use crate::model::api::policy::{Pairs, Settings};
 use crate::model::api::selector::Labels;
@@ -142,6 +143,7 @@ pub fn of_standalone(
             PoolStage::Active
         },
         paused: policy.is_some_and(|policy| policy.unreadable.is_some()),
+        frozen: policy.and_then(|policy| Frozen::of(&policy.meta)),
         policy: policy.map(|policy| policy.meta.key.name.clone()),
         settings,
         cluster_key: standalone.cluster(),
@@ -200,6 +202,7 @@ impl Surroundings {
                 .as_ref()
                 .map(|policy| policy.settings.clone())
                 .unwrap_or_default(),
+            frozen: policy.as_ref().and_then(|policy| Frozen::of(&policy.meta)),
             policy: policy.map(|policy| policy.meta.key.name.clone()),
             aws_identity,
             cluster_key: self.cluster_key,

@@ -10,12 +10,13 @@ use super::owners::{PATIENCE, find_owners, known_owners, pools_with_group, searc
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
 use crate::agent::wakes::Change;
+use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::notice::{Event, Notice};
 use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::Time;
 use crate::plan::message::disposal::Routing;
-use crate::plan::message::notice::causes;
+use crate::plan::message::notice::{causes, happened_at};
 use crate::plan::message::state_change::{Reaction, reaction};
 
 pub async fn route(state: &State, notice: &Notice) -> Routing {
@@ -23,7 +24,9 @@ pub async fn route(state: &State, notice: &Notice) -> Routing {
     match &notice.event {
         Event::Test => Routing::Handled,
         Event::Other => Routing::Foreign,
-        Event::Activity { group } | Event::Refresh { group } => group_changed(state, notice, group),
+        Event::Activity { group, .. } | Event::Refresh { group } => {
+            group_changed(state, notice, group)
+        }
         Event::Hook {
             group,
             instance,
@@ -76,6 +79,22 @@ fn group_changed(state: &State, notice: &Notice, group: &str) -> Routing {
         state.inventory.want_groups(pool, Trigger::Event, None);
         if matches!(notice.event, Event::Refresh { .. }) {
             state.wakes.on(Change::LaunchOutdated(pool));
+        }
+        if let Event::Activity { launch_failure, .. } = &notice.event
+            && launch_failure.is_some()
+            && let Some(tracked) = state.inventory.pool(pool)
+        {
+            let heard = LaunchTry {
+                started: happened_at(notice, state.clock.now()),
+                failure: launch_failure.clone(),
+            };
+            state.inventory.update(pool, &tracked.source, |tracked| {
+                tracked
+                    .activities
+                    .entry(group.to_owned())
+                    .or_default()
+                    .heard = Some(heard);
+            });
         }
     }
     if pools.is_empty() {

@@ -15,6 +15,7 @@ use crate::model::failure::Failure;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::Time;
 use crate::plan::reads::groups::Difference;
+use crate::plan::reads::scale_in;
 use crate::plan::select::group_owner;
 use crate::plan::select::group_owner::Claim;
 use crate::telemetry::metrics;
@@ -110,6 +111,7 @@ impl Inventory {
             let mut next =
                 GroupSnapshot::next(old.snapshot.as_deref(), groups, read_at, is_terminated);
             next.departed.retain(|id, _| !disowned.contains(id));
+            scale_in::mark(old.snapshot.as_deref(), &mut next);
             new = Some(Arc::new(next));
         }
         let difference = Difference::between(old.snapshot.as_deref(), new.as_deref());

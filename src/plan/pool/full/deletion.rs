@@ -11,6 +11,7 @@ use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::Scope;
+use crate::model::provision::HeldInstances;
 use crate::model::provision::{Provision, Sizes};
 use crate::model::time::secs;
 use crate::plan::Plan;
@@ -102,7 +103,13 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
             .iter()
             .any(|refresh| refresh.state == RefreshState::Running)
         {
-            plan.act(Provision::CancelRefresh { group: name }, REASON);
+            plan.act(
+                Provision::CancelRefresh {
+                    group: name,
+                    held: HeldInstances::Await,
+                },
+                REASON,
+            );
         }
     } else if hooks.may_end_instances || is_empty {
         plan.act(

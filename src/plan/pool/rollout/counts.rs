@@ -95,7 +95,7 @@ impl Counts {
             Some(progress) => progress,
             None if self.ready < instances => Progress::new(
                 RolloutPhase::WaitingForNodes,
-                &format!("{} of {instances} instances have a Ready Node", self.ready),
+                &format!("{} of {instances} instances have a usable Node", self.ready),
             ),
             None => Progress::new(RolloutPhase::Done, ""),
         };

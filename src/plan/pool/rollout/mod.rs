@@ -9,6 +9,9 @@ pub mod history;
 pub mod inputs;
 pub mod refresh;
 pub mod staleness;
+pub mod stop;
+#[cfg(test)]
+mod stop_tests;
 #[cfg(test)]
 mod tests;
 

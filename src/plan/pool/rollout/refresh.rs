@@ -1,8 +1,8 @@
 //! Starts the instance refresh for a change, and cancels ours for an earlier one.
 
-use super::changes;
 use super::counts::{Counts, Progress, bad_ending};
 use super::inputs::RolloutInputs;
+use super::{changes, stop};
 use crate::model::api::names;
 use crate::model::api::policy_status::RolloutPhase;
 use crate::model::api::rollout_state::RolloutState;
@@ -11,8 +11,9 @@ use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::failure::Failure;
 use crate::model::lane::Lane;
-use crate::model::provision::Provision;
+use crate::model::provision::{HeldInstances, Provision};
 use crate::model::time::{Time, secs};
+use crate::plan::admission::calendar;
 use crate::plan::{FRESH, Plan};
 
 /// `None` if no instance needs replacing.
@@ -24,15 +25,21 @@ pub fn advance(
 ) -> Option<Progress> {
     let facts = inputs.facts;
     let active = facts.refreshes.iter().find(|refresh| refresh.is_active());
+    if let Some(newest) = facts.refreshes.first() {
+        stop::note_overdue(inputs.view, newest, state);
+    }
     let mut rolling = None;
     if let Some(refresh) = active {
         plan.reads.launch |= plan.reached(facts.read_at + secs(30));
+        if let Some(stopped) = stop::running(inputs, refresh, counts, state, plan) {
+            return Some(stopped);
+        }
         let message = format!(
             "instance refresh {} is running. {}",
             refresh.id, refresh.reason
         );
         rolling = Some(Progress::new(RolloutPhase::Rolling, &message));
-        // Only under Full is a refresh ever cancelled, and only our own.
+        // Only under Full does a newer change cancel a refresh, and only our own.
         if state.full.is_none() || state.superseded.as_ref() != Some(&refresh.id) {
             return rolling;
         }
@@ -45,6 +52,13 @@ pub fn advance(
         return rolling.or(Some(Progress::pending(&obstacle)));
     }
     if counts.stale == 0 && active.is_none() {
+        // Its last instance may be the one that is held.
+        if let Some(newest) = facts.refreshes.first()
+            && inputs.view.overdue.contains_key(&newest.id)
+            && let Some(failed) = stop::failure(newest, state)
+        {
+            return Some(failed);
+        }
         return (counts.unread > 0).then(|| Progress::pending("reading the instances"));
     }
     // One that was superseded while it was pending can get a start time later than the change.
@@ -52,6 +66,9 @@ pub fn advance(
         && newest.started >= state.since.max(counts.unexplained)
         && state.superseded.as_ref() != Some(&newest.id)
     {
+        if let Some(failed) = stop::failure(newest, state) {
+            return Some(failed);
+        }
         let fix = format!(
             "Correct the spec, or change {} on the MachinePool",
             names::RESTARTED_AT
@@ -61,8 +78,8 @@ pub fn advance(
             &format!("instance refresh {} {fix}", bad_ending(newest)),
         ));
     }
-    if let Some(hold) = hold(inputs.view) {
-        let message = format!("{} instances are out of date; held by {hold}", counts.stale);
+    if let Some(hold) = hold(inputs.view, plan) {
+        let message = format!("{} instances are out of date; {hold}", counts.stale);
         return rolling.or(Some(Progress::new(RolloutPhase::Held, &message)));
     }
 
@@ -101,15 +118,18 @@ fn settled_at(view: &PoolView, state: &RolloutState) -> Time {
     state.noticed_at + view.scope.settings.rollout.settle
 }
 
-fn hold(view: &PoolView) -> Option<&'static str> {
-    if view.scope.settings.rollout.hold {
-        Some("the policy's rollout.hold")
+/// Why no refresh may start.
+fn hold(view: &PoolView, plan: &mut Plan) -> Option<String> {
+    let scope = &view.scope;
+    if let Some(hold) = stop::hold(view, plan) {
+        Some(hold)
     } else if view.pool.infra.refresh.disable {
-        Some("refreshPreferences.disable")
-    } else if !view.scope.is_free() {
-        Some("a pause")
+        Some("held by refreshPreferences.disable".into())
+    } else if !scope.is_free() {
+        Some("held by a pause".into())
     } else {
-        None
+        let refusal = calendar::stop(scope, plan).or_else(|| calendar::closed(scope, plan));
+        refusal.map(|refusal| refusal.to_string())
     }
 }
 
@@ -130,7 +150,10 @@ fn start(
         plan.reads.launch = true;
     } else if superseded.is_some() {
         plan.act(
-            Provision::CancelRefresh { group },
+            Provision::CancelRefresh {
+                group,
+                held: HeldInstances::Await,
+            },
             "a newer change supersedes it",
         );
     } else if !state.asked {

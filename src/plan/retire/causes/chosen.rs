@@ -1,14 +1,13 @@
 //! Judges the causes whose response is of our own choosing. `None` withdraws the cause.
 
-use super::demand::{Demand, Inquiry};
+use super::demand::{Choice, Demand, Inquiry, Order};
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::Origin;
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
-use crate::model::time::{Span, hours};
+use crate::model::time::{Span, Time, hours};
 use crate::plan::Plan;
-use crate::plan::retire::admission::Turn;
+use crate::plan::admission::calendar::Calendar;
 use crate::plan::retire::wait::Wait;
 
 /// Covers a lost "closed" message.
@@ -37,17 +36,39 @@ fn choose_for_instance(inquiry: &Inquiry, response: Response, plan: &mut Plan) -
     match view.membership {
         _ if view.is_warm() => None,
         Membership::Unlisted { .. } | Membership::Unknown => Some(inquiry.unread(plan)),
-        _ if view.is_paused() => Some(inquiry.undecided(Wait::Pause)),
-        _ if is_out_of_service && response == Response::Replace => {
+        _ if view.is_paused() && view.scope.stage != PoolStage::Active => {
+            Some(inquiry.undecided(Wait::Pause))
+        }
+        _ if is_out_of_service && response.replaces() => {
             Some(inquiry.undecided(Wait::NotInService))
         }
-        _ => Some(inquiry.confirmed(response)),
+        // A dead instance has no pods to keep, and only a group launches on a termination. An order is not bent, though.
+        _ if view.is_down()
+            || (view.membership == Membership::Ungrouped
+                && inquiry.order != Order::ReplaceFirst) =>
+        {
+            Some(inquiry.chosen(response.min(Response::Replace)))
+        }
+        _ => Some(inquiry.chosen(response)),
+    }
+}
+
+/// The demand without its need for admission. It still waits out a pause.
+fn force(inquiry: &Inquiry, demand: Demand) -> Demand {
+    if demand.choice.is_some() && inquiry.view.is_paused() {
+        return inquiry.undecided(Wait::Pause);
+    }
+    Demand {
+        choice: None,
+        ..demand
     }
 }
 
 /// A replacement whose drain has begun outlives its cause.
 fn is_under_way(inquiry: &Inquiry, response: Response) -> bool {
-    response == Response::Replace && inquiry.status.drain_started_at.is_some()
+    let status = inquiry.status;
+    (response.replaces() && status.drain_started_at.is_some())
+        || (response == Response::ReplaceFirst && status.admission.is_some())
 }
 
 pub fn rebalance(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
@@ -68,12 +89,15 @@ pub fn rebalance(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
 }
 
 pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
-    let response = inquiry.settings.scheduled_change;
+    let view = inquiry.view;
+    let mut response = inquiry.settings.scheduled_change;
     let start = inquiry.cause.deadline?;
     if !is_under_way(inquiry, response) && plan.reached(start + MAINTENANCE_WINDOW) {
         return None;
     }
-    let begin = start - inquiry.settings.scheduled_change_lead_time;
+    let lead_time = inquiry.settings.scheduled_change_lead_time;
+    let forced_at = start - view.drain_timeout().min(lead_time);
+    let begin = last_window(inquiry, forced_at).unwrap_or(start - lead_time);
     if response != Response::Report && !plan.reached(begin) {
         let demand = choose(inquiry, Response::Report, plan)?;
         return Some(Demand {
@@ -82,7 +106,19 @@ pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
             ..demand
         });
     }
+    let is_forced = plan.reached(forced_at);
+    if is_forced && !view.has_drain_hook() {
+        response = response.min(Response::Replace);
+    }
     let mut demand = choose(inquiry, response, plan)?;
+    demand.choice = demand.choice.map(|choice| Choice {
+        needs_window: true,
+        forced_at: Some(forced_at),
+        ..choice
+    });
+    if is_forced {
+        demand = force(inquiry, demand);
+    }
     demand.since = begin.max(inquiry.cause.noticed_at);
     // A start that had passed before we heard of it is no reason to break a budget.
     if start > inquiry.cause.noticed_at {
@@ -91,10 +127,28 @@ pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     Some(demand)
 }
 
+/// When the last window before `forced_at` opens. If none will, the change queues at once, so that this shows. `None` without windows.
+fn last_window(inquiry: &Inquiry, forced_at: Time) -> Option<Time> {
+    let scope = &inquiry.view.scope;
+    if scope.settings.disruption.windows.is_empty() {
+        return None;
+    }
+    let noticed_at = inquiry.cause.noticed_at;
+    let calendar = Calendar::of(scope).ok();
+    let last = calendar.and_then(|calendar| calendar.last_opening(noticed_at, forced_at));
+    Some(last.map_or(noticed_at, |opening| opening.from))
+}
+
 pub fn requested(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
-    match inquiry.origin {
-        Origin::User => choose(inquiry, inquiry.settings.request, plan),
-        Origin::Agent => None,
+    let response = inquiry.settings.request;
+    match inquiry.order {
+        Order::None => None,
+        Order::Plain => choose(inquiry, response, plan),
+        Order::ReplaceFirst => choose(inquiry, Response::ReplaceFirst, plan),
+        Order::Force => {
+            let demand = choose(inquiry, response.min(Response::Replace), plan)?;
+            Some(force(inquiry, demand))
+        }
     }
 }
 
@@ -119,15 +173,7 @@ pub fn remediation(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     if !inquiry.view.needs_remediation() {
         return None;
     }
-    // Whether it stands must not depend on its turn, which depends on whether it stands.
-    let demand = choose(inquiry, inquiry.settings.remediation, plan)?;
-    match inquiry.remediation_turn {
-        Turn::Now => Some(demand),
-        Turn::Later => Some(Demand {
-            wait: Wait::RemediationTurn,
-            ..inquiry.confirmed(Response::Report)
-        }),
-    }
+    choose(inquiry, inquiry.settings.remediation, plan)
 }
 
 pub fn standby(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {

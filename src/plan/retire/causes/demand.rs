@@ -1,13 +1,12 @@
 //! What one cause asks for, and what it is judged by.
 
 use crate::model::api::policy::{Causes, Response};
-use crate::model::api::retirement::{Cause, CauseKind, Origin, Status};
+use crate::model::api::retirement::{Cause, CauseKind, Origin, Spec, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::lag;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::time::{Span, Time, millis, secs};
 use crate::plan::Plan;
-use crate::plan::retire::admission::Turn;
 use crate::plan::retire::wait::Wait;
 
 /// The pace of reads that a drain is waiting for.
@@ -33,6 +32,37 @@ pub struct Demand {
     pub wait: Wait,
     pub deadline: Option<Time>,
     pub since: Time,
+    /// `None` if it is forced, and so needs no admission.
+    pub choice: Option<Choice>,
+}
+
+/// What a chosen demand needs to be admitted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Choice {
+    pub noticed_at: Time,
+    pub needs_window: bool,
+    /// When it becomes forced.
+    pub forced_at: Option<Time>,
+}
+
+/// What a person has asked for in a Retirement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    None,
+    Plain,
+    ReplaceFirst,
+    Force,
+}
+
+impl Order {
+    pub fn of(spec: &Spec) -> Self {
+        match spec.origin {
+            Origin::Agent => Self::None,
+            Origin::User if spec.force => Self::Force,
+            Origin::User if spec.replace_first => Self::ReplaceFirst,
+            Origin::User => Self::Plain,
+        }
+    }
 }
 
 /// One standing cause, with all that it may be judged by.
@@ -41,8 +71,7 @@ pub struct Inquiry<'a> {
     pub view: &'a InstanceView,
     pub settings: &'a Causes,
     pub status: &'a Status,
-    pub origin: Origin,
-    pub remediation_turn: Turn,
+    pub order: Order,
 }
 
 impl Inquiry<'_> {
@@ -58,6 +87,18 @@ impl Inquiry<'_> {
             },
             deadline: None,
             since: self.cause.time,
+            choice: None,
+        }
+    }
+
+    pub fn chosen(&self, response: Response) -> Demand {
+        Demand {
+            choice: Some(Choice {
+                noticed_at: self.cause.noticed_at,
+                needs_window: false,
+                forced_at: None,
+            }),
+            ..self.confirmed(response)
         }
     }
 

@@ -10,10 +10,9 @@ mod tests;
 
 use std::cmp::Reverse;
 
-use self::demand::{Certainty, Demand, Inquiry};
+use self::demand::{Certainty, Demand, Inquiry, Order};
 use self::signs::Scene;
 use self::table::{KINDS, Pressure, rules};
-use super::admission::Turn;
 use super::evictions::Deadline;
 use super::wait::Wait;
 use crate::model::api::policy::Response;
@@ -90,33 +89,33 @@ fn judge(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     Some(inquiry.undecided(Wait::Membership))
 }
 
-/// Withdraws the causes that no longer hold. `None` when none is left.
-pub fn settle(
+/// What each cause asks for. Those that no longer hold are withdrawn.
+pub fn judge_all(
     view: &InstanceView,
     spec: &mut Spec,
     status: &Status,
-    remediation_turn: Turn,
     plan: &mut Plan,
-) -> Option<Verdict> {
+) -> Vec<Demand> {
     let mut demands = Vec::new();
+    let order = Order::of(spec);
     for cause in spec.causes.iter_mut().filter(|cause| !cause.withdrawn) {
         let inquiry = Inquiry {
             cause,
             view,
             settings: &view.scope.settings.causes,
             status,
-            origin: spec.origin,
-            remediation_turn,
+            order,
         };
         match judge(&inquiry, plan) {
             Some(demand) => demands.push(demand),
             None => cause.withdrawn = true,
         }
     }
-    combine(demands)
+    demands
 }
 
-fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
+/// `None` when no cause is left.
+pub fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
     let mut verdict = Verdict {
         lead: demands.first()?.clone(),
         deadline: None,
@@ -132,7 +131,7 @@ fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
         .filter(|demand| demand.response >= Response::Drain)
     {
         let rules = rules(demand.kind);
-        verdict.ending |= rules.ends_instance || demand.response == Response::Replace;
+        verdict.ending |= rules.ends_instance || demand.response.replaces();
         if let Some(at) = demand.deadline {
             let deadline = Deadline {
                 at,
@@ -146,7 +145,7 @@ fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
         }
         if rules.pressure == Pressure::TwoMinuteNotice {
             verdict.urgent = true;
-            verdict.replace_early |= demand.response == Response::Replace;
+            verdict.replace_early |= demand.response.replaces();
             // An interruption ends the instance by itself, so for the drain it counts as no more than that.
             demand.response = Response::Drain;
         }
@@ -154,6 +153,7 @@ fn combine(mut demands: Vec<Demand>) -> Option<Verdict> {
     let strongest_then_nearest = |demand: &Demand| {
         (
             Reverse(demand.response),
+            !matches!(demand.wait, Wait::Admission { .. }),
             demand.deadline.unwrap_or(Time::NEVER),
         )
     };

@@ -101,7 +101,9 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             ("standby", busy().lifecycle("Standby"), "=> no Retirement"),
             (
                 "standby, cordoned",
-                responding("standby", "Cordon").lifecycle("Standby"),
+                responding("standby", "Cordon")
+                    .lifecycle("Standby")
+                    .desired(0),
                 "cordon Node => Cordoned",
             ),
             (
@@ -209,7 +211,9 @@ fn a_cause_that_goes_away_takes_our_marks_with_it() {
             (
                 "back from standby",
                 after(
-                    responding("standby", "Cordon").lifecycle("Standby"),
+                    responding("standby", "Cordon")
+                        .lifecycle("Standby")
+                        .desired(0),
                     secs(17),
                 )
                 .lifecycle("InService"),
@@ -248,7 +252,7 @@ fn what_we_choose_stops_for_a_pause_and_what_aws_forces_does_not() {
     check(
         retires,
         [
-            ("an order", busy().paused().ordered(), "=> Pending"),
+            ("an order", busy().paused().ordered(), "=> Queued"),
             (
                 "an order for an instance in standby",
                 busy().lifecycle("Standby").ordered(),
@@ -303,8 +307,8 @@ fn the_strongest_response_and_then_the_nearest_deadline_leads() {
                 "SpotInterruption Some(121)",
             ),
             (
-                "an order leads, under the warning's deadline",
-                draining().ordered().cause(SpotInterruption),
+                "an order that is admitted leads, under the warning's deadline",
+                draining().ordered().retire().world.cause(SpotInterruption),
                 "Requested Some(121)",
             ),
         ],

@@ -94,7 +94,8 @@ impl World {
                 self.act_on_hook(index, params)?
             }
             "StartInstanceRefresh" => return self.start_refresh(index, params),
-            "CancelInstanceRefresh" => return self.cancel_refresh(index),
+            "CancelInstanceRefresh" => return self.cancel_refresh(index, params),
+            "DescribeScalingActivities" => return self.describe_activities(index, params),
             "DescribeInstanceRefreshes" => return self.describe_refreshes(index, params),
             _ => return Err(unknown_action(action)),
         }
@@ -139,6 +140,9 @@ impl World {
                 "WarmPoolConfiguration": group.warm_pool.map(|size| json!({"MinSize": size, "PoolState": "Stopped"})),
                 "Status": group.deleting.then_some("Delete in progress"),
             });
+            for instance in described["Instances"].as_array_mut().into_iter().flatten() {
+                instance["WeightedCapacity"] = json!(group.weight);
+            }
             for (name, value) in &group.settings {
                 described[name] = value.clone();
             }
@@ -169,6 +173,8 @@ impl World {
                 json!(instance.group),
                 text(&described["HealthStatus"]).to_uppercase().into(),
             );
+            let group = self.groups.iter().find(|group| instance.is_in(group));
+            described["WeightedCapacity"] = json!(group.and_then(|group| group.weight));
             described
         };
         Ok(

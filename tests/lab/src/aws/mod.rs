@@ -1,5 +1,6 @@
 //! A simulated AWS that speaks the real wire protocols. It follows AWS's documents and shares no code with the agent.
 
+mod activities;
 mod autoscaling;
 mod calls;
 mod ec2;
@@ -16,6 +17,7 @@ mod templates;
 mod wire;
 mod world;
 
+pub use activities::NO_CAPACITY;
 pub use faults::{Effect, Fault};
 pub use server::Simulator;
 pub use wire::{Refusal, refuse};

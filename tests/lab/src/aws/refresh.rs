@@ -53,7 +53,7 @@ impl World {
         Ok(json!({"InstanceRefreshId": id}))
     }
 
-    pub(super) fn cancel_refresh(&mut self, index: usize) -> Reply {
+    pub(super) fn cancel_refresh(&mut self, index: usize, params: &Value) -> Reply {
         let active = self.groups[index]
             .refreshes
             .first_mut()
@@ -68,7 +68,11 @@ impl World {
             "Cancelling".into(),
             Some("Cancelled due to user request.".into()),
         );
-        Ok(json!({"InstanceRefreshId": refresh.id}))
+        let answer = json!({"InstanceRefreshId": refresh.id});
+        if params["WaitForTransitioningInstances"] == "false" {
+            self.move_refresh(index, "Cancelled", "Cancelled");
+        }
+        Ok(answer)
     }
 
     pub(super) fn describe_refreshes(&self, index: usize, params: &Value) -> Reply {

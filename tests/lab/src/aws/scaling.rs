@@ -207,7 +207,8 @@ impl World {
             .collect();
         for (index, (active, warm)) in counts.into_iter().enumerate() {
             let group = &self.groups[index];
-            if group.deleting || (active == group.desired && warm >= group.warm_pool.unwrap_or(0)) {
+            let wanted = group.desired.div_ceil(group.weight.unwrap_or(1));
+            if group.deleting || (active == wanted && warm >= group.warm_pool.unwrap_or(0)) {
                 continue;
             }
             let group = group.clone();
@@ -220,7 +221,12 @@ impl World {
             };
             if !group.suspended.contains("Launch") {
                 let mut stopped = in_state(self, "Warmed:Stopped");
-                for _ in active..group.desired {
+                let mut held = 0;
+                if self.launches_after_hooks {
+                    held = in_state(self, "Terminating").len()
+                        + in_state(self, "Terminating:Wait").len();
+                }
+                for _ in active + held..wanted {
                     match stopped.pop() {
                         Some(id) => {
                             self.instance(&id).from_warm_pool = true;
@@ -238,7 +244,7 @@ impl World {
                 let mut candidates = in_state(self, "InService");
                 candidates.retain(|id| !self.instances[id].protected);
                 candidates.sort_by_key(|id| !self.next_to_leave.contains(id));
-                for id in candidates.iter().take(active.saturating_sub(group.desired)) {
+                for id in candidates.iter().take(active.saturating_sub(wanted)) {
                     match group.warm_pool {
                         Some(_) => self.enter_wait(
                             id,
@@ -259,9 +265,10 @@ impl World {
         if self.launches_fail
             || (template.is_none() && super::templates::reference(group).is_some())
         {
-            return;
+            return self.note_launch(group, None);
         }
         let id = self.run_instance(group.place.clone());
+        self.note_launch(group, Some(&id));
         let instance = self.instance(&id);
         let data = template.as_ref().map_or(&Value::Null, |(.., data)| data);
         let tags_for = |kind: &str| {

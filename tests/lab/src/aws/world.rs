@@ -85,6 +85,20 @@ pub struct Group {
     /// Newest first.
     pub refreshes: Vec<Refresh>,
     pub deleting: bool,
+    /// Its launches, newest first.
+    #[serde(default)]
+    pub launches: Vec<Launch>,
+    /// Each instance's weighted capacity.
+    #[serde(default)]
+    pub weight: Option<usize>,
+}
+
+/// A scaling activity that launches an instance.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub started: i64,
+    /// `None` if it has failed.
+    pub instance: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -311,6 +325,8 @@ pub struct World {
     pub restart_time: Option<i64>,
     /// As at a quota, or without capacity.
     pub launches_fail: bool,
+    /// A terminating instance is replaced only once its hooks have ended. AWS documents the other order only for unhealthy instances.
+    pub launches_after_hooks: bool,
     /// While it is out, EC2 describes only instances of other zones, and only by id.
     pub zone_outage: Option<String>,
     /// How long an ended refresh is listed, in place of six weeks.

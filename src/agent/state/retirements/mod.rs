@@ -1,5 +1,7 @@
 //! Retirements in progress. A draft runs ahead of its Retirement, so that no drain waits for a status write.
 
+pub mod ledger;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,18 +9,19 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::cordons::Cordons;
-use crate::agent::wakes::{Change, Wakes};
+use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::store::Store;
 use crate::k8s::workload::Followed;
 use crate::model::api::retirement::{Cause, Phase, Record};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::objects::Retirement;
 use crate::model::facts::workload::Pod;
-use crate::model::ids::{InstanceId, InstanceKey};
+use crate::model::ids::{AdmissionKey, InstanceId, InstanceKey, Key};
 use crate::model::time::{Span, Time};
-use crate::plan::retire::admission::{Lines, Turns};
+use crate::plan::admission::departure::{Application, Departure};
 use crate::plan::retire::answers::{DrainMemory, Lesson};
 use crate::plan::retire::record::Draft;
+use crate::plan::retire::turns::{Lines, Turn};
 use crate::plan::retire::{idle, record};
 use crate::runtime::BurstDamper;
 
@@ -43,7 +46,10 @@ pub struct OpenRetirement {
     messages: Vec<oneshot::Sender<()>>,
     /// The Node's name, and the watch of its pods.
     pub pods: Option<(String, Followed<Pod>)>,
+    /// The cluster's pods that have no node.
+    pub unscheduled: Option<Arc<Followed<Pod>>>,
     pub memory: DrainMemory,
+    application: Option<Application>,
 }
 
 /// A draft, for the loop that stores it.
@@ -144,7 +150,8 @@ impl Retirements {
                     .expect(&view.scope.cluster_key, &key.id, noticed_at);
                 self.damper.add();
                 self.wakes.on(Change::Instance(key));
-                revision.set(draft, view);
+                let application = revision.open().and_then(|open| open.application.clone());
+                revision.set(draft, application, view);
             }
             let messages = &mut revision.open.get_mut(key)?.messages;
             let (sender, receiver) = oneshot::channel();
@@ -158,12 +165,14 @@ impl Retirements {
     pub fn learn(&self, key: &InstanceKey, lesson: Lesson, now: Time) {
         let change = match lesson {
             Lesson::HookCompleted(_) | Lesson::TerminationRequested => Change::Instance(key),
-            Lesson::Eviction(..) | Lesson::Deletion(..) | Lesson::StayingVolumes(_) => {
-                Change::Drain(key)
-            }
+            _ => Change::Drain(key),
         };
         if let Some(open) = self.open.lock().get_mut(key) {
+            let before = open.departure();
             open.memory.learn(lesson, &mut open.draft.status, now);
+            if open.departure() != before {
+                self.wake_admission(key, &open.draft);
+            }
         }
         self.wakes.on(change);
     }
@@ -201,6 +210,11 @@ impl Retirements {
         {
             open.remove(&key);
         }
+        for stored in old.into_iter().chain(new) {
+            if let Ok(record) = &stored.record {
+                self.wake_admission(&key, record);
+            }
+        }
         if !open.contains_key(&key) {
             self.line_up(&key, new.and_then(Retirement::open_record), Span::ENDLESS);
         }
@@ -208,8 +222,19 @@ impl Retirements {
     }
 
     fn line_up(&self, key: &InstanceKey, record: Option<&Record>, timeout: Span) {
-        for next in self.lines.lock().update(key, record, timeout) {
-            self.wakes.on(Change::Drain(&next));
+        let next = self.lines.lock().update(key, record, timeout);
+        for drain in &next.drains {
+            self.wakes.on(Change::Drain(drain));
+        }
+        if let Some(cluster) = next.admissions {
+            self.wakes
+                .on(Change::Shared(Audience::AdmissionsIn(cluster)));
+        }
+    }
+
+    fn wake_admission(&self, key: &InstanceKey, record: &Record) {
+        if let Some(admission) = admission_key(&key.namespace, record) {
+            self.wakes.on(Change::Places(&admission));
         }
     }
 
@@ -223,6 +248,19 @@ impl Retirements {
     }
 }
 
+fn admission_key(namespace: &str, record: &Record) -> Option<AdmissionKey> {
+    Some(match &record.spec.pool {
+        Some(pool) => AdmissionKey::Pool(Key::new(namespace, pool)),
+        None => AdmissionKey::Machines(Key::new(namespace, record.spec.cluster.as_ref()?)),
+    })
+}
+
+impl OpenRetirement {
+    fn departure(&self) -> Option<Departure> {
+        Departure::of(&self.draft, self.application.as_ref())
+    }
+}
+
 impl Revision<'_> {
     pub fn recorded(&self) -> Recorded {
         let stored = self.owner.stored(self.key);
@@ -233,11 +271,11 @@ impl Revision<'_> {
             None => readable.map(|(_, record)| record.clone()),
             Some(open) => {
                 let mut draft = open.draft.clone();
-                // The origin is always the user's to change.
+                // The order is always the user's to change.
                 if let Some((uid, stored)) = readable
                     && open.replaces.as_ref() != Some(uid)
                 {
-                    draft.spec.origin = stored.spec.origin;
+                    draft.spec.take_order_from(&stored.spec);
                 }
                 Some(draft)
             }
@@ -249,8 +287,8 @@ impl Revision<'_> {
         self.open.get(self.key)
     }
 
-    pub fn turns(&self, view: &InstanceView) -> Turns {
-        self.owner.lines.lock().turns(view)
+    pub fn turn(&self, view: &InstanceView) -> Turn {
+        self.owner.lines.lock().turn(view)
     }
 
     /// The drafts of all other instances.
@@ -261,11 +299,17 @@ impl Revision<'_> {
             .map(|(_, open)| &open.draft)
     }
 
-    pub fn set(&mut self, draft: Draft, view: &InstanceView) -> &mut OpenRetirement {
+    pub fn set(
+        &mut self,
+        draft: Draft,
+        application: Option<Application>,
+        view: &InstanceView,
+    ) -> &mut OpenRetirement {
         self.owner
             .line_up(self.key, Some(&draft.record), view.drain_timeout());
         self.owner.wakes.on(Change::Draft(self.key));
         let open = self.open.entry(self.key.clone()).or_default();
+        let before = open.departure();
         if draft.renewed {
             let finished = self
                 .owner
@@ -277,11 +321,17 @@ impl Revision<'_> {
             };
         }
         open.draft = draft.record;
+        open.application = application;
+        if open.departure() != before {
+            self.owner.wake_admission(self.key, &open.draft);
+        }
         open
     }
 
     pub fn discard(&mut self) {
-        self.open.remove(self.key);
+        if let Some(open) = self.open.remove(self.key) {
+            self.owner.wake_admission(self.key, &open.draft);
+        }
         self.owner.line_up(self.key, None, Span::ENDLESS);
     }
 }

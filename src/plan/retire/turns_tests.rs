@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use super::admission::Lines;
-use crate::model::api::retirement::{CauseKind, Phase, Status};
+use super::turns::Lines;
+use crate::model::api::retirement::{Admission, CauseKind, Phase, Status};
 use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::{hours, secs};
 use crate::plan::fixture::run::{check, retires};
@@ -18,15 +18,21 @@ fn status(phase: Phase) -> Status {
         Phase::Draining => Status {
             phase,
             cordoned_at,
+            admission: Some(Admission::default()),
             drain_started_at: Some(START),
             ..Status::default()
         },
         _ => Status {
             phase,
             drained_at: Some(START),
+            termination_requested_at: Some(START),
             ..status(Phase::Draining)
         },
     }
+}
+
+fn unbudgeted() -> Fixture {
+    Fixture::serving().policy(json!({"disruption": {"maxNodes": "100%"}}))
 }
 
 fn phase(world: Fixture) -> String {
@@ -35,8 +41,7 @@ fn phase(world: Fixture) -> String {
 
 #[test]
 fn drains_take_turns_by_deadline_and_then_by_age() {
-    let limited =
-        |limit: i32| Fixture::serving().policy(json!({"drain": {"maxConcurrent": limit}}));
+    let limited = |limit: i32| unbudgeted().policy(json!({"drain": {"maxConcurrent": limit}}));
     let behind = |world: Fixture, peer| world.peer(CauseKind::Requested, peer);
     let draining = || status(Phase::Draining);
     // The place becomes free while both are waiting for it.
@@ -50,7 +55,7 @@ fn drains_take_turns_by_deadline_and_then_by_age() {
         [
             (
                 "no limit",
-                behind(Fixture::serving().ordered(), draining()),
+                behind(unbudgeted().ordered(), draining()),
                 "Draining",
             ),
             (
@@ -100,7 +105,7 @@ fn drains_take_turns_by_deadline_and_then_by_age() {
 
 #[test]
 fn one_instance_of_a_pool_is_remediated_at_a_time() {
-    let behind = |kind, peer| Fixture::serving().unhealthy().peer(kind, peer);
+    let behind = |kind, peer| unbudgeted().unhealthy().peer(kind, peer);
     let remediation = |phase| behind(CauseKind::Remediation, status(phase));
     let waiting = Status {
         phase: Phase::Queued,
@@ -167,20 +172,28 @@ fn a_drain_that_ends_wakes_a_few_however_many_wait_and_a_pass_that_changes_nothi
     lines.update(&key(0), Some(&record(Phase::Draining)), hours(1));
     for number in 1..1000 {
         assert_eq!(
-            lines.update(&key(number), Some(&record(Phase::Queued)), hours(1)),
+            lines
+                .update(&key(number), Some(&record(Phase::Queued)), hours(1))
+                .drains,
             []
         );
     }
     assert_eq!(
-        lines.update(&key(0), Some(&record(Phase::Draining)), hours(1)),
+        lines
+            .update(&key(0), Some(&record(Phase::Draining)), hours(1))
+            .drains,
         []
     );
     assert_eq!(
-        lines.update(&key(0), Some(&record(Phase::Drained)), hours(1)),
+        lines
+            .update(&key(0), Some(&record(Phase::Drained)), hours(1))
+            .drains,
         [1, 2, 3, 4].map(key)
     );
     assert_eq!(
-        lines.update(&key(1), Some(&record(Phase::Draining)), hours(1)),
+        lines
+            .update(&key(1), Some(&record(Phase::Draining)), hours(1))
+            .drains,
         [2, 3, 4, 5].map(key)
     );
 }

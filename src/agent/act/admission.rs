@@ -1,0 +1,42 @@
+//! The loop that admits a pool's chosen departures.
+
+use std::sync::Arc;
+
+use super::execute::conclude;
+use crate::agent::read;
+use crate::agent::state::State;
+use crate::agent::views::admission::admission_view;
+use crate::agent::wakes::{Change, GroupOfPool};
+use crate::model::ids::AdmissionKey;
+use crate::plan::admission;
+use crate::runtime::PassResult;
+
+pub async fn pass(state: Arc<State>, key: AdmissionKey) -> PassResult {
+    let decided = state.retirements.admit(&key, |ledger| {
+        let view = admission_view(&state, &key, ledger)?;
+        let now = state.clock.now();
+        let outcome = admission::plan(&view, now);
+        for (id, admission) in &outcome.admitted {
+            ledger.enter(id, admission);
+            state.cordons.expect(&view.scope.cluster_key, id, now);
+        }
+        Some((view.scope, outcome))
+    });
+    let Some((scope, outcome)) = decided else {
+        state.rulings.forget(&key);
+        return Ok(None);
+    };
+    if let AdmissionKey::Pool(pool) = &key {
+        state.pools.set_disruption(pool, outcome.report.clone());
+        read::request(&state, outcome.plan.reads, &scope, None);
+        for group in outcome.activities_to_read {
+            let group = GroupOfPool {
+                pool: pool.clone(),
+                name: group,
+            };
+            state.wakes.on(Change::ActivitiesWanted(&group));
+        }
+    }
+    state.rulings.set(&key, outcome.rulings, outcome.report);
+    conclude(&state, &outcome.plan, [])
+}

@@ -1,0 +1,26 @@
+//! What a group has done about the capacity that it lacks.
+
+use super::launch_template::Refresh;
+use crate::model::time::Time;
+
+/// A group's newest launch, which has failed or is under way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaunchTry {
+    pub started: Time,
+    /// In AWS's words.
+    pub failure: Option<String>,
+}
+
+/// What is read of a group only while an instance waits for its replacement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Activities {
+    /// When the last read began, whatever came of it.
+    pub read_at: Option<Time>,
+    pub launch: Option<LaunchTry>,
+    /// Why the last read gave no launch to go by.
+    pub failure: Option<String>,
+    /// The last failed launch that a message has told of.
+    pub heard: Option<LaunchTry>,
+    /// Standalone only: a MachinePool's are read with its launch template.
+    pub refreshes: Vec<Refresh>,
+}

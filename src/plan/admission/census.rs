@@ -1,0 +1,111 @@
+//! Counts what takes the places of one budget.
+
+use super::view::{Budget, Occupant};
+use crate::model::facts::lifecycle::Stage;
+use crate::model::time::Time;
+use crate::plan::Plan;
+
+/// One budget's instances, counted.
+#[derive(Debug)]
+pub struct Census<'a> {
+    /// `None` is no limit.
+    pub places: Option<i32>,
+    /// What the members in service or on their way there make up.
+    pub capacity: i32,
+    /// Instances short of the desired capacity.
+    pub short: i32,
+    /// Members that stay, and are not usable.
+    pub unusable: Vec<&'a Occupant>,
+    /// Members that are leaving and still in service, so that nothing replaces them yet.
+    leaving: i32,
+    /// Members that are leaving and out of service.
+    going: i32,
+    /// When the first of those that are to be replaced was terminated.
+    going_since: Time,
+}
+
+/// Whether a member in this stage counts towards the desired capacity.
+pub fn is_active(stage: Stage) -> bool {
+    stage.is_serving() || matches!(stage, Stage::ReplacingRootVolume | Stage::Other)
+}
+
+impl<'a> Census<'a> {
+    pub fn of(budget: &'a Budget, plan: &mut Plan) -> Self {
+        let settings = &budget.scope.settings;
+        let mut census = Self {
+            places: None,
+            capacity: 0,
+            short: 0,
+            unusable: Vec::new(),
+            leaving: 0,
+            going: 0,
+            going_since: Time::NEVER,
+        };
+        let (mut active, mut scaled_in) = (0, 0);
+        for occupant in &budget.occupants {
+            let departure = occupant.departure.as_ref();
+            if occupant.stage().is_some_and(is_active) {
+                active += 1;
+                census.capacity += occupant.weight;
+                if occupant.is_leaving() {
+                    census.leaving += 1;
+                } else if !occupant.is_usable(settings) {
+                    census.unusable.push(occupant);
+                }
+            } else if occupant.stage() == Some(Stage::Terminating)
+                || departure.is_some_and(|open| open.has_begun && !open.is_drained)
+            {
+                if occupant.is_scaled_in {
+                    scaled_in += 1;
+                    continue;
+                }
+                census.going += 1;
+                let since = departure.and_then(|open| open.terminated_at);
+                census.going_since = census
+                    .going_since
+                    .min(since.or(occupant.entered_at).unwrap_or(plan.now));
+            }
+        }
+        // These have no replacement to share a place with.
+        census.leaving += scaled_in;
+
+        let mut desired = budget.desired.clone().unwrap_or(census.capacity);
+        if budget.desired.is_err() {
+            for (capacity, until) in &budget.expected {
+                if !plan.reached(*until) {
+                    desired = desired.max(*capacity);
+                }
+            }
+        }
+        // Where a group weighs its instances, a missing one is taken to be of the usual weight.
+        let weight = census.capacity.checked_div(active).unwrap_or(1).max(1);
+        let instances = |capacity: i32| (capacity.max(0) + weight - 1) / weight;
+        census.short = instances(desired - census.capacity);
+        census.places = settings.disruption.max_nodes.places(instances(desired));
+        census
+    }
+
+    /// The members that have come after `time`, and are not usable yet.
+    pub fn arriving_since(&self, time: Time) -> i32 {
+        let arriving = self.unusable.iter().filter(|occupant| {
+            // One from a warm pool may have the Node of an earlier life.
+            occupant.node.is_none()
+                || occupant.has_joined_since(time)
+                || occupant.stage() == Some(Stage::Pending)
+                || occupant.entered_at > Some(time)
+        });
+        arriving.count() as i32
+    }
+
+    /// The instances that the pool lacks, or that have no Node yet or a new one that is not usable.
+    pub fn missing(&self) -> i32 {
+        self.short + self.arriving_since(self.going_since)
+    }
+
+    /// A departure and its replacement share one place.
+    pub fn free_places(&self) -> i32 {
+        let lacking = self.short + self.unusable.len() as i32;
+        let shared = self.going.min(self.missing());
+        self.places.unwrap_or(0) - (self.leaving + self.going + lacking - shared)
+    }
+}

@@ -1,0 +1,71 @@
+//! What an admission needs to know of one open retirement.
+
+use crate::model::api::retirement::{CauseKind, Record, Replacement};
+use crate::model::time::Time;
+
+/// What a chosen departure asks to be admitted for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Application {
+    /// When its cause was noticed.
+    pub since: Time,
+    /// When it will go on without admission.
+    pub forced_at: Option<Time>,
+    pub needs_window: bool,
+    /// Its instance will be terminated before it is drained.
+    pub needs_hook: bool,
+    /// It counts under `drain.maxConcurrent`.
+    pub drains: bool,
+    pub remediates: bool,
+}
+
+/// An open retirement. A change to it calls for another admission, so it has nothing that changes with each pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Departure {
+    pub application: Option<Application>,
+    pub is_admitted: bool,
+    /// It is admitted, or forced and under way.
+    pub has_begun: bool,
+    pub is_drained: bool,
+    /// It holds the pool's one turn to remediate.
+    pub remediates: bool,
+    /// When its group was first seen to terminate it.
+    pub terminated_at: Option<Time>,
+    /// We have asked for that.
+    pub is_our_doing: bool,
+    pub replacement: Option<Replacement>,
+}
+
+impl Departure {
+    /// `None` if the retirement has ended.
+    pub fn of(record: &Record, application: Option<&Application>) -> Option<Self> {
+        let status = &record.status;
+        let is_admitted = status.admission.is_some();
+        let mut causes = record.spec.causes.iter();
+        let is_remediation = causes.any(|cause| {
+            cause.kind == CauseKind::Remediation
+                && (!cause.withdrawn || status.termination_requested_at.is_some())
+        });
+        (!record.is_finished()).then(|| Self {
+            application: application.cloned(),
+            is_admitted,
+            has_begun: is_admitted
+                || status.cordoned_at.is_some()
+                || status.drain_started_at.is_some()
+                || status.outcome.is_some(),
+            is_drained: status.drained_at.is_some(),
+            remediates: is_admitted && is_remediation,
+            terminated_at: record
+                .standing(CauseKind::Termination)
+                .map(|cause| cause.noticed_at),
+            is_our_doing: is_admitted || status.termination_requested_at.is_some(),
+            replacement: status.replacement,
+        })
+    }
+
+    /// An admission that has been given up still holds its place until that is stored, or a crash would bring it back.
+    pub fn with_stored(mut self, stored: &Record) -> Self {
+        self.is_admitted |= stored.status.admission.is_some() && !stored.is_finished();
+        self.has_begun |= self.is_admitted;
+        self
+    }
+}

@@ -1,0 +1,229 @@
+//! Shares a pool's new Nodes out among the instances that wait for their replacements.
+//!
+//! Nothing in AWS links an instance to the one that replaces it, so this goes by counts and times.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::census::{Census, is_active};
+use super::view::{AdmissionView, Budget, Occupant};
+use crate::model::api::retirement::Replacement;
+use crate::model::facts::activity::LaunchTry;
+use crate::model::facts::known::Known;
+use crate::model::facts::launch_template::Refresh;
+use crate::model::facts::lifecycle::{HookStep, Stage};
+use crate::model::ids::InstanceId;
+use crate::model::time::{Span, Time, millis, mins, secs};
+use crate::plan::Plan;
+
+/// A group that has not tried to launch by then is taken to launch only after the hook.
+pub const LAUNCH_PATIENCE: Span = mins(3);
+/// How often a group that lacks an instance is asked why.
+const ACTIVITY_POLL: Span = secs(30);
+/// A group pauses between its tries, and its clock is not ours.
+const RECENT_TRY: Span = mins(5);
+
+/// What one waiting instance is told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Supply {
+    pub progress: Progress,
+    /// The id of the refresh that is running.
+    pub refresh: Known<String>,
+}
+
+/// How far a replacement has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    /// With the reason why the group's activities cannot be read.
+    NotLaunched(Option<String>),
+    /// With AWS's reason.
+    LaunchFails(String),
+    Starting,
+    /// The wait is over. With the new instance, if there is one.
+    Usable(Option<InstanceId>),
+    /// The group has launched nothing in time.
+    NotTried,
+}
+
+/// The answers for one budget, and the reads that they lack.
+#[derive(Default)]
+pub struct Supplies {
+    pub by_instance: BTreeMap<InstanceId, Supply>,
+    pub groups_to_read: BTreeSet<String>,
+}
+
+/// A terminating instance whose evictions may be waiting.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Waiter<'a> {
+    /// Ours go last: they are sure to be replaced, and the others may be a scale-in.
+    is_our_doing: bool,
+    since: Time,
+    id: &'a InstanceId,
+    is_held: bool,
+}
+
+/// Since when the occupant has been terminating with pods that a replacement may have to take.
+fn is_being_replaced(occupant: &Occupant) -> Option<Time> {
+    let departure = occupant.departure.as_ref()?;
+    let lifecycle = occupant.lifecycle?;
+    let is_replaced = lifecycle.stage == Stage::Terminating
+        && lifecycle.step != HookStep::After
+        && !departure.is_drained
+        && (departure.is_our_doing || !occupant.is_scaled_in);
+    departure.terminated_at.filter(|_| is_replaced)
+}
+
+fn waiters(budget: &Budget) -> Vec<Waiter<'_>> {
+    let mut waiters = Vec::new();
+    for occupant in &budget.occupants {
+        if let (Some(id), Some(departure)) = (&occupant.id, &occupant.departure)
+            && let Some(since) = is_being_replaced(occupant)
+            && departure.replacement.is_none_or(Replacement::is_awaited)
+            && occupant.is_usable(&budget.scope.settings)
+        {
+            waiters.push(Waiter {
+                is_our_doing: departure.is_our_doing,
+                since,
+                id,
+                is_held: occupant.lifecycle.is_some_and(|state| state.is_waiting()),
+            });
+        }
+    }
+    waiters.sort();
+    waiters
+}
+
+/// The members that stay and have a Node that came after `time`.
+fn newcomers(budget: &Budget, time: Time) -> impl Iterator<Item = (&InstanceId, &Occupant)> {
+    let new = budget.occupants.iter().filter(move |occupant| {
+        occupant.stage().is_some_and(is_active)
+            && occupant.has_joined_since(time)
+            && !occupant.is_leaving()
+    });
+    new.filter_map(|occupant| Some((occupant.id.as_ref()?, occupant)))
+}
+
+/// The new Nodes that look idle to an autoscaler, because the pods that they are for have yet to move.
+pub fn replacements(budget: &Budget) -> Vec<InstanceId> {
+    let awaiting = budget.occupants.iter().filter(|occupant| {
+        let replacement = occupant
+            .departure
+            .as_ref()
+            .and_then(|open| open.replacement);
+        replacement.is_some_and(|state| state.is_awaited() || state == Replacement::Usable)
+    });
+    let Some(since) = awaiting.filter_map(is_being_replaced).min() else {
+        return Vec::new();
+    };
+    newcomers(budget, since).map(|(id, _)| id.clone()).collect()
+}
+
+pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut Plan) -> Supplies {
+    let mut supplies = Supplies::default();
+    let waiters = waiters(budget);
+    let Some(first) = waiters.iter().map(|waiter| waiter.since).min() else {
+        return supplies;
+    };
+    let settings = &budget.scope.settings;
+    let (refreshes_read_at, refresh) = running_refresh(budget);
+    // A refresh may launch before it terminates, and an earlier instance of it may never have become usable.
+    let earliest_launch = (first - settings.hooks.launch_timeout)
+        .min(refresh.map_or(Time::NEVER, |refresh| refresh.started));
+    let starting = census.arriving_since(earliest_launch);
+    let missing = (census.short + starting) as usize;
+
+    let mut claimed = budget.claimed.clone();
+    let mut ask_by = Time::NEVER;
+    for (index, waiter) in waiters.iter().enumerate() {
+        let newcomer = newcomers(budget, waiter.since)
+            .find(|(id, new)| new.is_usable(settings) && !claimed.contains(id.as_str()))
+            .map(|(id, _)| id.clone());
+        claimed.extend(newcomer.as_ref().map(InstanceId::to_string));
+        let progress = if newcomer.is_some() || waiters.len() - index > missing {
+            Progress::Usable(newcomer)
+        } else if starting > 0 {
+            Progress::Starting
+        } else {
+            ask_by = ask_by.min(next_question(budget, waiter, plan.now));
+            without_launch(view, budget, waiter, plan)
+        };
+        let refresh = match refresh {
+            Some(refresh) => Known::Present(refresh.id.clone()),
+            None if refreshes_read_at > Some(waiter.since) => Known::Absent,
+            None => Known::Unknown,
+        };
+        if refresh == Known::Unknown && !matches!(progress, Progress::Usable(_)) {
+            match budget.refreshes {
+                Some(_) => plan.reads.launch = true,
+                None => ask_by = plan.now,
+            }
+        }
+        supplies
+            .by_instance
+            .insert(waiter.id.clone(), Supply { progress, refresh });
+    }
+    if plan.reached(ask_by) {
+        supplies.groups_to_read = budget.activities.keys().cloned().collect();
+    }
+    supplies
+}
+
+/// With the time of the read that has shown it, or has shown none.
+fn running_refresh(budget: &Budget) -> (Option<Time>, Option<&Refresh>) {
+    let (read_at, refreshes) = match &budget.refreshes {
+        Some((read_at, refreshes)) => (Some(*read_at), refreshes.as_slice()),
+        None => match budget.activities.get(&budget.name) {
+            Some(activities) => (activities.read_at, activities.refreshes.as_slice()),
+            None => (None, &[][..]),
+        },
+    };
+    (read_at, refreshes.iter().find(|one| one.is_active()))
+}
+
+fn activities_read_at(budget: &Budget) -> Option<Time> {
+    budget.activities.values().map(|read| read.read_at).min()?
+}
+
+/// A launch usually shows within seconds, so the group is not asked at once. It is asked when its time is up.
+fn next_question(budget: &Budget, waiter: &Waiter, now: Time) -> Time {
+    let last = activities_read_at(budget).filter(|at| *at > waiter.since);
+    let limit = waiter.since + LAUNCH_PATIENCE;
+    match last {
+        None => waiter.since + secs(5),
+        Some(last) if last <= limit && now <= limit + ACTIVITY_POLL => {
+            (last + ACTIVITY_POLL).min(limit + millis(1))
+        }
+        Some(last) => last + ACTIVITY_POLL,
+    }
+}
+
+/// The pool lacks an instance, and has none that is starting.
+fn without_launch(
+    view: &AdmissionView,
+    budget: &Budget,
+    waiter: &Waiter,
+    plan: &mut Plan,
+) -> Progress {
+    let is_recent = |launch: &&LaunchTry| launch.started > waiter.since - RECENT_TRY;
+    for activities in budget.activities.values() {
+        // A read is the better witness: it also shows that a later launch has worked.
+        let heard = activities.heard.as_ref().filter(|heard| {
+            activities.failure.is_some() || Some(heard.started) > activities.read_at
+        });
+        if let Some(launch) = heard.or(activities.launch.as_ref()).filter(is_recent) {
+            return launch
+                .failure
+                .clone()
+                .map_or(Progress::Starting, Progress::LaunchFails);
+        }
+    }
+    let limit = waiter.since + LAUNCH_PATIENCE;
+    if waiter.is_held
+        && plan.reached(limit + millis(1))
+        && plan.group_is_fresh(view.members_read_at, limit)
+        && activities_read_at(budget) > Some(limit)
+    {
+        return Progress::NotTried;
+    }
+    let mut reads = budget.activities.values();
+    Progress::NotLaunched(reads.find_map(|read| read.failure.clone()))
+}

@@ -1,0 +1,115 @@
+//! Cancels a running instance refresh, whoever started it: for a hold or a freeze, and when a replacement does not come.
+
+use super::counts::{Counts, Progress};
+use super::inputs::RolloutInputs;
+use crate::model::api::names;
+use crate::model::api::policy_status::RolloutPhase;
+use crate::model::api::rollout_state::{FailedRefresh, RolloutState};
+use crate::model::facts::launch_template::{Refresh, RefreshState};
+use crate::model::facts::pool_view::PoolView;
+use crate::model::failure::Class;
+use crate::model::lane::Lane;
+use crate::model::provision::{HeldInstances, Provision};
+use crate::model::time::secs;
+use crate::plan::Plan;
+use crate::plan::admission::calendar;
+
+/// What neither lets a refresh start nor lets one run.
+pub fn hold(view: &PoolView, plan: &mut Plan) -> Option<String> {
+    let freeze = calendar::freeze(&view.scope, plan);
+    if view.scope.settings.rollout.hold {
+        return Some("held by the policy's rollout.hold".into());
+    }
+    freeze.map(|frozen| frozen.to_string())
+}
+
+/// Records that the refresh has failed, if the replacement of an instance that it has taken is overdue.
+pub fn note_overdue(view: &PoolView, refresh: &Refresh, state: &mut RolloutState) {
+    if let Some(instance) = view.overdue.get(&refresh.id)
+        && state.superseded.as_ref() != Some(&refresh.id)
+        && failure(refresh, state).is_none()
+    {
+        state.failed = Some(FailedRefresh {
+            id: refresh.id.clone(),
+            reason: format!(
+                "the replacement of {instance} had no usable Node within drain.waitForReplacement"
+            ),
+        });
+    }
+}
+
+/// `None` if the refresh may run on.
+pub fn running(
+    inputs: &RolloutInputs,
+    refresh: &Refresh,
+    counts: &Counts,
+    state: &mut RolloutState,
+    plan: &mut Plan,
+) -> Option<Progress> {
+    let view = inputs.view;
+    let is_superseded = state.superseded.as_ref() == Some(&refresh.id);
+    if let Some(mut failed) = failure(refresh, state) {
+        failed.message += &cancel(inputs, refresh, "a replacement is overdue", plan);
+        return Some(failed);
+    }
+
+    let hold = hold(view, plan)?;
+    if !is_superseded {
+        // One that somebody else has cancelled stays cancelled.
+        if refresh.state != RefreshState::Running {
+            return None;
+        }
+        state.superseded = Some(refresh.id.clone());
+        state.asked = false;
+        // No change that we know of explains it, so it is taken to be for every instance that is older.
+        if counts.stale == 0 && counts.unread == 0 {
+            state.restarted_at = state.restarted_at.max(refresh.started);
+            state.since = state.since.max(refresh.started);
+        }
+    }
+    let trouble = cancel(inputs, refresh, "the rollout is held", plan);
+    let message = format!("{hold}; stopping instance refresh {}{trouble}", refresh.id);
+    Some(Progress::new(RolloutPhase::Held, &message))
+}
+
+/// The report for a refresh that we have given up on.
+pub fn failure(refresh: &Refresh, state: &RolloutState) -> Option<Progress> {
+    let failed = state.failed.as_ref().filter(|one| one.id == refresh.id)?;
+    let message = format!(
+        "instance refresh {} failed: {}. Correct the spec, or change {} on the MachinePool",
+        failed.id,
+        failed.reason,
+        names::RESTARTED_AT
+    );
+    Some(Progress::new(RolloutPhase::Failed, &message))
+}
+
+/// Gives what to add to the message if the refresh runs on.
+fn cancel(
+    inputs: &RolloutInputs,
+    refresh: &Refresh,
+    reason: &'static str,
+    plan: &mut Plan,
+) -> String {
+    let view = inputs.view;
+    plan.reads.launch |= plan.reached(inputs.facts.read_at + secs(5));
+    let (Some(group), RefreshState::Running) = (inputs.snapshot.groups.first(), refresh.state)
+    else {
+        return String::new();
+    };
+    if view.scope.paused {
+        return "; it runs on while the pool is paused".into();
+    }
+    plan.act(
+        Provision::CancelRefresh {
+            group: group.name.clone(),
+            held: HeldInstances::Leave,
+        },
+        reason,
+    );
+    let call = view.calls.get(&Lane::Refresh);
+    match call.and_then(|call| call.refusal()) {
+        Some(refusal) if refusal.class != Class::Gone => format!("; it runs on: {refusal}"),
+        _ => String::new(),
+    }
+}
