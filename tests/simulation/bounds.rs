@@ -182,6 +182,7 @@ impl Sim {
         let admitted = time(&status["admission"]["time"]).filter(|_| is_new);
         let Some(admitted) = admitted else { return };
         self.count("admissions");
+        self.count_places();
         let is_frozen = self.known_freeze(admitted).is_some();
         self.promise(!is_frozen, format_args!("{id} was admitted in a freeze"));
         if self.aws.instances.contains_key(id) && self.is_only_chosen(id) {

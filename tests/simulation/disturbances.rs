@@ -43,6 +43,8 @@ const ANYWHERE: &[Disturbance] = &[
     Scale,
     SpotWarning,
     SpotWarning,
+    SpotWarning,
+    SpotWarning,
     OrderForAll,
     OrderForAll,
     ForcedOrder,

@@ -1,7 +1,7 @@
 //! Finer points of a drain that no PoolPolicy sets. The default changes nothing.
 
 use super::retirement::{Cause, CauseKind};
-use crate::model::facts::workload::Taint;
+use crate::model::api::taint::Taint;
 use crate::model::ids::InstanceId;
 use crate::model::text::hex;
 use crate::model::time::Span;

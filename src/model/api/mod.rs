@@ -12,3 +12,4 @@ pub mod queue_setup;
 pub mod retirement;
 pub mod rollout_state;
 pub mod selector;
+pub mod taint;

@@ -17,7 +17,7 @@ pub struct Record {
 
 /// Why the instance is leaving. To retire an instance, create a Retirement named after its id, with an empty spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     /// User is an order to retire the instance. Agent is only a record, whose causes are checked before they count.
     pub origin: Origin,
@@ -373,6 +373,14 @@ impl Record {
 }
 
 impl Status {
+    /// Whether evictions wait for a replacement, or may yet. A drain that began after the termination is past that.
+    pub fn may_await_replacement(&self, terminated_at: Option<Time>) -> bool {
+        match self.replacement {
+            Some(state) => state.is_awaited(),
+            None => terminated_at.is_some() && self.drain_started_at < terminated_at,
+        }
+    }
+
     pub fn finish(&mut self, phase: Phase, message: impl Into<String>, now: Time) {
         self.phase = phase;
         self.message = message.into();

@@ -1,10 +1,9 @@
 //! The parts of workload cluster objects that we read.
 
-use serde::{Deserialize, Serialize};
-
 use super::meta::{Edit, Meta};
 use crate::model::api::names;
 use crate::model::api::policy::Settings;
+use crate::model::api::taint::Taint;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time};
 
@@ -59,18 +58,6 @@ impl Node {
     pub fn is_marked(&self) -> bool {
         self.meta.has(names::NODE_MARKS)
     }
-}
-
-/// A Node's taint, whole, because a patch rewrites the list.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Taint {
-    pub key: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<String>,
-    pub effect: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub time_added: Option<String>,
 }
 
 /// Which of our marks a patch changes. Admission may refuse one and allow another.

@@ -17,7 +17,9 @@ pub struct Census<'a> {
     /// Members that stay, and are not usable.
     pub unusable: Vec<&'a Occupant>,
     /// Members that are leaving and still in service, so that nothing replaces them yet.
-    leaving: i32,
+    leaving: Vec<&'a Occupant>,
+    /// Members that are going, and will not be replaced.
+    scaled_in: i32,
     /// Members that are leaving and out of service.
     going: i32,
     /// When the first of those that are to be replaced was terminated.
@@ -37,18 +39,19 @@ impl<'a> Census<'a> {
             capacity: 0,
             short: 0,
             unusable: Vec::new(),
-            leaving: 0,
+            leaving: Vec::new(),
+            scaled_in: 0,
             going: 0,
             going_since: Time::NEVER,
         };
-        let (mut active, mut scaled_in) = (0, 0);
+        let mut active = 0;
         for occupant in &budget.occupants {
             let departure = occupant.departure.as_ref();
             if occupant.stage().is_some_and(is_active) {
                 active += 1;
                 census.capacity += occupant.weight;
                 if occupant.is_leaving() {
-                    census.leaving += 1;
+                    census.leaving.push(occupant);
                 } else if !occupant.is_usable(settings) {
                     census.unusable.push(occupant);
                 }
@@ -56,7 +59,7 @@ impl<'a> Census<'a> {
                 || departure.is_some_and(|open| open.has_begun && !open.is_drained)
             {
                 if occupant.is_scaled_in {
-                    scaled_in += 1;
+                    census.scaled_in += 1;
                     continue;
                 }
                 census.going += 1;
@@ -66,8 +69,6 @@ impl<'a> Census<'a> {
                     .min(since.or(occupant.entered_at).unwrap_or(plan.now));
             }
         }
-        // These have no replacement to share a place with.
-        census.leaving += scaled_in;
 
         let mut desired = budget.desired.clone().unwrap_or(census.capacity);
         if budget.desired.is_err() {
@@ -97,6 +98,15 @@ impl<'a> Census<'a> {
         arriving.count() as i32
     }
 
+    /// The members that have come after `time`, and are leaving again, so that no pod can move to them.
+    pub fn spoilt_since(&self, time: Time) -> i32 {
+        let spoilt = self
+            .leaving
+            .iter()
+            .filter(|occupant| occupant.node.is_none() || occupant.has_joined_since(time));
+        spoilt.count() as i32
+    }
+
     /// The instances that the pool lacks, or that have no Node yet or a new one that is not usable.
     pub fn missing(&self) -> i32 {
         self.short + self.arriving_since(self.going_since)
@@ -106,6 +116,7 @@ impl<'a> Census<'a> {
     pub fn free_places(&self) -> i32 {
         let lacking = self.short + self.unusable.len() as i32;
         let shared = self.going.min(self.missing());
-        self.places.unwrap_or(0) - (self.leaving + self.going + lacking - shared)
+        let leaving = self.leaving.len() as i32 + self.scaled_in + self.going;
+        self.places.unwrap_or(0) - (leaving + lacking - shared)
     }
 }

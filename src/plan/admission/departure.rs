@@ -32,7 +32,9 @@ pub struct Departure {
     pub terminated_at: Option<Time>,
     /// We have asked for that.
     pub is_our_doing: bool,
-    pub replacement: Option<Replacement>,
+    pub awaits_replacement: bool,
+    /// Its pods are to move to a new Node, or are moving there.
+    pub has_replacement: bool,
 }
 
 impl Departure {
@@ -45,6 +47,8 @@ impl Departure {
             cause.kind == CauseKind::Remediation
                 && (!cause.withdrawn || status.termination_requested_at.is_some())
         });
+        let termination = record.standing(CauseKind::Termination);
+        let terminated_at = termination.map(|cause| cause.noticed_at);
         (!record.is_finished()).then(|| Self {
             application: application.cloned(),
             is_admitted,
@@ -53,12 +57,13 @@ impl Departure {
                 || status.drain_started_at.is_some()
                 || status.outcome.is_some(),
             is_drained: status.drained_at.is_some(),
-            remediates: is_admitted && is_remediation,
-            terminated_at: record
-                .standing(CauseKind::Termination)
-                .map(|cause| cause.noticed_at),
+            remediates: is_remediation && (is_admitted || status.drain_started_at.is_some()),
+            terminated_at,
             is_our_doing: is_admitted || status.termination_requested_at.is_some(),
-            replacement: status.replacement,
+            awaits_replacement: status.may_await_replacement(terminated_at),
+            has_replacement: status
+                .replacement
+                .is_some_and(|state| state.is_awaited() || state == Replacement::Usable),
         })
     }
 

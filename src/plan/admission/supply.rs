@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::census::{Census, is_active};
 use super::view::{AdmissionView, Budget, Occupant};
-use crate::model::api::retirement::Replacement;
 use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::known::Known;
 use crate::model::facts::launch_template::Refresh;
@@ -77,7 +76,7 @@ fn waiters(budget: &Budget) -> Vec<Waiter<'_>> {
     for occupant in &budget.occupants {
         if let (Some(id), Some(departure)) = (&occupant.id, &occupant.departure)
             && let Some(since) = is_being_replaced(occupant)
-            && departure.replacement.is_none_or(Replacement::is_awaited)
+            && departure.awaits_replacement
             && occupant.is_usable(&budget.scope.settings)
         {
             waiters.push(Waiter {
@@ -105,11 +104,8 @@ fn newcomers(budget: &Budget, time: Time) -> impl Iterator<Item = (&InstanceId, 
 /// The new Nodes that look idle to an autoscaler, because the pods that they are for have yet to move.
 pub fn replacements(budget: &Budget) -> Vec<InstanceId> {
     let awaiting = budget.occupants.iter().filter(|occupant| {
-        let replacement = occupant
-            .departure
-            .as_ref()
-            .and_then(|open| open.replacement);
-        replacement.is_some_and(|state| state.is_awaited() || state == Replacement::Usable)
+        let departure = occupant.departure.as_ref();
+        departure.is_some_and(|open| open.has_replacement)
     });
     let Some(since) = awaiting.filter_map(is_being_replaced).min() else {
         return Vec::new();
@@ -128,7 +124,7 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
     // A refresh may launch before it terminates, and an earlier instance of it may never have become usable.
     let earliest_launch = (first - settings.hooks.launch_timeout)
         .min(refresh.map_or(Time::NEVER, |refresh| refresh.started));
-    let starting = census.arriving_since(earliest_launch);
+    let starting = census.arriving_since(earliest_launch) + census.spoilt_since(first);
     let missing = (census.short + starting) as usize;
 
     let mut claimed = budget.claimed.clone();

@@ -4,8 +4,9 @@ use super::departure::{Application, Departure};
 use super::supply::Progress;
 use super::view::{AdmissionView, Occupant};
 use super::{Outcome, plan};
-use crate::model::api::retirement::{Admission, CauseKind, Phase, Replacement, Status};
-use crate::model::facts::workload::{Readiness, Taint};
+use crate::model::api::retirement::{Admission, CauseKind, Phase, Status};
+use crate::model::api::taint::Taint;
+use crate::model::facts::workload::Readiness;
 use crate::model::failure::{Class, Failure};
 use crate::model::time::{Time, hours, mins, secs};
 use crate::plan::fixture::admission::member;
@@ -59,7 +60,8 @@ fn held(number: usize) -> Occupant {
     let departure = Departure {
         has_begun: true,
         terminated_at: Some(START),
-        replacement: Some(Replacement::Awaited),
+        awaits_replacement: true,
+        has_replacement: true,
         ..Departure::default()
     };
     with(member(number).in_state("Terminating:Wait"), departure)
@@ -206,6 +208,7 @@ fn each_new_node_ends_one_wait() {
         ("one has come", 2, vec![held(1), held(2), starting(3), ready(4)], "i-4 wait"),
         ("both have come", 2, vec![held(1), held(2), ready(3), ready(4)], "i-3 i-4"),
         ("one more, in a pool that is far short", 9, vec![held(1), held(2), ready(3)], "i-3 wait"),
+        ("the new one is leaving too", 1, vec![held(1), admitted(2).joined(NOW, Readiness::Ready)], "wait"),
         ("a scale-in", 1, vec![held(1), member(2)], "go"),
         ("a scale-in beside one that has long been sick", 1, vec![held(1), sick(2)], "go"),
         ("launched first, and not usable", 1, vec![held(1), member(2).joined(START - mins(5), Readiness::NotReady)], "wait"),

@@ -5,7 +5,7 @@ use super::pass::Pass;
 use super::wait::Wait;
 use crate::model::api::names;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::{Admission, CauseKind, Phase};
+use crate::model::api::retirement::{CauseKind, Phase};
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::scope::PoolStage;
 use crate::model::failure::Class;
@@ -16,7 +16,11 @@ use crate::plan::admission::refusal::Refusal;
 
 /// Lowers each chosen demand to a report unless it may go on, and applies for admission where that is all that it lacks.
 pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
-    if is_past_recall(pass) || pass.view.scope.stage != PoolStage::Active {
+    let is_let_in = pass.status.admission.is_some() || has_begun_unadmitted(pass, demands);
+    if is_out_of_our_hands(pass)
+        || (is_let_in && has_asked_for_termination(pass))
+        || pass.view.scope.stage != PoolStage::Active
+    {
         return;
     }
     let Some(application) = application(pass, demands) else {
@@ -26,23 +30,21 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
         }
         return;
     };
-    adopt_running_drain(pass, demands);
-    let refusal = match (stop(pass, &application), &pass.status.admission) {
-        (Some(stop), _) => {
-            pass.status.admission = None;
-            stop
-        }
-        (None, None) => {
-            let ruling = pass.context.refusal.clone();
-            ruling.unwrap_or(Refusal::Confirmation)
-        }
-        // A crash must not forget a place that marks or a termination have used.
-        (None, Some(_))
-            if !pass.context.is_admission_stored && pass.status.drain_started_at.is_none() =>
-        {
-            Refusal::Unstored
-        }
-        (None, Some(_)) => return,
+    let status = &pass.status;
+    // A crash must not forget a place that marks or a termination have used.
+    let is_unstored = status.admission.is_some()
+        && status.drain_started_at.is_none()
+        && !pass.context.is_admission_stored;
+    let refusal = if let Some(stop) = stop(pass, &application) {
+        pass.status.admission = None;
+        stop
+    } else if !is_let_in {
+        let ruling = pass.context.refusal.clone();
+        ruling.unwrap_or(Refusal::Confirmation)
+    } else if is_unstored {
+        Refusal::Unstored
+    } else {
+        return;
     };
     // The pool's admission knows of freezes and budgets, but not what stands in this instance's own way.
     if refusal != Refusal::NoHook && (pass.view.scope.paused || !pass.view.is_paused()) {
@@ -93,35 +95,32 @@ fn stop(pass: &mut Pass, application: &Application) -> Option<Refusal> {
     }
 }
 
-/// A drain that has begun finishes, also if an earlier release began it, or its scheduled change has moved since.
-fn adopt_running_drain(pass: &mut Pass, demands: &[Demand]) {
-    let status = &mut pass.status;
+/// What has begun finishes, also if an earlier release began it, or its scheduled change has moved since.
+fn has_begun_unadmitted(pass: &Pass, demands: &[Demand]) -> bool {
+    let status = &pass.status;
     let mut chosen = demands.iter().filter(|demand| needs_admission(demand));
-    if let (None, Some(time)) = (&status.admission, status.drain_started_at)
-        && status.phase != Phase::Queued
-        && chosen.any(|demand| Some(demand.kind) == status.cause)
-    {
-        status.admission = Some(Admission {
-            time,
-            ..Admission::default()
-        });
-    }
+    let has_begun = status.drain_started_at.is_some()
+        || (status.phase == Phase::Cordoned && status.cordoned_at.is_some());
+    has_begun && chosen.any(|demand| Some(demand.kind) == status.cause)
 }
 
-/// The instance's end has been asked for, or may have been.
-fn is_past_recall(pass: &Pass) -> bool {
+/// A call that got no answer may have landed.
+fn has_asked_for_termination(pass: &Pass) -> bool {
     let view = pass.view;
     let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
     let may_have_landed = call.is_some_and(|call| {
         let failure = call.failure.as_ref();
         failure.is_none_or(|failure| failure.class == Class::Unavailable)
     });
+    pass.status.termination_requested_at.is_some() || may_have_landed
+}
+
+/// Its group or Cluster API is taking the instance.
+fn is_out_of_our_hands(pass: &Pass) -> bool {
+    let view = pass.view;
     let is_left_to_cluster_api = view.membership == Membership::Ungrouped
         && view.machine.as_ref().is_none_or(|machine| {
             machine.meta.is_deleting() && !machine.meta.has(names::PRE_DRAIN_HOOK)
         });
-    let has_asked = pass.status.termination_requested_at.is_some() || may_have_landed;
-    view.is_terminating()
-        || is_left_to_cluster_api
-        || (has_asked && pass.status.admission.is_some())
+    view.is_terminating() || is_left_to_cluster_api
 }

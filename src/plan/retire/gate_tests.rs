@@ -62,7 +62,7 @@ fn every_chosen_cause_waits_unmarked_and_no_forced_one_does() {
             ("maintenance at its last safe moment", stopped().maintenance_in(hours(1)), REPLACED),
             ("a forced order", forced(stopped()), REPLACED),
             ("a Spot warning beside an order", stopped().ordered().cause(CauseKind::SpotInterruption),
-                "terminate, cordon Node, evict app, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)"),
+                "cordon Node, terminate, evict app, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)"),
             ("a termination", stopped().terminating(),
                 "cordon Node, evict app, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)"),
             ("a dead instance", stopped().state(InstanceState::Stopped).cause(CauseKind::InstanceDown),

@@ -129,13 +129,9 @@ impl<'a> Pass<'a> {
 
     /// Whether evictions are held for a replacement, or may be once AWS has been read.
     fn may_await_replacement(&self) -> bool {
-        match self.status.replacement {
-            Some(state) => state.is_awaited(),
-            None => {
-                self.replaces_first
-                    || (self.terminated_at().is_some() && self.is_replacement_worth_a_wait())
-            }
-        }
+        let is_awaited = self.status.replacement.is_some() || self.is_replacement_worth_a_wait();
+        self.replaces_first
+            || (is_awaited && self.status.may_await_replacement(self.terminated_at()))
     }
 
     /// When its group was first seen or said to terminate the instance.

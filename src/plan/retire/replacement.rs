@@ -26,7 +26,7 @@ pub fn await_it(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
     if !pass.view.is_terminating() {
         return start(pass, verdict);
     }
-    if !pass.status.replacement.is_none_or(Replacement::is_awaited) {
+    if !pass.status.may_await_replacement(pass.terminated_at()) {
         return Continue(());
     }
     let state = if pass.is_replacement_worth_a_wait() && is_held(pass) {
@@ -34,7 +34,10 @@ pub fn await_it(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
     } else {
         Replacement::NotNeeded
     };
-    pass.status.replacement = Some(state);
+    // A wait that never began leaves no trace.
+    if state != Replacement::NotNeeded || pass.status.replacement.is_some() {
+        pass.status.replacement = Some(state);
+    }
     Continue(())
 }
 
@@ -80,7 +83,9 @@ fn is_held(pass: &Pass) -> bool {
         let lifecycle = member.reported.lifecycle;
         lifecycle.stage == Stage::Terminating && lifecycle.step != HookStep::After
     });
-    is_before_its_end && (view.hooks.is_none() || view.has_drain_hook())
+    is_before_its_end
+        && pass.status.completed_hooks.is_empty()
+        && (view.hooks.is_none() || view.has_drain_hook())
 }
 
 /// From when the hook can no longer be counted on, so that the pods had better leave while it holds.

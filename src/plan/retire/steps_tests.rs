@@ -224,7 +224,7 @@ fn no_wait_outlasts_a_deadline() {
             (
                 "the queue",
                 behind_another(maintained.clone().pod("app")),
-                "cordon Node, evict app, mark Node => Queued",
+                "cordon Node, evict app => Queued",
             ),
             (
                 "a budget",
@@ -244,7 +244,7 @@ fn no_wait_outlasts_a_deadline() {
             (
                 "the queue",
                 behind_another(maintained.pod("app")),
-                "cordon Node, evict app => Drained (Drained)",
+                "cordon Node, evict app, mark Node => Drained (Drained)",
             ),
             (
                 "a volume",

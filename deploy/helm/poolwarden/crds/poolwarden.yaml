@@ -923,7 +923,7 @@ spec:
                 maxLength: 500
                 nullable: true
                 type: string
-              replace_first:
+              replaceFirst:
                 description: The order's response is ReplaceFirst, whatever the policy's causes.request says.
                 type: boolean
             type: object

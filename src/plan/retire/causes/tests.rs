@@ -308,7 +308,7 @@ fn the_strongest_response_and_then_the_nearest_deadline_leads() {
             ),
             (
                 "an order that is admitted leads, under the warning's deadline",
-                draining().ordered().retire().world.cause(SpotInterruption),
+                draining().admitted().cause(SpotInterruption),
                 "Requested Some(121)",
             ),
         ],

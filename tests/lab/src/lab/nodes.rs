@@ -44,12 +44,32 @@ impl Lab {
             .expect("a Node");
     }
 
+    /// Gives the group's newest instance a Node that is Ready and has a start-up taint, once the group has `size` in service.
+    pub async fn start_node(&self, group: &str, size: usize) -> crate::Host {
+        let host = self
+            .in_state(group, "InService", size)
+            .await
+            .pop()
+            .expect("an instance");
+        let taints = json!([{"key": "node.cilium.io/agent-not-ready", "effect": "NoSchedule"}]);
+        self.register_tainted_node(&host.id, taints).await;
+        host
+    }
+
+    pub async fn untaint(&self, host: &crate::Host) {
+        let patch = json!({"spec": {"taints": null}});
+        self.kube
+            .patch(&format!("nodes/{}", host.node), patch)
+            .await;
+    }
+
     pub async fn register_node(&self, id: &str) {
-        register(
-            &self.kube,
-            &self.aws.read(|world| world.instance(id).clone()),
-        )
-        .await;
+        self.register_tainted_node(id, Value::Null).await;
+    }
+
+    pub async fn register_tainted_node(&self, id: &str, taints: Value) {
+        let instance = self.aws.read(|world| world.instance(id).clone());
+        register(&self.kube, &instance, taints).await;
     }
 }
 
@@ -62,14 +82,14 @@ fn conditions(ready: &str) -> Value {
         .collect()
 }
 
-async fn register(kube: &Kube, instance: &Instance) {
+async fn register(kube: &Kube, instance: &Instance, taints: Value) {
     let (name, room) = (
         instance.dns_name(),
         json!({"cpu": "8", "memory": "32Gi", "pods": "110"}),
     );
     let status = json!({"conditions": conditions("True"), "capacity": room, "allocatable": room, "nodeInfo": {"kubeletVersion": "v1.34.0"}});
     let labels = json!({"kubernetes.io/hostname": name, "lab": kube.namespace});
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": instance.provider_id()}});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": instance.provider_id(), "taints": taints}});
     if kube
         .post("nodes", &merged(node, json!({"status": status})))
         .await
@@ -117,7 +137,7 @@ pub(super) async fn follow_instances(
         futures::stream::iter(flipped)
             .for_each_concurrent(8, |instance| async move {
                 if instance.power == "running" {
-                    register(kube, &instance).await;
+                    register(kube, &instance, Value::Null).await;
                 } else if instance.power.starts_with("stop") {
                     let _ = kube
                         .try_patch(

@@ -1,45 +1,10 @@
 //! Any kind of control plane, and Machines outside pools.
 
-use lab::{CLUSTER, Host, Lab, until};
-use serde_json::{Value, json};
+use lab::{CLUSTER, Lab, until};
+use serde_json::json;
 
 const PRE_DRAIN: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/poolwarden";
 const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
-
-/// As a MachineSet or a control plane, and CAPA, would leave it.
-async fn lone_machine(lab: &Lab, name: &str, labels: Value) -> Host {
-    let id = lab.aws.change(|world| {
-        let id = world.run_instance(Default::default());
-        world.instance(&id).spot = true;
-        id
-    });
-    let host = Host {
-        pair: name.into(),
-        ..lab.host(&id)
-    };
-    let provider_id = lab.aws.read(|world| world.instance(&id).provider_id());
-    lab.kube.apply(json!({"kind": "AWSMachine", "metadata": {"name": name}, "spec": {"instanceType": "m5.large", "providerID": provider_id}})).await;
-    lab.kube
-        .set_status(&format!("awsmachines/{name}"), json!({"ready": true}))
-        .await;
-    let owner = lab
-        .kube
-        .apply(json!({"kind": "ConfigMap", "metadata": {"name": "owner"}}))
-        .await;
-    let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"], "controller": true}]);
-    let spec = json!({"clusterName": CLUSTER, "bootstrap": {"dataSecretName": "x"}, "infrastructureRef": lab.reference("infrastructure.cluster.x-k8s.io", "AWSMachine", name)});
-    lab.kube.apply(json!({"kind": "Machine", "metadata": {"name": name, "labels": labels, "ownerReferences": owners}, "spec": spec})).await;
-    lab.paired(std::slice::from_ref(&host)).await;
-    host
-}
-
-/// Plays CAPA, which terminates the instance of a deleted AWSMachine.
-async fn terminate_once_deleted(lab: &Lab, host: &Host) {
-    lab.unpaired(host).await;
-    lab.aws
-        .change(|world| world.set_power(&host.id, "shutting-down"));
-    lab.removed(host).await;
-}
 
 #[tokio::test]
 async fn nodes_are_drained_and_deleted_under_every_kind_of_control_plane() {
@@ -48,8 +13,7 @@ async fn nodes_are_drained_and_deleted_under_every_kind_of_control_plane() {
     let mut hosts = hosts.iter();
     for with_control_plane_machine in [false, true] {
         if with_control_plane_machine {
-            lone_machine(
-                &lab,
+            lab.lone_machine(
                 "control-plane",
                 json!({CONTROL_PLANE: "", "cluster.x-k8s.io/cluster-name": CLUSTER}),
             )
@@ -88,9 +52,9 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
     let lab = Lab::start().await;
     let mut workers = Vec::new();
     for name in ["deleted", "interrupted", "maintained"] {
-        workers.push(lone_machine(&lab, name, json!({"role": "worker"})).await);
+        workers.push(lab.lone_machine(name, json!({"role": "worker"})).await);
     }
-    let unselected = lone_machine(&lab, "unselected", json!({})).await;
+    let unselected = lab.lone_machine("unselected", json!({})).await;
     lab.policy(json!({"machines": {"selector": {"matchLabels": {"role": "worker"}}}}))
         .await;
     let _agent = lab.agent().await;
@@ -118,7 +82,7 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
         .await;
         assert!(lab.aws_machine(host).await["metadata"]["deletionTimestamp"].is_null());
         lab.budget(&host.pair, 0).await;
-        terminate_once_deleted(&lab, host).await;
+        lab.terminate_once_deleted(host).await;
         assert_eq!(lab.phase(host, "Completed").await["outcome"], "Drained");
     }
     assert!(lab.aws_writes().is_empty());
@@ -135,8 +99,9 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
 async fn a_control_plane_machine_is_never_touched_and_a_worker_loses_our_hooks_with_its_policy() {
     let lab = Lab::start().await;
     let (control_plane, worker) = (
-        lone_machine(&lab, "control-plane", json!({CONTROL_PLANE: ""})).await,
-        lone_machine(&lab, "worker", json!({})).await,
+        lab.lone_machine("control-plane", json!({CONTROL_PLANE: ""}))
+            .await,
+        lab.lone_machine("worker", json!({})).await,
     );
     lab.policy(json!({"machines": {}})).await;
     let _agent = lab.agent().await;

@@ -84,11 +84,12 @@ async fn capas_refresh_is_reported_and_one_that_fails_is_not_restarted() {
         (1.0, 0)
     );
 
+    lab.policy(json!({"drain": {"joinWait": "0s", "waitForReplacement": "0s"}}))
+        .await;
     lab.let_nodes_join(false);
     lab.aws.change(|world| world.group("web").suspended.clear());
     lab.aws
         .change(|world| world.call("autoscaling", START, json!({"AutoScalingGroupName": "web"})));
-    lab.policy(json!({"drain": {"joinWait": "0s"}})).await;
     let waiting = lab.rollout("WaitingForNodes").await;
     assert_eq!(
         (&waiting["upToDate"], &waiting["percent"]),

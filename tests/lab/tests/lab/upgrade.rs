@@ -125,12 +125,23 @@ async fn an_upgrade_rolls_recreates_and_drops_nothing_and_then_finishes_the_work
         assert!(BTreeSet::from_iter(phases).is_superset(&OPEN_PHASES.into()));
         let lab = snapshot.lab().await;
         snapshot.restore(&lab).await;
-        let before = stored(&lab).await;
+        let mut before = stored(&lab).await;
 
         let _agent = lab.agent_with(&["--resync-period=1s"]).await;
         has_tried_evictions(&lab, 3).await;
         lab.resyncs(4).await;
         lab.rollout("Rolling").await;
+        // The one migration: an order that was cordoned while it waited for its turn now waits unmarked.
+        let queued = host_in(&lab, &snapshot, "Queued");
+        lab.queued(&queued, "waiting for a place").await;
+        assert!(lab.is_unmarked(&queued).await);
+        let mut now = stored(&lab).await;
+        for path in [
+            format!("nodes/{}", queued.node),
+            format!("retirements/{}", queued.id),
+        ] {
+            before.extend(now.remove_entry(&path));
+        }
         assert_untouched(&lab, &before).await;
         assert_kept(
             &names::read(&release.join("status.txt")),
@@ -139,8 +150,13 @@ async fn an_upgrade_rolls_recreates_and_drops_nothing_and_then_finishes_the_work
 
         lab.kube.delete("poddisruptionbudgets/db").await;
         lab.completed(&host_in(&lab, &snapshot, "Draining")).await;
-        lab.phase(&host_in(&lab, &snapshot, "Queued"), "Drained")
-            .await;
+        let old_pace =
+            json!({"disruption": {"maxNodes": "100%"}, "drain": {"waitForReplacement": "0s"}});
+        for policy in lab.kube.list("poolpolicies").await {
+            let path = format!("poolpolicies/{}", name_of(&policy));
+            lab.kube.patch(&path, json!({"spec": old_pace})).await;
+        }
+        lab.phase(&queued, "Drained").await;
         let ordered = host_in(&lab, &snapshot, "Drained");
         lab.kube
             .delete(&format!("retirements/{}", ordered.id))

@@ -42,6 +42,44 @@ async fn own(lab: &Lab, ownership: &str) {
     .await;
 }
 
+async fn replaces_first(lab: &Lab) {
+    let old = lab.joined("web", 3).await.remove(0);
+    is_counted(lab, 3).await;
+    lab.pod("kept", &old, json!({})).await;
+    lab.let_nodes_join(false);
+    let calls = lab.aws.read(|world| world.calls.len());
+    assert!(lab.run(&["retire", &old.node, "--replace-first"]).await.0);
+    lab.in_state("web", "Terminating:Wait", 1).await;
+    let new = lab.start_node("web", 3).await;
+    until("CAPA lists both instances", async || {
+        items(&lab.kube.get("machinepools/web").await["spec"]["providerIDList"]).len() == 4
+    })
+    .await;
+    lab.resyncs(4).await;
+    assert!(lab.is_untouched("kept").await && !lab.node(&old).await.is_null());
+
+    lab.let_nodes_join(true);
+    lab.untaint(&new).await;
+    lab.removed(&old).await;
+    is_counted(lab, 3).await;
+    lab.resyncs(3).await;
+    let writes = lab.aws.read(|world| {
+        let made = world.calls[calls..].iter();
+        let made = made.filter(|call| call.is_write() && call.service == "autoscaling");
+        Vec::from_iter(made.map(|call| format!("{} {}", call.key, call.action)))
+    });
+    let expected = [
+        "AGENT TerminateInstanceInAutoScalingGroup",
+        "AGENT CompleteLifecycleAction",
+    ];
+    assert_eq!(writes, expected);
+    assert_eq!(lab.aws.read(|world| world.group("web").desired), 3);
+    assert_eq!(
+        lab.kube.get("machinepools/web").await["spec"]["replicas"],
+        3
+    );
+}
+
 pub async fn run() {
     assert!(
         managers::capi().and(managers::capa()).is_some(),
@@ -89,6 +127,11 @@ pub async fn run() {
     )
     .await;
     assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
+    timed(
+        "the replacement comes first, with no change of capacity by anybody",
+        replaces_first(&lab),
+    )
+    .await;
     lab.bootstrap_secret("web-bootstrap", "rotated").await;
     timed(
         "a rotated token is in the template",
