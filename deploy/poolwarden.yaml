@@ -163,7 +163,8 @@ spec:
                     default: 1h
                     description: >-
                       How long before a scheduled change starts the response begins, unless a window
-                      comes first. From drain.timeout before the start, it waits for no admission.
+                      comes first. From drain.timeout before the start it waits for no admission;
+                      without windows, from half this time if the timeout is no shorter.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -677,7 +678,9 @@ spec:
                           type: string
                         missingNodes:
                           default: 0
-                          description: Instances short of the desired capacity, and new ones that have no usable Node.
+                          description: >-
+                            Instances short of the desired capacity, and members that stay and have no
+                            usable Node.
                           format: int32
                           type: integer
                         nextWindow:
@@ -1040,6 +1043,11 @@ spec:
                 type: string
               forced:
                 description: Pods were deleted against their budget or their wish to finish.
+                type: boolean
+              launchSeen:
+                description: >-
+                  The group has launched or tried to during that wait, which then lasts beyond 3
+                  minutes.
                 type: boolean
               message:
                 description: What the retirement is waiting for, or why it ended.

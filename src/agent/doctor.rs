@@ -13,7 +13,7 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::scope::{Operator, PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
-use crate::plan::select::standalone::needs_desired_capacity;
+use crate::plan::reads::capacity;
 
 /// One selected pool, as `doctor` judges it.
 pub struct PoolCheck {
@@ -101,7 +101,7 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
                 .is_some_and(|pool| pool.operator != Operator::Eks);
             let usage = snapshot.accounts.entry(identity.clone()).or_default();
             usage.full |= can_be_full && scope.settings.ownership == Ownership::Full;
-            usage.counts_capacity |= needs_desired_capacity(&scope.settings);
+            usage.counts_capacity |= capacity::is_needed(&scope.settings);
         }
     }
     let mut selected: BTreeSet<Key> = pools.into_values().map(|scope| scope.cluster_key).collect();

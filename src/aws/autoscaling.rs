@@ -57,6 +57,7 @@ fn group(described: &AutoScalingGroup) -> Group {
         max: described.max_size().unwrap_or(0),
         desired: described.desired_capacity().unwrap_or(0),
         desired_unread: None,
+        untagged: Default::default(),
         tags: described
             .tags()
             .iter()

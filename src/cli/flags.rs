@@ -36,7 +36,7 @@ pub enum Command {
     Status(StatusArgs),
     /// Drain one instance and have its group replace it
     Retire(RetireArgs),
-    /// Stop every chosen departure and cancel running instance refreshes, until a thaw
+    /// Stop every chosen departure and cancel the instance refreshes of MachinePools, until a thaw
     Freeze(FreezeArgs),
     /// Lift what freeze has set
     Thaw(ThawArgs),

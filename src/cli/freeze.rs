@@ -30,7 +30,9 @@ pub async fn freeze(args: FreezeArgs) -> anyhow::Result<()> {
         reason: args.reason.unwrap_or_default(),
     };
     annotate(&api, &policies, Some(&frozen.text()), &frozen.to_string()).await?;
-    println!("Spot warnings and what AWS has begun go on. To see what is left: poolwarden status");
+    println!(
+        "Spot warnings, terminations that AWS has begun, EKS updates and a standalone agent's refreshes go on. See: poolwarden status"
+    );
     Ok(())
 }
 

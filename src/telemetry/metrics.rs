@@ -166,7 +166,7 @@ impl Metrics {
             ),
             missing_nodes: gauge(
                 "pool_missing_nodes",
-                "Instances short of the desired capacity, or new and without a usable Node.",
+                "Instances short of the desired capacity, or without a usable Node.",
                 POOL,
             ),
             departures_queued: gauge(

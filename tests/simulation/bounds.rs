@@ -120,13 +120,24 @@ impl Sim {
 
     /// Nothing but our own choice can take it out of service.
     fn is_only_chosen(&self, id: &str) -> bool {
-        let instance = &self.aws.instances[id];
-        instance.lifecycle == "InService"
-            && instance.group.is_some()
-            && self.is_usable(id)
-            && !self.choices.excused.contains(id)
-            && !self.returned.contains(id)
-            && !self.reclaims.contains_key(id)
+        self.is_in_service(id) && !self.is_exempt(id)
+    }
+
+    pub fn is_in_service(&self, id: &str) -> bool {
+        let instance = self.aws.instances.get(id);
+        instance.is_some_and(|one| one.lifecycle == "InService" && one.group.is_some())
+    }
+
+    /// It has a reason to wait for no place and no replacement, or the agent has been told of one.
+    pub fn is_exempt(&self, id: &str) -> bool {
+        !self.is_usable(id)
+            || self.choices.excused.contains(id)
+            || self.returned.contains(id)
+            || self.reclaims.contains_key(id)
+    }
+
+    pub fn is_deep_in_freeze(&self) -> bool {
+        self.known_freeze(self.kube.now) > Some(SLOWEST_WRITE)
     }
 
     pub fn freeze(&mut self, is_on: bool) {
@@ -185,7 +196,7 @@ impl Sim {
         self.count_places();
         let is_frozen = self.known_freeze(admitted).is_some();
         self.promise(!is_frozen, format_args!("{id} was admitted in a freeze"));
-        if self.aws.instances.contains_key(id) && self.is_only_chosen(id) {
+        if self.is_only_chosen(id) {
             let group = self.aws.instances[id].group.clone().unwrap();
             let last_free = self.choices.by_group[&group].last_free;
             self.promise(
@@ -197,10 +208,10 @@ impl Sim {
 
     /// The agent has cordoned the instance, or is evicting from it or terminating it.
     pub fn note_choice(&mut self, id: &str) {
-        if !self.aws.instances.contains_key(id) || !self.is_only_chosen(id) || self.is_releasing() {
+        if !self.is_only_chosen(id) || self.is_releasing() {
             return;
         }
-        let is_frozen = self.known_freeze(self.kube.now) > Some(SLOWEST_WRITE);
+        let is_frozen = self.is_deep_in_freeze();
         // A termination that got no answer may have landed, so it is seen through.
         let is_in_doubt = self.rude.breaks(&[Action::Terminate]);
         self.promise(
@@ -232,9 +243,7 @@ impl Sim {
     pub fn count_places(&mut self) {
         let now = self.kube.now;
         for (id, group) in self.choices.begun.clone() {
-            let instance = self.aws.instances.get(&id);
-            let is_serving =
-                instance.is_some_and(|one| one.lifecycle == "InService" && one.group.is_some());
+            let is_serving = self.is_in_service(&id);
             if is_serving && self.is_cordoned_by_agent(&id) {
                 continue;
             }

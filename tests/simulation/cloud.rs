@@ -86,6 +86,7 @@ fn group(world: &World, group: &aws::Group) -> GroupAnswer {
         max: group.max as i32,
         desired: group.desired as i32,
         desired_unread: None,
+        untagged: Default::default(),
         tags: group.tags.clone(),
         deleting: group.deleting,
         has_warm_pool: group.warm_pool.is_some(),

@@ -125,7 +125,7 @@ impl Sim {
                 self.aws.instances[&id].provider_id()
             };
             let mut node = json!({"spec": {"providerID": provider_id}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-            if self.aws.now > WARMED_UP && self.random.bool() {
+            if self.rude.has_bad_image || (self.aws.now > WARMED_UP && self.random.bool()) {
                 node["spec"]["taints"] =
                     json!([{"key": STARTUP_TAINTS[2], "effect": "NoSchedule"}]);
                 let delay = self.random.i64(0..15_000);
@@ -135,7 +135,11 @@ impl Sim {
             self.add_pod("daemon", &id);
             self.joins.insert(id, i64::MAX);
         }
-        let now = self.aws.now;
+        let now = if self.rude.has_bad_image {
+            0
+        } else {
+            self.aws.now
+        };
         for (id, _) in self.start_ups.extract_if(.., |_, at| *at <= now) {
             let _ = self
                 .kube

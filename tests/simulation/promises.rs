@@ -16,7 +16,8 @@ pub type Tally = BTreeMap<&'static str, u64>;
 pub const LAST_LOOK: i64 = 12_000;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 26] = [
+pub const EXERCISED: [&str; 27] = [
+    "moments in which a rollout's node kept its pods",
     "admissions",
     "chosen departures",
     "moments deep in a freeze",
@@ -235,7 +236,7 @@ impl Sim {
                     !self.has_pods(id)
                         || self.reclaims.contains_key(id)
                         || goes_first
-                        || self.aws.instances[id].lifecycle != "InService"
+                        || !self.is_in_service(id)
                         || self.is_out_of_time(id, 0),
                     format_args!("{id} was terminated while it had pods"),
                 );
@@ -246,6 +247,11 @@ impl Sim {
             ),
             AwsWrite::Provision(write) if matches!(**write, Provision::StartRefresh { .. }) => {
                 self.count("refreshes");
+                let is_frozen = self.is_deep_in_freeze();
+                self.promise(
+                    !is_frozen,
+                    format_args!("a refresh was started in a freeze"),
+                );
                 let is_closed = self.terms.window > Some(self.kube.now);
                 self.promise(
                     !is_closed,

@@ -1,6 +1,6 @@
 //! The promise that no eviction precedes the replacement that it waits for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
@@ -11,6 +11,8 @@ use crate::scenario::Sim;
 const LAUNCH_PATIENCE: i64 = 180_000;
 /// A lagging read can show the desired capacity of this long ago.
 const STALEST_READ: i64 = 20_000;
+/// Until a launch whose messages are lost has been found.
+const SLOWEST_FIND: i64 = 80_000;
 
 /// What has really happened to the terminating instances. Times are on the clusters' clock.
 #[derive(Default)]
@@ -20,18 +22,22 @@ pub struct Replacements {
     desired: BTreeMap<String, (usize, i64)>,
     /// The agent may not have learned what a refresh or a launch was doing.
     was_blind: bool,
+    /// The new Nodes that have ended a wait.
+    taken: BTreeSet<String>,
     pub cancelled_refreshes: usize,
     /// The last failed refresh that a person has tried again.
     retried: String,
 }
 
 struct Held {
+    group: String,
     since: i64,
     /// It needs no replacement or has had one, or its drain had begun.
     may_drain: bool,
-    /// A refresh has been running all the while.
+    /// A refresh has been running for long enough to be seen, or until the agent's wait was over.
     is_refreshed: bool,
-    launches_failed: bool,
+    /// Since when its group has been seen to launch for it, or to try to.
+    launched_at: Option<i64>,
 }
 
 impl Sim {
@@ -42,16 +48,11 @@ impl Sim {
             Action::Template,
             Action::Activities,
             Action::Groups,
+            Action::Tagged,
         ];
-        self.replacements.was_blind |= self.rude.breaks(&reads) || self.faults.failing > 0.0;
+        self.replacements.was_blind |= self.rude.breaks(&reads);
         for group in self.fleet.groups() {
             let desired = self.aws.group(group).desired;
-            let is_refreshed = self
-                .aws
-                .group(group)
-                .refreshes
-                .iter()
-                .any(|one| one.is_active());
             let known = self.replacements.desired.entry((*group).to_owned());
             let known = known.or_insert((desired, 0));
             if known.0 != desired {
@@ -60,70 +61,94 @@ impl Sim {
             let was_resized = now - known.1 < STALEST_READ;
             let mut terminating = self.aws.members(group, "Terminating");
             terminating.extend(self.aws.members(group, "Terminating:Wait"));
-            if terminating.is_empty() {
-                continue;
+            let held = &mut self.replacements.held;
+            held.retain(|id, held| held.group != *group || terminating.contains(id));
+            for id in &terminating {
+                self.follow_held(id, group);
             }
             let mut usable = self.active(group);
             usable.retain(|id| self.is_usable(id));
-            let lacking = desired.saturating_sub(usable.len());
-            let joins = usable
-                .iter()
-                .filter_map(|id| self.choices.usable_since.get(id));
-            let last_join = joins.max().copied().unwrap_or(0);
+            let has_to_spare = terminating.len() > desired.saturating_sub(usable.len());
             for id in &terminating {
-                let has_begun = self.kube.get("retirements", id).is_some_and(|stored| {
-                    stored["status"]["admission"].is_object() && !self.terms.replaces_first
-                });
-                let is_exempt = !self.is_usable(id)
-                    || self.choices.excused.contains(id)
-                    || self.returned.contains(id)
-                    || self.reclaims.contains_key(id);
-                let held = self.replacements.held.entry(id.clone()).or_insert(Held {
-                    since: now,
-                    may_drain: has_begun,
-                    is_refreshed: !self.doomed.contains_key(id),
-                    launches_failed: true,
-                });
-                held.is_refreshed &= is_refreshed;
-                held.launches_failed &= self.aws.launches_fail && !self.aws.launches_after_hooks;
-                held.may_drain |= is_exempt
-                    || was_resized
-                    || terminating.len() > lacking
-                    || last_join >= held.since - 2000;
+                self.replacements.held.get_mut(id).unwrap().may_drain |=
+                    was_resized || has_to_spare;
             }
         }
+    }
+
+    fn follow_held(&mut self, id: &str, group: &str) {
+        let now = self.kube.now;
+        let has_begun = self.kube.get("retirements", id).is_some_and(|stored| {
+            stored["status"]["admission"].is_object()
+                && self.doomed.contains_key(id)
+                && !self.terms.replaces_first
+        });
+        let is_exempt = self.is_exempt(id);
+        let known = self.aws.group(group);
+        let is_refreshed = known.refreshes.iter().any(|one| one.is_active());
+        let last_launch = known.launches.first().map(|launch| launch.started);
+        let held = self.replacements.held.entry(id.into()).or_insert(Held {
+            group: group.into(),
+            since: now,
+            may_drain: has_begun,
+            is_refreshed: !self.doomed.contains_key(id),
+            launched_at: None,
+        });
+        held.may_drain |= is_exempt;
+        held.is_refreshed &= is_refreshed || now - held.since > self.terms.wait_for_replacement;
+        if last_launch.is_some_and(|started| started - self.aws_lead >= held.since - 1000) {
+            held.launched_at.get_or_insert(now);
+        }
+        let is_overdue = now - held.since > self.terms.wait_for_replacement + 5000;
+        if held.is_refreshed && is_overdue && !held.may_drain && self.terms.wait_for_replacement > 0
+        {
+            self.count("moments in which a rollout's node kept its pods");
+        }
+    }
+
+    /// Each Node that has become usable since an instance was terminated can end one wait.
+    fn takes_a_new_node(&mut self, id: &str) -> bool {
+        let held = &self.replacements.held[id];
+        let of_group = |new: &&String| {
+            let instance = self.aws.instances.get(*new);
+            instance
+                .is_some_and(|one| one.tags.get("aws:autoscaling:groupName") == Some(&held.group))
+        };
+        let joins = self.choices.usable_since.iter();
+        let free = joins.filter(|(new, since)| {
+            **since >= held.since - 2000 && of_group(new) && !self.replacements.taken.contains(*new)
+        });
+        let first = free
+            .min_by_key(|(_, since)| **since)
+            .map(|(new, _)| new.clone());
+        first.is_some_and(|new| self.replacements.taken.insert(new))
     }
 
     /// The agent is telling a pod on this instance to leave.
     pub fn check_replacement_came_first(&mut self, id: &str) {
         self.count_places();
         self.follow_replacements();
-        let is_ordered = self.doomed.contains_key(id);
-        let is_serving = self.aws.instances[id].lifecycle == "InService";
-        let is_plain = self.is_usable(id)
-            && !self.choices.excused.contains(id)
-            && !self.returned.contains(id)
-            && !self.reclaims.contains_key(id)
-            && self.aws.instances[id].group.is_some();
+        let is_ordered_first = self.terms.replaces_first && self.doomed.contains_key(id);
         self.promise(
-            !(self.terms.replaces_first && is_ordered && is_serving && is_plain),
+            !(is_ordered_first && self.is_in_service(id) && !self.is_exempt(id)),
             format_args!("{id} was drained before its replacement was started"),
         );
+        let patience = self.terms.wait_for_replacement;
         let Some(held) = self.replacements.held.get_mut(id) else {
             return;
         };
-        let (waited, patience) = (
-            self.kube.now - held.since + 1000,
-            self.terms.wait_for_replacement,
-        );
+        let waited = self.kube.now - held.since + 1000;
         let is_sure = !self.replacements.was_blind;
         let has_timed_out = waited >= patience && !(held.is_refreshed && is_sure);
-        let was_not_tried = waited >= LAUNCH_PATIENCE && !(held.launches_failed && is_sure);
+        let was_tried = held
+            .launched_at
+            .is_some_and(|at| self.kube.now - at > SLOWEST_FIND);
+        let was_not_tried = waited >= LAUNCH_PATIENCE && !(was_tried && is_sure);
         let had_to_wait = !std::mem::replace(&mut held.may_drain, true);
         if patience == 0 || self.may_lapse || self.is_releasing() {
             return;
         }
-        if !had_to_wait {
+        if !had_to_wait || self.takes_a_new_node(id) {
             return self.count("evictions that their replacement came before");
         }
         self.count(if self.aws.launches_after_hooks {

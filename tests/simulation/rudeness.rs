@@ -60,6 +60,8 @@ pub struct Rudeness {
     pub lag: i64,
     /// Apps beside the usual ones.
     pub odd_apps: Vec<&'static str>,
+    /// New Nodes keep their start-up taint, as those of a bad image would.
+    pub has_bad_image: bool,
 }
 
 const CLASSES: [Class; 7] = [
@@ -179,6 +181,7 @@ impl Sim {
         self.rude.lag = up_to(if self.short_hooks { 3000 } else { 15_000 });
         (self.aws.action_lag, self.aws.deregistration_time) = (up_to(3000), up_to(20_000));
         self.aws.launches_fail = random.u8(..8) == 0;
+        self.rude.has_bad_image = random.u8(..5) == 0;
     }
 
     pub fn turn_polite(&mut self) {

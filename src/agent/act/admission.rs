@@ -14,11 +14,9 @@ use crate::runtime::PassResult;
 pub async fn pass(state: Arc<State>, key: AdmissionKey) -> PassResult {
     let decided = state.retirements.admit(&key, |ledger| {
         let view = admission_view(&state, &key, ledger)?;
-        let now = state.clock.now();
-        let outcome = admission::plan(&view, now);
+        let outcome = admission::plan(&view, state.clock.now());
         for (id, admission) in &outcome.admitted {
             ledger.enter(id, admission);
-            state.cordons.expect(&view.scope.cluster_key, id, now);
         }
         Some((view.scope, outcome))
     });

@@ -13,7 +13,7 @@ use crate::agent::views::drain::drain_context;
 use crate::agent::views::instance::view_with_record;
 use crate::agent::wakes::{Audience, Change};
 use crate::k8s::workload::Followed;
-use crate::model::api::retirement::{Phase, Status};
+use crate::model::api::retirement::Status;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Pod;
 use crate::model::failure::Fallible;
@@ -58,11 +58,7 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     }
     read::request(&state, plan.reads, &view.scope, Some(&key));
     let is_cordoning = plan.steps.iter().any(|step| step.action.is_cordon());
-    let is_about_to = view.open_record().is_some_and(|record| {
-        let status = &record.status;
-        status.phase == Phase::Queued && status.admission.is_some() && status.cordoned_at.is_none()
-    });
-    if !is_cordoning && !is_about_to && state.cordons.settle(&view.scope.cluster_key, &key.id) {
+    if !is_cordoning && state.cordons.settle(&view.scope.cluster_key, &key.id) {
         state.wakes.on(Change::Shared(Audience::GatheringDrainsIn(
             key.namespace.clone(),
         )));

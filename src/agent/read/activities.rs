@@ -16,7 +16,10 @@ pub async fn pass(state: Arc<State>, group: GroupOfPool) -> PassResult {
     let read_at = state.clock.now();
     let refreshes = async {
         match tracked.source.locator {
-            Locator::Tagged => account.refreshes(&group.name).await.ok(),
+            Locator::Tagged => match account.refreshes(&group.name).await {
+                Err(failure) if failure.is_transient() => None,
+                answer => Some(answer.unwrap_or_default()),
+            },
             Locator::Group(_) | Locator::NodeGroup(_) => None,
         }
     };
@@ -32,6 +35,7 @@ pub async fn pass(state: Arc<State>, group: GroupOfPool) -> PassResult {
             }
             if let Some(refreshes) = refreshes {
                 known.refreshes = refreshes;
+                known.refreshes_read_at = Some(read_at);
             }
         });
     Ok(None)

@@ -15,13 +15,14 @@ use crate::k8s::api::in_time;
 use crate::k8s::store::Store;
 use crate::model::api::names::standalone::NO_GROUP;
 use crate::model::facts::aws_identity::AwsIdentity;
-use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot};
+use crate::model::facts::group::{GroupListing, GroupMember, GroupSnapshot};
 use crate::model::facts::instance::Instance;
 use crate::model::facts::mode::{Mode, Standalone};
 use crate::model::facts::tracked_pool::GroupProblem;
 use crate::model::facts::workload::Node;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceId, InstanceKey};
+use crate::plan::reads::capacity::{self, CapacityRead};
 use crate::plan::reads::groups::is_listing_due;
 use crate::plan::select::standalone;
 use crate::plan::select::standalone::{Candidate, members};
@@ -92,10 +93,19 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
     match read {
         Ok((mut groups, disowned)) => {
             let settings = state.scopes.of_pool(&key).map(|scope| scope.settings);
-            if settings.is_some_and(|settings| standalone::needs_desired_capacity(&settings)) {
-                let described = describe(account.as_ref(), &groups).await;
+            if settings.is_some_and(|settings| capacity::is_needed(&settings)) {
                 let previous = tracked.snapshot.as_deref();
-                standalone::add_desired_capacity(&mut groups, &described, previous);
+                let described = match capacity::denial(previous) {
+                    Some(denial) if listed_at.is_none() => Err(denial),
+                    _ => describe(account.as_ref(), &groups).await,
+                };
+                let read = CapacityRead {
+                    described,
+                    read_at,
+                    listed_at: listed_at.max(tracked.members_read_at),
+                    previous,
+                };
+                capacity::add(&mut groups, &read);
             }
             let names = groups.iter().map(|(group, _)| group.name.clone()).collect();
             askers.extend(inventory.store_groups(
@@ -130,11 +140,14 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
 }
 
 /// Drains wait for the members, so this gets little time.
-async fn describe(account: &dyn Account, listing: &GroupListing) -> Fallible<Vec<Group>> {
+async fn describe(account: &dyn Account, listing: &GroupListing) -> Fallible<GroupListing> {
     let mut names = Vec::from_iter(listing.iter().map(|(group, _)| group.name.clone()));
     names.retain(|name| name != NO_GROUP);
     let answers = in_time(Duration::from_secs(2), account.groups(&names)).await??;
-    Ok(answers.into_iter().map(|answer| answer.group).collect())
+    Ok(answers
+        .into_iter()
+        .map(|answer| (answer.group, answer.listed))
+        .collect())
 }
 
 struct Reader<'a> {

@@ -35,22 +35,18 @@ pub fn admission_view(state: &State, key: &AdmissionKey, ledger: &Ledger) -> Opt
 /// Before the Nodes are counted, or half a list could pass for the whole.
 fn begin(state: &State, scope: Scope, workload: &Workload) -> AdmissionView {
     let management = &state.management;
-    let unseen = if !workload.nodes.health.borrow().is_current() {
+    let is_current = workload.nodes.health.borrow().is_current();
+    let unseen = (!is_current).then(|| {
         let why = workload.failure().unwrap_or("connecting".into());
-        Some(format!("cannot see the workload cluster: {why}"))
-    } else if !management.policies.health.borrow().is_current()
-        || !management.retirements.health.borrow().is_current()
-    {
-        Some("cannot watch the policies and Retirements".into())
-    } else {
-        None
-    };
+        format!("cannot see the workload cluster: {why}")
+    });
     AdmissionView {
         scope,
         budgets: Vec::new(),
         unseen,
+        is_unwatched: !management.policies.health.borrow().is_current()
+            || !management.retirements.health.borrow().is_current(),
         members_read_at: None,
-        hooks_read_at: None,
         drains: 0,
     }
 }
@@ -73,7 +69,6 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
         return Some(view);
     };
     view.members_read_at = Some(snapshot.read_at);
-    view.hooks_read_at = tracked.hooks.as_ref().map(|hooks| hooks.read_at);
 
     let is_standalone = view.scope.owner == Owner::Standalone;
     let mut budgets = BTreeMap::new();

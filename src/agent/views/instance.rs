@@ -85,6 +85,7 @@ pub fn view_with_record(
     let mut view = InstanceView {
         key: key.clone(),
         hooks: served_hooks(state, &scope, tracked, &membership, record.as_ref()),
+        hooks_read_at: tracked.and_then(|tracked| Some(tracked.hooks.as_ref()?.read_at)),
         instance_read: aws.instance_reads.remove(&key.id),
         instance_reads_failing: aws.instance_reads_failing,
         aws_machine: pair.aws_machine,

@@ -186,7 +186,7 @@ pub struct Causes {
     pub rebalance_expiry: Span,
     /// An AWS Health scheduled change.
     pub scheduled_change: Response,
-    /// How long before a scheduled change starts the response begins, unless a window comes first. From drain.timeout before the start, it waits for no admission.
+    /// How long before a scheduled change starts the response begins, unless a window comes first. From drain.timeout before the start it waits for no admission; without windows, from half this time if the timeout is no shorter.
     pub scheduled_change_lead_time: Span,
     /// The instance is stopping, stopped, shutting down or terminated. Drain deletes its pods without waiting for the kubelet.
     #[schemars(extend("enum" = ["Report", "Cordon", "Drain"]))]

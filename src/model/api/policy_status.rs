@@ -58,7 +58,7 @@ pub struct DisruptionReport {
     /// In standalone mode, the budget of each group. The pool's figures are their sums.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<GroupPlaces>,
-    /// Instances short of the desired capacity, and new ones that have no usable Node.
+    /// Instances short of the desired capacity, and members that stay and have no usable Node.
     pub missing_nodes: i32,
     /// Chosen departures that wait for admission.
     pub queued: i32,

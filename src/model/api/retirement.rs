@@ -177,6 +177,9 @@ pub struct Status {
     /// How the wait for a replacement stands. Overdue: a rollout caused it, and the node keeps its pods. NotTried: the group launched nothing meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replacement: Option<Replacement>,
+    /// The group has launched or tried to during that wait, which then lasts beyond 3 minutes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub launch_seen: bool,
     /// The instance whose usable Node ended that wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced_by: Option<String>,

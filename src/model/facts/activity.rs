@@ -23,4 +23,6 @@ pub struct Activities {
     pub heard: Option<LaunchTry>,
     /// Standalone only: a MachinePool's are read with its launch template.
     pub refreshes: Vec<Refresh>,
+    /// The last read of those that was answered, be it with a refusal.
+    pub refreshes_read_at: Option<Time>,
 }

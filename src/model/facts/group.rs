@@ -38,6 +38,8 @@ pub struct Group {
     pub desired: i32,
     /// Standalone: why `desired` is not known.
     pub desired_unread: Option<Failure>,
+    /// Standalone: its instances that are not our members, each with the first read that showed it.
+    pub untagged: BTreeMap<InstanceId, Time>,
     pub tags: Labels,
     pub deleting: bool,
     pub has_warm_pool: bool,

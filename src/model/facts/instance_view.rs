@@ -45,6 +45,7 @@ pub struct InstanceView {
     pub membership: Membership,
     /// The hooks on its group that we serve; `None` until they are read.
     pub hooks: Option<Vec<Hook>>,
+    pub hooks_read_at: Option<Time>,
     pub instance_read: Option<Arc<InstanceRead>>,
     pub instance_reads_failing: bool,
     pub aws_machine: Option<Arc<AwsMachine>>,
@@ -179,6 +180,12 @@ impl InstanceView {
     /// Whether a hook of ours would hold the instance for its drain, if its group terminated it.
     pub fn has_drain_hook(&self) -> bool {
         self.served(Transition::Terminating).next().is_some()
+    }
+
+    /// The same, by AWS's word or by a message from that hook, and not only because a setting names it.
+    pub fn has_proven_drain_hook(&self) -> bool {
+        self.served(Transition::Terminating)
+            .any(|hook| hook.heard || hook.timeout != Hook::UNKNOWN_TIMEOUT)
     }
 
     /// An id that EC2 does not know may be too new, or in another account, so it counts only if nothing says otherwise.

@@ -35,6 +35,8 @@ impl PoolStage {
 pub struct Scope {
     pub stage: PoolStage,
     pub paused: bool,
+    /// It is paused because its policy cannot be read.
+    pub is_policy_unread: bool,
     /// The annotation on its policy, which may have run out.
     pub frozen: Option<Frozen>,
     pub policy: Option<String>,

@@ -88,14 +88,8 @@ impl<'a> Census<'a> {
 
     /// The members that have come after `time`, and are not usable yet.
     pub fn arriving_since(&self, time: Time) -> i32 {
-        let arriving = self.unusable.iter().filter(|occupant| {
-            // One from a warm pool may have the Node of an earlier life.
-            occupant.node.is_none()
-                || occupant.has_joined_since(time)
-                || occupant.stage() == Some(Stage::Pending)
-                || occupant.entered_at > Some(time)
-        });
-        arriving.count() as i32
+        let unusable = self.unusable.iter();
+        unusable.filter(|member| member.is_new_since(time)).count() as i32
     }
 
     /// The members that have come after `time`, and are leaving again, so that no pod can move to them.
@@ -107,16 +101,16 @@ impl<'a> Census<'a> {
         spoilt.count() as i32
     }
 
-    /// The instances that the pool lacks, or that have no Node yet or a new one that is not usable.
-    pub fn missing(&self) -> i32 {
-        self.short + self.arriving_since(self.going_since)
+    /// The instances that the pool is short of, and the members that stay and are not usable.
+    pub fn lacking(&self) -> i32 {
+        self.short + self.unusable.len() as i32
     }
 
     /// A departure and its replacement share one place.
     pub fn free_places(&self) -> i32 {
-        let lacking = self.short + self.unusable.len() as i32;
-        let shared = self.going.min(self.missing());
         let leaving = self.leaving.len() as i32 + self.scaled_in + self.going;
-        self.places.unwrap_or(0) - (leaving + lacking - shared)
+        let replacing = self.short + self.arriving_since(self.going_since);
+        let shared = self.going.min(replacing);
+        self.places.unwrap_or(0) - (leaving + self.lacking() - shared)
     }
 }

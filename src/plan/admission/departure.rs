@@ -11,8 +11,8 @@ pub struct Application {
     /// When it will go on without admission.
     pub forced_at: Option<Time>,
     pub needs_window: bool,
-    /// Its instance will be terminated before it is drained.
-    pub needs_hook: bool,
+    /// It seems to have no Node, and the cluster has one that could be its own.
+    pub may_have_hidden_node: bool,
     /// It counts under `drain.maxConcurrent`.
     pub drains: bool,
     pub remediates: bool,
@@ -59,7 +59,7 @@ impl Departure {
             is_drained: status.drained_at.is_some(),
             remediates: is_remediation && (is_admitted || status.drain_started_at.is_some()),
             terminated_at,
-            is_our_doing: is_admitted || status.termination_requested_at.is_some(),
+            is_our_doing: status.termination_requested_at.is_some(),
             awaits_replacement: status.may_await_replacement(terminated_at),
             has_replacement: status
                 .replacement

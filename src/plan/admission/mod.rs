@@ -20,7 +20,7 @@ use self::departure::Application;
 use self::refusal::Refusal;
 use self::supply::Supply;
 use self::view::{AdmissionView, Budget, Occupant};
-use super::{FRESH, Plan};
+use super::Plan;
 use crate::model::api::policy_status::DisruptionReport;
 use crate::model::api::retirement::Admission;
 use crate::model::ids::InstanceId;
@@ -96,7 +96,7 @@ pub fn plan(view: &AdmissionView, now: Time) -> Outcome {
         }
         drains = room.drains;
         let is_unanswered = budget.unanswered().is_some();
-        let is_waited_for = census.missing() > 0 && outcome.report.queued > 0;
+        let is_waited_for = census.lacking() > 0 && outcome.report.queued > 0;
         if let Some(read_at) = view.members_read_at
             && (is_unanswered || is_waited_for)
         {
@@ -123,6 +123,7 @@ fn applicants(budget: &Budget) -> Vec<(&Occupant, &InstanceId, &Application)> {
         if let (Some(id), Some(departure)) = (&occupant.id, &occupant.departure)
             && let Some(application) = &departure.application
             && !departure.is_admitted
+            && occupant.lifecycle.is_some()
         {
             applicants.push((occupant, id, application));
         }
@@ -158,10 +159,16 @@ fn refusal(
     if let Some(why) = view.unseen.clone().or(budget.unanswered()) {
         return Some(Refusal::Unseen(why));
     }
+    if view.is_unwatched {
+        let why = "cannot watch the policies and Retirements";
+        return Some(Refusal::Unseen(why.into()));
+    }
     if application.remediates && room.is_remediating {
         return Some(Refusal::Remediation);
     }
-    let places = room.places.filter(|_| needs_place(budget, occupant));
+    let places = room
+        .places
+        .filter(|_| needs_place(budget, occupant, application));
     if let Some(places) = places
         && room.free_places <= 0
     {
@@ -171,23 +178,21 @@ fn refusal(
     if application.drains && limit.is_some_and(|limit| room.drains >= limit.max(1) as usize) {
         return Some(Refusal::DrainLimit);
     }
-    // A place is given only on a young count, and an instance is terminated only into a hook that has just been seen.
+    // A place is given only on a young count.
     let is_counted = places.is_none()
         || view.members_read_at.is_none()
         || plan.group_is_fresh(view.members_read_at, application.since);
-    let is_hook_seen = !application.needs_hook || view.hooks_read_at >= Some(plan.now - FRESH);
-    plan.reads.hooks |= !is_hook_seen;
-    (!is_counted || !is_hook_seen).then_some(Refusal::Confirmation)
+    (!is_counted).then_some(Refusal::Confirmation)
 }
 
 /// A member that is not usable has its place already.
-fn needs_place(budget: &Budget, occupant: &Occupant) -> bool {
-    occupant.is_usable(&budget.scope.settings)
+fn needs_place(budget: &Budget, occupant: &Occupant, application: &Application) -> bool {
+    occupant.is_usable(&budget.scope.settings) || application.may_have_hidden_node
 }
 
 impl Room {
     fn give(&mut self, budget: &Budget, occupant: &Occupant, application: &Application) {
-        self.free_places -= i32::from(needs_place(budget, occupant));
+        self.free_places -= i32::from(needs_place(budget, occupant, application));
         self.drains += usize::from(application.drains);
         self.is_remediating |= application.remediates;
     }

@@ -25,7 +25,7 @@ pub fn add_queued(report: &mut DisruptionReport, application: &Application, refu
 }
 
 pub fn add_budget(report: &mut DisruptionReport, budget: &Budget, census: &Census, free: i32) {
-    report.missing_nodes += census.missing();
+    report.missing_nodes += census.lacking();
     let Some(places) = census.places else { return };
     let free_places = free.max(0);
     *report.places.get_or_insert(0) += places;

@@ -25,6 +25,8 @@ const RECENT_TRY: Span = mins(5);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Supply {
     pub progress: Progress,
+    /// The group has been seen to launch, or to try to, since the termination.
+    pub has_launched: bool,
     /// The id of the refresh that is running.
     pub refresh: Known<String>,
 }
@@ -127,21 +129,35 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
     let starting = census.arriving_since(earliest_launch) + census.spoilt_since(first);
     let missing = (census.short + starting) as usize;
 
-    let mut claimed = budget.claimed.clone();
+    // One that never became usable and is being terminated has shown that the group launches.
+    let is_failing_to_start = budget.occupants.iter().any(|occupant| {
+        occupant.stage() == Some(Stage::Terminating)
+            && !occupant.is_usable(settings)
+            && refresh.is_some_and(|refresh| {
+                occupant.node.is_none() || occupant.has_joined_since(refresh.started)
+            })
+    });
+
+    let newcomers = share_out(budget, &waiters);
+    let mut unserved = waiters.len() - newcomers.len();
     let mut ask_by = Time::NEVER;
-    for (index, waiter) in waiters.iter().enumerate() {
-        let newcomer = newcomers(budget, waiter.since)
-            .find(|(id, new)| new.is_usable(settings) && !claimed.contains(id.as_str()))
-            .map(|(id, _)| id.clone());
-        claimed.extend(newcomer.as_ref().map(InstanceId::to_string));
-        let progress = if newcomer.is_some() || waiters.len() - index > missing {
-            Progress::Usable(newcomer)
-        } else if starting > 0 {
+    for waiter in &waiters {
+        let progress = if let Some(newcomer) = newcomers.get(waiter.id) {
+            Progress::Usable(Some(newcomer.clone()))
+        } else if unserved > missing {
+            unserved -= 1;
+            Progress::Usable(None)
+        } else if starting > 0 || is_failing_to_start {
             Progress::Starting
         } else {
             ask_by = ask_by.min(next_question(budget, waiter, plan.now));
             without_launch(view, budget, waiter, plan)
         };
+        let has_launched = matches!(progress, Progress::LaunchFails(_))
+            || census
+                .unusable
+                .iter()
+                .any(|member| member.entered_at > Some(waiter.since));
         let refresh = match refresh {
             Some(refresh) => Known::Present(refresh.id.clone()),
             None if refreshes_read_at > Some(waiter.since) => Known::Absent,
@@ -150,12 +166,20 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
         if refresh == Known::Unknown && !matches!(progress, Progress::Usable(_)) {
             match budget.refreshes {
                 Some(_) => plan.reads.launch = true,
-                None => ask_by = plan.now,
+                None => {
+                    let last = activities_read_at(budget).unwrap_or_default();
+                    ask_by = ask_by.min(last + secs(5));
+                }
             }
         }
-        supplies
-            .by_instance
-            .insert(waiter.id.clone(), Supply { progress, refresh });
+        supplies.by_instance.insert(
+            waiter.id.clone(),
+            Supply {
+                progress,
+                has_launched,
+                refresh,
+            },
+        );
     }
     if plan.reached(ask_by) {
         supplies.groups_to_read = budget.activities.keys().cloned().collect();
@@ -163,12 +187,31 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
     supplies
 }
 
+/// Gives each new, usable Node to one waiter, unless an earlier one has had it.
+fn share_out<'a>(budget: &Budget, waiters: &[Waiter<'a>]) -> BTreeMap<&'a InstanceId, InstanceId> {
+    let mut claimed = budget.claimed.clone();
+    let mut shares = BTreeMap::new();
+    for waiter in waiters {
+        let free = newcomers(budget, waiter.since).find(|(id, new)| {
+            new.is_usable(&budget.scope.settings) && !claimed.contains(id.as_str())
+        });
+        if let Some((id, _)) = free {
+            claimed.insert(id.to_string());
+            shares.insert(waiter.id, id.clone());
+        }
+    }
+    shares
+}
+
 /// With the time of the read that has shown it, or has shown none.
 fn running_refresh(budget: &Budget) -> (Option<Time>, Option<&Refresh>) {
     let (read_at, refreshes) = match &budget.refreshes {
         Some((read_at, refreshes)) => (Some(*read_at), refreshes.as_slice()),
         None => match budget.activities.get(&budget.name) {
-            Some(activities) => (activities.read_at, activities.refreshes.as_slice()),
+            Some(activities) => (
+                activities.refreshes_read_at,
+                activities.refreshes.as_slice(),
+            ),
             None => (None, &[][..]),
         },
     };

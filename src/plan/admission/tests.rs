@@ -67,6 +67,16 @@ fn held(number: usize) -> Occupant {
     with(member(number).in_state("Terminating:Wait"), departure)
 }
 
+fn ours(mut occupant: Occupant) -> Occupant {
+    occupant.departure.as_mut().unwrap().is_our_doing = true;
+    occupant
+}
+
+fn late(mut occupant: Occupant) -> Occupant {
+    occupant.departure.as_mut().unwrap().terminated_at = Some(NOW);
+    occupant
+}
+
 fn new(number: usize, readiness: Readiness) -> Occupant {
     member(number).joined(START + secs(30), readiness)
 }
@@ -209,8 +219,10 @@ fn each_new_node_ends_one_wait() {
         ("both have come", 2, vec![held(1), held(2), ready(3), ready(4)], "i-3 i-4"),
         ("one more, in a pool that is far short", 9, vec![held(1), held(2), ready(3)], "i-3 wait"),
         ("the new one is leaving too", 1, vec![held(1), admitted(2).joined(NOW, Readiness::Ready)], "wait"),
+        ("it came before the other's termination", 2, vec![ours(held(1)), late(held(2)), ready(3)], "i-3 wait"),
         ("a scale-in", 1, vec![held(1), member(2)], "go"),
         ("a scale-in beside one that has long been sick", 1, vec![held(1), sick(2)], "go"),
+        ("a scale-in beside one that never joined", 1, vec![held(1), Occupant { since: START - hours(1), ..member(2).without_node() }], "go"),
         ("launched first, and not usable", 1, vec![held(1), member(2).joined(START - mins(5), Readiness::NotReady)], "wait"),
     ];
     let told = |view: &AdmissionView| {

@@ -8,6 +8,7 @@ use crate::model::api::policy::Settings;
 use crate::model::api::retirement::{CauseKind, Phase, Record};
 use crate::model::facts::activity::Activities;
 use crate::model::facts::group::{Group, Member};
+use crate::model::facts::lag::LAG;
 use crate::model::facts::launch_template::Refresh;
 use crate::model::facts::lifecycle::{HookStep, Lifecycle, Stage};
 use crate::model::facts::machine::Machine;
@@ -25,11 +26,12 @@ const MACHINE_SET_REACTS: Span = secs(10);
 pub struct AdmissionView {
     pub scope: Scope,
     pub budgets: Vec<Budget>,
-    /// Why the members, their Nodes, the policy or the Retirements are not known as they are now.
+    /// Why the members or their Nodes are not known.
     pub unseen: Option<String>,
+    /// The watch of the policies or of the Retirements is down, so a freeze or an admission could be missed.
+    pub is_unwatched: bool,
     /// `None` for Machines outside pools, which are watched.
     pub members_read_at: Option<Time>,
-    pub hooks_read_at: Option<Time>,
     /// The cluster's drains that run, wait for their turn or have been admitted.
     pub drains: usize,
 }
@@ -61,7 +63,9 @@ pub struct Occupant {
     /// `None` once its group no longer lists it.
     pub lifecycle: Option<Lifecycle>,
     pub weight: i32,
-    /// When this process saw it enter that state.
+    /// The first read that showed that state, or when its Machine was made.
+    pub since: Time,
+    /// The same, if this process has seen it enter the state.
     pub entered_at: Option<Time>,
     pub is_scaled_in: bool,
     pub node: Option<Arc<Node>>,
@@ -127,6 +131,7 @@ impl Occupant {
         Self {
             lifecycle: Some(member.reported.lifecycle),
             weight: member.reported.weight,
+            since: member.since,
             entered_at: member.not_before.map(|_| member.since),
             is_scaled_in: member.is_scaled_in,
             ..Self::unlisted(Some(member.reported.id.clone()), node)
@@ -150,6 +155,7 @@ impl Occupant {
                 },
                 step: HookStep::After,
             }),
+            since: machine.meta.created,
             departure,
             ..Self::unlisted(machine.instance.clone(), node)
         }
@@ -160,6 +166,7 @@ impl Occupant {
             id,
             lifecycle: None,
             weight: 1,
+            since: Time::NEVER,
             entered_at: None,
             is_scaled_in: false,
             node,
@@ -184,6 +191,14 @@ impl Occupant {
                 .node
                 .as_ref()
                 .is_some_and(|node| node.is_cordoned_by_us())
+    }
+
+    /// Whether it may have been launched after `time`. One from a warm pool can have the Node of an earlier life.
+    pub fn is_new_since(&self, time: Time) -> bool {
+        self.has_joined_since(time)
+            || self.stage() == Some(Stage::Pending)
+            || self.entered_at > Some(time)
+            || (self.node.is_none() && self.since + LAG > time)
     }
 
     /// Kubernetes gives a Node's age in whole seconds.

@@ -85,7 +85,7 @@ impl Heard {
             }
         }
         let assumed = |(name, transition): (&String, Transition)| Hook {
-            heard: true,
+            heard: self.has(group, name),
             ..Hook::assumed(name, transition)
         };
         transitions.into_iter().map(assumed).collect()

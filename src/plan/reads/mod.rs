@@ -1,5 +1,8 @@
 //! What a new read of AWS means beside the last one, and when another is due.
 
+pub mod capacity;
+#[cfg(test)]
+mod capacity_tests;
 pub mod groups;
 pub mod instances;
 #[cfg(test)]

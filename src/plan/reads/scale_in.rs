@@ -21,7 +21,8 @@ pub fn mark(previous: Option<&GroupSnapshot>, next: &mut GroupSnapshot) {
         // What is left for later members, and so was not spent on these.
         let pending = surplus.min(capacity - group.desired).max(0);
         for (id, old) in &previous.members {
-            if surplus <= pending || capacity < group.desired {
+            // In a group that is short, only a fall in the same read shows a termination with a decrement.
+            if surplus <= pending || (capacity < group.desired && before.desired <= group.desired) {
                 break;
             }
             let member = next.members.get_mut(id);

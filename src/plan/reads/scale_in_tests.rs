@@ -49,6 +49,7 @@ fn only_as_many_members_are_scaled_in_as_the_capacity_fell_by() {
         (&[(3, "SSS"), (2, "TSS"), (2, "TTSS")], "i-0"),
         (&[(3, "SSS"), (2, "SSS"), (3, "SSS"), (3, "TSSS")], ""),
         (&[(4, "SSS"), (3, "SSS"), (3, "TSSS")], ""),
+        (&[(9, "SSS"), (8, "TSS")], "i-0"),
         (&[(2, "TSS")], ""),
     ] {
         assert_eq!(scaled_in(reads), expected, "{reads:?}");

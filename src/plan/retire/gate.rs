@@ -5,8 +5,9 @@ use super::pass::Pass;
 use super::wait::Wait;
 use crate::model::api::names;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::{CauseKind, Phase};
+use crate::model::api::retirement::CauseKind;
 use crate::model::facts::instance_view::Membership;
+use crate::model::facts::known::Known;
 use crate::model::facts::scope::PoolStage;
 use crate::model::failure::Class;
 use crate::model::lane::Lane;
@@ -23,6 +24,7 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
     {
         return;
     }
+    refuse_without_hook(pass, demands);
     let Some(application) = application(pass, demands) else {
         let mut demands = demands.iter();
         if demands.all(|demand| demand.certainty != Certainty::Undecided) {
@@ -35,7 +37,7 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
     let is_unstored = status.admission.is_some()
         && status.drain_started_at.is_none()
         && !pass.context.is_admission_stored;
-    let refusal = if let Some(stop) = stop(pass, &application) {
+    let refusal = if let Some(stop) = stop(pass) {
         pass.status.admission = None;
         stop
     } else if !is_let_in {
@@ -46,16 +48,23 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
     } else {
         return;
     };
-    // The pool's admission knows of freezes and budgets, but not what stands in this instance's own way.
-    if refusal != Refusal::NoHook && (pass.view.scope.paused || !pass.view.is_paused()) {
+    // The pool's admission knows nothing of a pair's own pause, and would take an unknown Node for one that needs no place.
+    let view = pass.view;
+    if view.node != Known::Unknown && (view.scope.paused || !view.is_paused()) {
         pass.application = Some(application.clone());
     }
+    let wait = match refusal {
+        Refusal::Confirmation | Refusal::Unseen(_) if view.node == Known::Unknown => {
+            Wait::Cluster(view.workload_failure.clone())
+        }
+        refusal => Wait::Admission {
+            refusal,
+            forced_at: application.forced_at,
+        },
+    };
     for demand in demands.iter_mut().filter(|demand| needs_admission(demand)) {
         demand.response = Response::Report;
-        demand.wait = Wait::Admission {
-            refusal: refusal.clone(),
-            forced_at: application.forced_at,
-        };
+        demand.wait = wait.clone();
     }
 }
 
@@ -72,7 +81,7 @@ fn application(pass: &Pass, demands: &[Demand]) -> Option<Application> {
         since: choices().map(|choice| choice.noticed_at).min()?,
         forced_at: choices().filter_map(|choice| choice.forced_at).min(),
         needs_window: choices().all(|choice| choice.needs_window),
-        needs_hook: response == Response::ReplaceFirst,
+        may_have_hidden_node: pass.view.may_have_anonymous_node,
         drains: response >= Response::Drain && !pass.view.is_down(),
         remediates: chosen
             .iter()
@@ -80,18 +89,26 @@ fn application(pass: &Pass, demands: &[Demand]) -> Option<Application> {
     })
 }
 
-fn stop(pass: &mut Pass, application: &Application) -> Option<Refusal> {
+fn stop(pass: &mut Pass) -> Option<Refusal> {
     let view = pass.view;
-    if let Some(stop) = calendar::stop(&view.scope, &mut pass.plan) {
-        Some(stop)
-    } else if view.is_paused() {
-        Some(Refusal::Paused)
-    } else if application.needs_hook && !view.has_drain_hook() {
-        // Hooks that are unread are no reason to give a place up, and nothing is terminated without them.
-        let is_known = view.hooks.is_some() || view.membership == Membership::Ungrouped;
-        is_known.then_some(Refusal::NoHook)
-    } else {
-        None
+    calendar::stop(&view.scope, &mut pass.plan).or(view.is_paused().then_some(Refusal::Paused))
+}
+
+/// The instance's other causes go on. Hooks that are unread are no reason to give a place up, and nothing is terminated without them.
+fn refuse_without_hook(pass: &Pass, demands: &mut [Demand]) {
+    let view = pass.view;
+    let is_known = view.hooks.is_some() || view.membership == Membership::Ungrouped;
+    if !is_known || view.has_proven_drain_hook() {
+        return;
+    }
+    for demand in demands {
+        if let (Response::ReplaceFirst, Some(choice)) = (demand.response, demand.choice) {
+            demand.response = Response::Report;
+            demand.wait = Wait::Admission {
+                refusal: Refusal::NoHook,
+                forced_at: choice.forced_at,
+            };
+        }
     }
 }
 
@@ -99,9 +116,12 @@ fn stop(pass: &mut Pass, application: &Application) -> Option<Refusal> {
 fn has_begun_unadmitted(pass: &Pass, demands: &[Demand]) -> bool {
     let status = &pass.status;
     let mut chosen = demands.iter().filter(|demand| needs_admission(demand));
-    let has_begun = status.drain_started_at.is_some()
-        || (status.phase == Phase::Cordoned && status.cordoned_at.is_some());
-    has_begun && chosen.any(|demand| Some(demand.kind) == status.cause)
+    let is_cordoned = status.cordoned_at.is_some();
+    chosen.any(|demand| {
+        let has_begun = status.drain_started_at.is_some()
+            || (is_cordoned && demand.response == Response::Cordon);
+        has_begun && Some(demand.kind) == status.cause
+    })
 }
 
 /// A call that got no answer may have landed.

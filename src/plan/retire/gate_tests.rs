@@ -1,10 +1,12 @@
 use serde_json::json;
 
 use crate::model::api::names;
-use crate::model::api::retirement::{CauseKind, Status};
+use crate::model::api::retirement::{CauseKind, Origin, Status};
 use crate::model::facts::instance::InstanceState;
+use crate::model::facts::known::Known;
 use crate::model::target::Target;
 use crate::model::time::{hours, mins, secs};
+use crate::plan::admission;
 use crate::plan::fixture::run::{check, retires};
 use crate::plan::fixture::world::{Fixture, START};
 
@@ -60,6 +62,8 @@ fn every_chosen_cause_waits_unmarked_and_no_forced_one_does() {
             ("standby", responding("standby", "Drain").lifecycle("Standby"), "=> Queued"),
             ("maintenance with time to spare", stopped().maintenance_in(hours(3)), "=> Queued"),
             ("maintenance at its last safe moment", stopped().maintenance_in(hours(1)), REPLACED),
+            ("an order for a dead instance", stopped().state(InstanceState::Stopped).ordered(),
+                "cordon Node, delete app, terminate, complete hook poolwarden-drain with CONTINUE => Terminating (Interrupted)"),
             ("a forced order", forced(stopped()), REPLACED),
             ("a Spot warning beside an order", stopped().ordered().cause(CauseKind::SpotInterruption),
                 "cordon Node, terminate, evict app, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)"),
@@ -151,6 +155,16 @@ fn a_scheduled_change_takes_the_last_window_and_an_order_needs_none() {
     check(
         retires,
         [
+            (
+                "by default, the budget has half of the lead time",
+                full(busy()).maintenance_in(mins(31)),
+                "=> Queued",
+            ),
+            (
+                "and then it is forced",
+                full(busy()).maintenance_in(mins(30)),
+                REPLACED,
+            ),
             ("an order", nightly(busy()).ordered(), REPLACED),
             (
                 "in the window before the last",
@@ -212,10 +226,28 @@ fn a_forced_order_deletes_what_refuses_to_leave_whatever_the_policy_holds() {
     let stuck = holding.pod("guarded").terminating().retire().world;
     let forced = stuck.with(|world| {
         let spec = &mut world.record.as_mut().unwrap().spec;
-        (spec.origin, spec.force) = (crate::model::api::retirement::Origin::User, true);
+        (spec.origin, spec.force) = (Origin::User, true);
     });
     assert_eq!(
         retires(forced),
         "delete guarded, complete hook poolwarden-drain with CONTINUE => Terminating (Forced)"
     );
+}
+
+#[test]
+fn an_instance_whose_node_is_unknown_or_may_be_hidden_is_not_taken_for_one_that_needs_no_place() {
+    let decide = |node: Known<_>, may_have_anonymous_node| {
+        let mut world = full(busy()).ordered().with(|world| world.node = node);
+        let mut view = world.instance_view();
+        view.may_have_anonymous_node = may_have_anonymous_node;
+        let decision = super::plan(&view, &world.context(), world.now);
+        world.application = decision.application;
+        world.record = decision.draft.map(|draft| draft.record);
+        let mut pool = world.later(secs(1)).admission_view();
+        pool.unseen = None;
+        admission::plan(&pool, START + secs(5)).admitted.len()
+    };
+    assert_eq!(decide(Known::Absent, false), 1);
+    assert_eq!(decide(Known::Absent, true), 0);
+    assert_eq!(decide(Known::Unknown, false), 0);
 }

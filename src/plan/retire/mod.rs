@@ -52,7 +52,6 @@ use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
 use crate::model::ids::Key;
-use crate::model::lane::Lane;
 use crate::model::time::{Time, secs};
 
 /// All that one pass has decided.
@@ -153,11 +152,7 @@ fn advance(pass: &mut Pass) {
     pass.is_urgent = verdict.urgent;
     pass.replaces_first = verdict.lead.response == Response::ReplaceFirst && !verdict.urgent;
     // The termination that we asked for is not a new reason.
-    let has_asked = pass.status.termination_requested_at.is_some()
-        || view
-            .calls
-            .contains_key(&Lane::Termination(view.key.id.clone()));
-    if !has_asked || verdict.lead.kind != CauseKind::Termination {
+    if !pass.is_termination_ours() || verdict.lead.kind != CauseKind::Termination {
         pass.status.cause = Some(verdict.lead.kind);
     }
     pass.status.deadline = verdict

@@ -142,7 +142,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_termination_ours(&self) -> bool {
-        self.status.admission.is_some() || self.status.termination_requested_at.is_some()
+        let lane = Lane::Termination(self.view.key.id.clone());
+        self.status.termination_requested_at.is_some() || self.view.calls.contains_key(&lane)
     }
 
     /// An order for the replacement first is obeyed also where the policy waits for no other.

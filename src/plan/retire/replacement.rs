@@ -8,18 +8,19 @@ use super::causes::Verdict;
 use super::end;
 use super::pass::Pass;
 use super::wait::Wait;
-use crate::model::api::policy::Response;
 use crate::model::api::retirement::Replacement;
 use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::known::Known;
 use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::failure::Failure;
 use crate::model::lane::{Call, Lane};
-use crate::model::time::{Span, Time, secs};
+use crate::model::time::{Span, Time, millis, secs};
+use crate::plan::FRESH;
 use crate::plan::admission::supply::Progress;
 
 /// How long past its limit a wait goes on while it is not known whether a rollout has caused it.
 const REFRESH_PATIENCE: Span = secs(30);
+const HOOKS_POLL: Span = millis(500);
 
 /// Continues once pods may be evicted.
 pub fn await_it(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
@@ -41,39 +42,66 @@ pub fn await_it(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
     Continue(())
 }
 
-/// Terminates the instance into its hook, which makes its group launch another.
+/// Before any mark, so that a termination which AWS refuses costs the pool nothing.
+pub fn start_first(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
+    let is_due = pass.replaces_first
+        && verdict.lead.choice.is_some()
+        && pass.status.termination_requested_at.is_none()
+        && !pass.view.is_terminating();
+    if is_due {
+        start(pass, verdict)
+    } else {
+        Continue(())
+    }
+}
+
+/// For an instance that is still in service.
 fn start(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
     let view = pass.view;
     if !verdict.lead.response.replaces() || verdict.urgent || pass.spec.is_forced_order() {
         return Continue(());
     }
-    let is_starved = pass.context.has_unschedulable_pod && pass.status.drained_at.is_none();
-    let is_first = verdict.lead.response == Response::ReplaceFirst;
-    pass.watch_unscheduled = !is_first
-        && view.has_drain_hook()
-        && pass.status.pods_remaining > Some(0)
-        && pass.status.drain_started_at.is_some()
-        && pass.status.termination_requested_at.is_none();
-    if (is_first || is_starved) && view.has_drain_hook() && view.is_free() {
-        let reason = if is_first {
-            "so that its replacement comes first"
-        } else {
-            "its pods have nowhere to go until it is replaced"
-        };
-        let decided_at = pass.status.cordoned_at.unwrap_or(verdict.lead.since);
-        end::terminate(pass, decided_at, reason);
-    }
-    let has_asked = pass.status.termination_requested_at.is_some();
-    if is_first {
+    if pass.replaces_first {
         pass.status.replacement = Some(Replacement::Awaited);
-    } else if !(has_asked && pass.status.drained_at.is_none() && pass.is_replacement_worth_a_wait())
-    {
+        terminate_into_hook(pass, verdict, "so that its replacement comes first");
+        let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
+        let refusal = call
+            .and_then(Call::refusal)
+            .filter(|why| !why.is_transient());
+        return Break(Wait::Termination(refusal.map(Failure::to_string)));
+    }
+    if pass.status.drained_at.is_some() {
         return Continue(());
     }
-    let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
-    Break(Wait::Termination(
-        call.and_then(Call::refusal).map(Failure::to_string),
-    ))
+    let has_asked = pass.status.termination_requested_at.is_some();
+    pass.watch_unscheduled =
+        !has_asked && view.has_drain_hook() && pass.status.pods_remaining > Some(0);
+    if pass.context.has_unschedulable_pod {
+        terminate_into_hook(
+            pass,
+            verdict,
+            "its pods have nowhere to go until it is replaced",
+        );
+    }
+    if has_asked && pass.is_replacement_worth_a_wait() {
+        return Break(Wait::Termination(None));
+    }
+    Continue(())
+}
+
+/// That makes its group launch another. It has pods, so the hook must have been seen just now.
+fn terminate_into_hook(pass: &mut Pass, verdict: &Verdict, reason: &'static str) {
+    let view = pass.view;
+    if !view.is_free() || !view.has_proven_drain_hook() {
+        return;
+    }
+    if view.hooks_read_at < Some(pass.now - FRESH) {
+        pass.plan.reads.hooks = true;
+        // A read that finds the hooks as they were wakes nobody.
+        return pass.plan.wake_at(pass.now + HOOKS_POLL);
+    }
+    let admitted_at = pass.status.admission.as_ref().map(|place| place.time);
+    end::terminate(pass, admitted_at.unwrap_or(verdict.lead.since), reason);
 }
 
 /// Whether a hook of ours holds the instance, or is about to.
@@ -118,7 +146,8 @@ fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> 
     if pass.status.refresh.is_none() && !pass.is_termination_ours() {
         pass.status.refresh = refresh.present().cloned();
     }
-    if progress == Some(Progress::NotTried) {
+    pass.status.launch_seen |= supply.is_some_and(|supply| supply.has_launched);
+    if progress == Some(Progress::NotTried) && !pass.status.launch_seen {
         return Continue(Replacement::NotTried);
     }
 
@@ -137,6 +166,7 @@ fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> 
         }
     } else if pass.status.refresh.is_some() {
         pass.status.replacement = Some(Replacement::Overdue);
+        pass.status.launch_seen |= progress == Some(Progress::Starting);
         until = deadline.unwrap_or(Time::NEVER);
     } else if refresh != Known::Unknown
         || pass.is_termination_ours()

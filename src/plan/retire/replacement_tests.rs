@@ -9,6 +9,7 @@ use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::workload::{Pod, Readiness};
 use crate::model::ids::Key;
+use crate::model::target::Target;
 use crate::model::time::{Span, hours, mins, secs};
 use crate::plan::fixture::admission::member;
 use crate::plan::fixture::run::{check, retires};
@@ -78,6 +79,7 @@ fn evictions_and_load_balancers_wait_for_a_usable_replacement_for_a_bounded_time
         ("heartbeats are denied", starting().with(|world| world.memory.heartbeats = Heartbeats::Denied), DRAINS),
         ("a rollout caused it", overdue().later(hours(20)), WAITS),
         ("and its refresh has been cancelled", overdue().with(|world| world.refreshes.clear()), WAITS),
+        ("and the bad instance has been ended", overdue().with(|world| world.neighbours.clear()), WAITS),
         ("and a Node comes after all", launched(overdue(), Readiness::Ready), DRAINS),
         ("and the hook's last moment has come", overdue().later(hours(25) - mins(16) - secs(40)), "evict app => WaitingForReplacement"),
     ]);
@@ -123,17 +125,35 @@ fn replace_first_terminates_into_the_hook_and_only_then() {
             .ordered()
     };
     let lone = || Fixture::untouched().outside_pools().pair().world;
-    let started = "cordon Node, terminate => WaitingForReplacement";
+    let started = "terminate, cordon Node => WaitingForReplacement";
     #[rustfmt::skip]
     check(retires, [
         ("by order", first(serving()), started),
         ("by policy", by_policy(serving()), started),
         ("where the policy waits for no other", first(Fixture::serving()), started),
         ("without a hook", first(serving()).with(|world| world.hooks.clear()), "=> Queued"),
+        ("with a hook that is only assumed", first(serving()).with(|world| world.hooks[0].timeout = Span::ZERO), "=> Queued"),
+        ("with hooks that were read long ago", Fixture { read_age: Some(mins(1)), ..first(serving().policy(json!({"disruption": {"maxNodes": "100%"}}))) }, WAITS),
         ("outside pools, by order", first(lone()), "=> Queued"),
         ("a freeze comes too late", first(serving()).retire().world.policy(json!({"disruption": {"maxNodes": 0}})), WAITS),
         ("its replacement is usable", launched(first(serving()).retire().world, Readiness::Ready), DRAINS),
     ]);
+    let deleted = first(lone()).delete(Target::Machine);
+    assert!(
+        deleted.retire().actions.contains(&"evict app".to_owned()),
+        "its other causes go on"
+    );
+    let maintained = serving().policy(json!({"causes": {"scheduledChange": "ReplaceFirst"}}));
+    let held = maintained
+        .pod("app")
+        .maintenance_in(mins(10))
+        .retire()
+        .world;
+    assert_eq!(
+        retires(failing(held).later(mins(6))),
+        DRAINS,
+        "AWS's deadline still counts"
+    );
     assert!(
         by_policy(lone())
             .retire()

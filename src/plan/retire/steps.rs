@@ -21,6 +21,7 @@ use crate::model::time::{Span, Time, secs};
 const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     skip_if_kept_warm,
     find_node,
+    start_replacement,
     cordon,
     skip_if_excluded,
     list_pods,
@@ -119,6 +120,10 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         return Break(Stop::Skip);
     }
     wait(Wait::Join)
+}
+
+fn start_replacement(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    replacement::start_first(pass, verdict).map_break(Stop::For)
 }
 
 fn cordon(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {

@@ -69,6 +69,8 @@ impl Seat {
             _ if status.drain_started_at.is_some() => {
                 (status.drain_time < Some(timeout)).then_some(Self::Draining)
             }
+            // AWS refuses its termination, which is no reason for other pools to wait.
+            Phase::Queued if status.replacement == Some(Replacement::Awaited) => None,
             Phase::Queued if status.cordoned_at.is_some() => Some(Self::Cordoned(rank(status))),
             // Its response is only a cordon.
             Phase::Cordoned => None,

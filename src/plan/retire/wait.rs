@@ -119,10 +119,9 @@ impl Wait {
                 WaitingForReplacement,
                 "asking its group for the replacement".into(),
             ),
-            Self::Termination(Some(refusal)) => (
-                WaitingForReplacement,
-                format!("cannot start the replacement: {refusal}"),
-            ),
+            Self::Termination(Some(refusal)) => {
+                (Queued, format!("cannot start the replacement: {refusal}"))
+            }
             Self::Replacement {
                 progress,
                 until,
@@ -213,7 +212,7 @@ fn awaited_replacement(progress: &Progress, until: Time, failed_refresh: Option<
     let until = until.whole_seconds();
     match failed_refresh {
         Some(id) => format!(
-            "its replacement is overdue, so the rollout {id} has failed and the node keeps its pods while the hook holds; {state}"
+            "its replacement is overdue, and as the rollout {id} took it, the node keeps its pods while the hook holds; {state}"
         ),
         None => format!("waiting for its replacement until {until}; {state}"),
     }

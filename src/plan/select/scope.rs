@@ -143,6 +143,7 @@ pub fn of_standalone(
             PoolStage::Active
         },
         paused: policy.is_some_and(|policy| policy.unreadable.is_some()),
+        is_policy_unread: policy.is_some_and(|policy| policy.unreadable.is_some()),
         frozen: policy.and_then(|policy| Frozen::of(&policy.meta)),
         policy: policy.map(|policy| policy.meta.key.name.clone()),
         settings,
@@ -202,6 +203,7 @@ impl Surroundings {
                 .as_ref()
                 .map(|policy| policy.settings.clone())
                 .unwrap_or_default(),
+            is_policy_unread: is_unread,
             frozen: policy.as_ref().and_then(|policy| Frozen::of(&policy.meta)),
             policy: policy.map(|policy| policy.meta.key.name.clone()),
             aws_identity,

@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::api::disruption::MaxNodes;
 use crate::model::api::names::capa;
 use crate::model::api::names::standalone::NO_GROUP;
-use crate::model::api::policy::Settings;
 use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot, Member};
 use crate::model::facts::instance::{Instance, InstanceState};
 use crate::model::facts::lag;
 use crate::model::facts::lifecycle::{HookStep, Lifecycle, Stage};
-use crate::model::failure::{Class, Failure, Fallible};
+use crate::model::failure::{Class, Failure};
 use crate::model::ids::InstanceId;
-use crate::model::time::{Span, Time};
+use crate::model::time::Time;
 
 /// An instance that has the managed tag, with its group's name if it is in one.
 pub struct Candidate<'a> {
@@ -77,38 +75,6 @@ pub fn members(
         .into_iter()
         .map(|(name, members)| (named(name), members))
         .collect()
-}
-
-/// Whether a budget or a wait for a replacement goes by the desired capacity. Under NTH's settings none does, and its role may not read it.
-pub fn needs_desired_capacity(settings: &Settings) -> bool {
-    settings.disruption.max_nodes != MaxNodes::NO_LIMIT
-        || settings.drain.wait_for_replacement > Span::ZERO
-}
-
-/// Adds what a read of the groups themselves has said. One that got no answer leaves the last figures.
-pub fn add_desired_capacity(
-    listing: &mut GroupListing,
-    read: &Fallible<Vec<Group>>,
-    previous: Option<&GroupSnapshot>,
-) {
-    let (source, unread) = match read {
-        Ok(groups) => (
-            groups.as_slice(),
-            Failure::new(Class::Gone, "the group was not found"),
-        ),
-        Err(failure) if failure.is_transient() => (
-            previous.map_or(&[][..], |snapshot| &snapshot.groups),
-            failure.clone(),
-        ),
-        Err(failure) => (&[][..], failure.clone()),
-    };
-    for (group, _) in listing {
-        let mut known = source.iter().filter(|known| known.desired_unread.is_none());
-        match known.find(|known| known.name == group.name) {
-            Some(known) => (group.desired, group.desired_unread) = (known.desired, None),
-            None => group.desired_unread = Some(unread.clone()),
-        }
-    }
 }
 
 fn has_cluster_tag(instance: &Instance, cluster: Option<&str>) -> bool {

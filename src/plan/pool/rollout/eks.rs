@@ -31,6 +31,13 @@ pub fn report(
         );
     }
     let progress = match facts.refreshes.first() {
+        Some(update) if let Some(instance) = view.overdue.get(&update.id) => Some(Progress::new(
+            RolloutPhase::Failed,
+            &format!(
+                "the replacement of {instance} has no usable Node, and EKS update {} cannot be cancelled",
+                update.id
+            ),
+        )),
         Some(update) if update.is_active() => {
             plan.reads.launch |= plan.reached(facts.read_at + secs(15));
             Some(Progress::new(

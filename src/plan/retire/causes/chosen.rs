@@ -2,6 +2,7 @@
 
 use super::demand::{Choice, Demand, Inquiry, Order};
 use crate::model::api::policy::Response;
+use crate::model::api::retirement::CauseKind;
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
@@ -33,20 +34,29 @@ fn choose_for_instance(inquiry: &Inquiry, response: Response, plan: &mut Plan) -
         view.stage(),
         Some(Stage::Standby | Stage::Detaching | Stage::ReplacingRootVolume | Stage::Other)
     );
+    let is_ordered_first =
+        inquiry.cause.kind == CauseKind::Requested && inquiry.order == Order::ReplaceFirst;
+    // What a later version may have begun is not ours to undo.
+    let is_later_versions = view.scope.is_policy_unread || view.has_unreadable_record;
     match view.membership {
         _ if view.is_warm() => None,
         Membership::Unlisted { .. } | Membership::Unknown => Some(inquiry.unread(plan)),
-        _ if view.is_paused() && view.scope.stage != PoolStage::Active => {
+        _ if view.is_paused() && (view.scope.stage != PoolStage::Active || is_later_versions) => {
             Some(inquiry.undecided(Wait::Pause))
         }
         _ if is_out_of_service && response.replaces() => {
             Some(inquiry.undecided(Wait::NotInService))
         }
-        // A dead instance has no pods to keep, and only a group launches on a termination. An order is not bent, though.
-        _ if view.is_down()
-            || (view.membership == Membership::Ungrouped
-                && inquiry.order != Order::ReplaceFirst) =>
-        {
+        _ if view.is_down() => {
+            let demand = inquiry.chosen(response.min(Response::Replace));
+            // Nothing waits for a dead instance, apart from the guard against remediating a whole pool at once.
+            Some(match inquiry.cause.kind {
+                CauseKind::Remediation => demand,
+                _ => force(inquiry, demand),
+            })
+        }
+        // Only a group launches on a termination. An order is not bent, though.
+        Membership::Ungrouped if !is_ordered_first => {
             Some(inquiry.chosen(response.min(Response::Replace)))
         }
         _ => Some(inquiry.chosen(response)),
@@ -67,8 +77,11 @@ fn force(inquiry: &Inquiry, demand: Demand) -> Demand {
 /// A replacement whose drain has begun outlives its cause.
 fn is_under_way(inquiry: &Inquiry, response: Response) -> bool {
     let status = inquiry.status;
-    (response.replaces() && status.drain_started_at.is_some())
-        || (response == Response::ReplaceFirst && status.admission.is_some())
+    response.replaces()
+        && status
+            .drain_started_at
+            .or(status.termination_requested_at)
+            .is_some()
 }
 
 pub fn rebalance(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
@@ -96,7 +109,7 @@ pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         return None;
     }
     let lead_time = inquiry.settings.scheduled_change_lead_time;
-    let forced_at = start - view.drain_timeout().min(lead_time);
+    let forced_at = start - time_for_drain(inquiry);
     let begin = last_window(inquiry, forced_at).unwrap_or(start - lead_time);
     if response != Response::Report && !plan.reached(begin) {
         let demand = choose(inquiry, Response::Report, plan)?;
@@ -107,10 +120,14 @@ pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         });
     }
     let is_forced = plan.reached(forced_at);
-    if is_forced && !view.has_drain_hook() {
+    if is_forced && !view.has_proven_drain_hook() {
         response = response.min(Response::Replace);
     }
     let mut demand = choose(inquiry, response, plan)?;
+    // An instance that we have terminated ahead of its drain still has to be empty in time.
+    if view.is_terminating() && is_under_way(inquiry, response) {
+        demand.response = Response::Drain;
+    }
     demand.choice = demand.choice.map(|choice| Choice {
         needs_window: true,
         forced_at: Some(forced_at),
@@ -125,6 +142,18 @@ pub fn scheduled_change(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         demand.deadline = Some(start);
     }
     Some(demand)
+}
+
+/// How long before its start a scheduled change becomes forced. Without windows, the budget gets half of a lead time that the timeout would fill.
+fn time_for_drain(inquiry: &Inquiry) -> Span {
+    let (timeout, lead_time) = (
+        inquiry.view.drain_timeout(),
+        inquiry.settings.scheduled_change_lead_time,
+    );
+    if timeout >= lead_time && inquiry.view.scope.settings.disruption.windows.is_empty() {
+        return lead_time / 2;
+    }
+    timeout.min(lead_time)
 }
 
 /// When the last window before `forced_at` opens. If none will, the change queues at once, so that this shows. `None` without windows.

@@ -215,5 +215,8 @@ async fn the_schema_or_a_condition_refuses_what_is_wrong_and_it_then_permits_not
     })
     .await;
     lab.rolled(1).await;
-    assert!(lab.aws_calls("StartInstanceRefresh")[0].at / 1000 >= soon.as_second() - 1);
+    let started = lab
+        .aws
+        .read(|world| world.group("web").refreshes[0].started);
+    assert!(started / 1000 >= soon.as_second() - 1);
 }
