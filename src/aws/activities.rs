@@ -13,20 +13,25 @@ use crate::runtime::Priority::Tidying;
 const MOST_PAGES: usize = 5;
 
 /// An activity's kind shows only in its description.
-fn is_launch(activity: &Activity) -> bool {
+fn is_of_kind(activity: &Activity, verb: &str) -> bool {
     activity
         .description()
-        .is_some_and(|text| text.starts_with("Launching"))
+        .is_some_and(|text| text.starts_with(verb))
 }
 
-fn launch_try(activity: Activity) -> Option<LaunchTry> {
+fn started(activity: &Activity) -> Option<Time> {
+    activity.start_time()?.to_millis().ok().map(Time)
+}
+
+fn launch_try(activity: &Activity, terminating_since: Option<Time>) -> Option<LaunchTry> {
     let failure = match activity.status_code()?.as_str() {
         "Successful" => return None,
         "Failed" | "Cancelled" => Some(activity.status_message().unwrap_or("AWS gave no reason")),
         _ => None,
     };
     Some(LaunchTry {
-        started: Time(activity.start_time()?.to_millis().ok()?),
+        started: started(activity)?,
+        terminating_since,
         failure: failure.map(str::to_owned),
     })
 }
@@ -35,6 +40,7 @@ impl Session {
     /// AWS lists those that are under way first, and then the newest.
     pub(super) async fn describe_launch(&self, group: &str) -> Fallible<Option<LaunchTry>> {
         let mut token = None;
+        let mut terminations = Vec::new();
         for _ in 0..MOST_PAGES {
             let call = self
                 .autoscaling
@@ -48,8 +54,18 @@ impl Session {
                     call.send(),
                 )
                 .await?;
-            if let Some(launch) = page.activities.into_iter().flatten().find(is_launch) {
-                return Ok(launch_try(launch));
+            let activities = page.activities().iter();
+            let under_way = activities.clone().filter(|one| one.end_time().is_none());
+            terminations.extend(
+                under_way
+                    .filter(|one| is_of_kind(one, "Terminating"))
+                    .filter_map(started),
+            );
+            if let Some(launch) = activities
+                .into_iter()
+                .find(|one| is_of_kind(one, "Launching"))
+            {
+                return Ok(launch_try(launch, terminations.into_iter().min()));
             }
             token = non_empty(page.next_token);
             if token.is_none() {

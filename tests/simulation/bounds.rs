@@ -261,7 +261,19 @@ impl Sim {
             let desired = self.aws.group(group).desired;
             let mut usable = self.active(group);
             usable.retain(|id| self.is_usable(id));
-            let open = usable
+            // A read may still show one in service that has just been terminated.
+            let just_left = self.aws.instances.values().filter(|one| {
+                let mut history = one.history.iter();
+                one.group.as_deref() == Some(group)
+                    && one.lifecycle.starts_with("Terminating")
+                    && history.any(|(state, end)| {
+                        *state == "InService" && self.aws.now - end < OLDEST_COUNT
+                    })
+                    && self.is_usable(&one.id)
+            });
+            let mut seemingly = usable.clone();
+            seemingly.extend(just_left.map(|one| one.id.clone()));
+            let open = seemingly
                 .iter()
                 .filter(|id| !self.is_cordoned_by_agent(id))
                 .count();
@@ -270,7 +282,7 @@ impl Sim {
                 .by_group
                 .entry((*group).to_owned())
                 .or_default();
-            for id in &usable {
+            for id in &seemingly {
                 if !self.choices.usable_since.contains_key(id) {
                     self.choices.usable_since.insert(id.clone(), now);
                     places.owed = places.owed.saturating_sub(1);

@@ -197,9 +197,14 @@ impl Account for Fake {
 
     async fn unfinished_launch(&self, group: &str) -> Fallible<Option<LaunchTry>> {
         self.read(Action::Activities, |world| {
+            let held = world.members(group, "Terminating:Wait");
             let launch = world.group(group).launches.first()?.clone();
             (world.launch_status(&launch) != "Successful").then(|| LaunchTry {
                 started: Time(launch.started),
+                terminating_since: held
+                    .iter()
+                    .map(|id| Time(world.instances[id].lifecycle_since()))
+                    .min(),
                 failure: launch.instance.is_none().then(|| aws::NO_CAPACITY.into()),
             })
         })

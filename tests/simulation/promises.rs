@@ -52,6 +52,15 @@ impl Sim {
             self.tell(format_args!("BROKEN: {what}"));
             let what = what.to_string();
             for instance in self.aws.instances.values() {
+                let (id, usable) = (&instance.id, self.choices.usable_since.get(&instance.id));
+                let status = self
+                    .kube
+                    .get("retirements", id)
+                    .map_or(&Value::Null, |stored| &stored["status"]);
+                self.tell(format_args!(
+                    "{id} of {:?} is {}, usable since {usable:?}: {status}",
+                    instance.group, instance.lifecycle
+                ));
                 if what.contains(&instance.id) {
                     self.tell(format_args!(
                         "launched at {}, it has left {:?}, and is {} at {}",

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use crate::faults::Link;
 use crate::fleet::Fleet;
 use crate::rudeness::Action;
 use crate::scenario::Sim;
@@ -83,7 +84,11 @@ impl Sim {
                 && self.doomed.contains_key(id)
                 && !self.terms.replaces_first
         });
-        let is_exempt = self.is_exempt(id);
+        // A new standalone agent that cannot read the hooks does not count on one.
+        let may_lack_hooks = self.fleet == Fleet::Standalone
+            && self.faults.crashes > 0
+            && (self.faults.failing > 0.0 || self.faults.is_out(Link::Aws, self.aws.now));
+        let is_exempt = self.is_exempt(id) || may_lack_hooks;
         let known = self.aws.group(group);
         let is_refreshed = known.refreshes.iter().any(|one| one.is_active());
         let last_launch = known.launches.first().map(|launch| launch.started);

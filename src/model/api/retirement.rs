@@ -138,7 +138,7 @@ pub struct Status {
     /// What the retirement is waiting for, or why it ended.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// When the wait that the message names ends, if that is known.
+    /// When the wait for admission or for a replacement ends, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_until: Option<Time>,
     /// The cause that decides the response.

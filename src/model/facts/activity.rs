@@ -7,6 +7,8 @@ use crate::model::time::Time;
 #[derive(Clone, Debug, PartialEq)]
 pub struct LaunchTry {
     pub started: Time,
+    /// When the oldest termination that is still under way began, on the same clock.
+    pub terminating_since: Option<Time>,
     /// In AWS's words.
     pub failure: Option<String>,
 }

@@ -8,6 +8,7 @@ use super::census::{Census, is_active};
 use super::view::{AdmissionView, Budget, Occupant};
 use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::known::Known;
+use crate::model::facts::lag::LAG;
 use crate::model::facts::launch_template::Refresh;
 use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::ids::InstanceId;
@@ -18,8 +19,6 @@ use crate::plan::Plan;
 pub const LAUNCH_PATIENCE: Span = mins(3);
 /// How often a group that lacks an instance is asked why.
 const ACTIVITY_POLL: Span = secs(30);
-/// A group pauses between its tries, and its clock is not ours.
-const RECENT_TRY: Span = mins(5);
 
 /// What one waiting instance is told.
 #[derive(Clone, Debug, PartialEq)]
@@ -242,7 +241,9 @@ fn without_launch(
     waiter: &Waiter,
     plan: &mut Plan,
 ) -> Progress {
-    let is_recent = |launch: &&LaunchTry| launch.started > waiter.since - RECENT_TRY;
+    let is_recent = |launch: &&LaunchTry| {
+        launch.started + LAG > launch.terminating_since.unwrap_or(waiter.since)
+    };
     for activities in budget.activities.values() {
         // A read is the better witness: it also shows that a later launch has worked.
         let heard = activities.heard.as_ref().filter(|heard| {

@@ -82,7 +82,9 @@ fn application(pass: &Pass, demands: &[Demand]) -> Option<Application> {
         forced_at: choices().filter_map(|choice| choice.forced_at).min(),
         needs_window: choices().all(|choice| choice.needs_window),
         may_have_hidden_node: pass.view.may_have_anonymous_node,
-        drains: response >= Response::Drain && !pass.view.is_down(),
+        drains: response >= Response::Drain
+            && !pass.view.is_down()
+            && pass.view.node != Known::Absent,
         remediates: chosen
             .iter()
             .all(|demand| demand.kind == CauseKind::Remediation),

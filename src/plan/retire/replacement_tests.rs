@@ -40,6 +40,7 @@ fn failing(world: Fixture) -> Fixture {
     world.with(|world| {
         world.activities.launch = Some(LaunchTry {
             started: START,
+            terminating_since: None,
             failure,
         })
     })

@@ -193,7 +193,6 @@ impl Wait {
             Self::Admission { refusal, forced_at } => {
                 refusal.until().into_iter().chain(*forced_at).min()
             }
-            Self::LeadTime { begin, .. } => Some(*begin),
             Self::Replacement { until, .. } => Some(*until).filter(|end| *end != Time::NEVER),
             _ => None,
         };

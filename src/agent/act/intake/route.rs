@@ -86,6 +86,7 @@ fn group_changed(state: &State, notice: &Notice, group: &str) -> Routing {
         {
             let heard = LaunchTry {
                 started: happened_at(notice, state.clock.now()),
+                terminating_since: None,
                 failure: launch_failure.clone(),
             };
             state.inventory.update(pool, &tracked.source, |tracked| {

@@ -72,7 +72,10 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
             .refreshes
             .iter()
             .find(|refresh| refresh.is_active() && is_ours(refresh));
-        noted.superseded = superseded.map(|refresh| refresh.id.clone());
+        // CAPA's refresh for this very change may have been stopped before the change showed.
+        let stopped = facts.refreshes.first();
+        let stopped = stopped.filter(|newest| state.superseded.as_ref() == Some(&newest.id));
+        noted.superseded = superseded.or(stopped).map(|refresh| refresh.id.clone());
         noted.noticed_at = plan.now;
         noted.since = since.max(state.since);
         noted.asked = false;

@@ -131,16 +131,19 @@ async fn an_upgrade_rolls_recreates_and_drops_nothing_and_then_finishes_the_work
         has_tried_evictions(&lab, 3).await;
         lab.resyncs(4).await;
         lab.rollout("Rolling").await;
-        // The one migration: an order that was cordoned while it waited for its turn now waits unmarked.
+        // The one migration: orders that had not begun to drain now pass admission, and wait for it unmarked.
         let queued = host_in(&lab, &snapshot, "Queued");
         lab.queued(&queued, "waiting for a place").await;
         assert!(lab.is_unmarked(&queued).await);
+        let paused = host_in(&lab, &snapshot, "Pending");
+        lab.queued(&paused, "paused").await;
+        let nodeless = host_in(&lab, &snapshot, "WaitingForNode");
+        lab.phase(&nodeless, "WaitingForNode").await;
         let mut now = stored(&lab).await;
-        for path in [
-            format!("nodes/{}", queued.node),
-            format!("retirements/{}", queued.id),
-        ] {
-            before.extend(now.remove_entry(&path));
+        before.extend(now.remove_entry(&format!("nodes/{}", queued.node)));
+        for host in [&queued, &paused, &nodeless] {
+            let path = format!("retirements/{}", host.id);
+            before.get_mut(&path).unwrap()["status"] = now[&path]["status"].clone();
         }
         assert_untouched(&lab, &before).await;
         assert_kept(
