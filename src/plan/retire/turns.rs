@@ -72,8 +72,8 @@ impl Seat {
             // AWS refuses its termination, which is no reason for other pools to wait.
             Phase::Queued if status.replacement == Some(Replacement::Awaited) => None,
             Phase::Queued if status.cordoned_at.is_some() => Some(Self::Cordoned(rank(status))),
-            // Its response is only a cordon.
-            Phase::Cordoned => None,
+            // Its response is only a cordon, or it has nothing to drain.
+            Phase::Cordoned | Phase::WaitingForNode => None,
             _ if status.admission.is_some() && status.outcome.is_none() => Some(Self::Admitted),
             Phase::Queued => Some(Self::Unadmitted),
             _ => None,
