@@ -39,9 +39,13 @@ pub struct Choices {
     pub forced: BTreeSet<String>,
     pub frozen_since: Option<i64>,
     pub is_held: bool,
+    /// There has been a freeze or a hold.
+    pub was_stopped: bool,
     pub usable_since: BTreeMap<String, i64>,
     /// Cordoned or terminated by choice, and last seen in service. With the group.
     begun: BTreeMap<String, String>,
+    /// Those of them whose cordon has landed.
+    cordoned: BTreeSet<String>,
     by_group: BTreeMap<String, Places>,
 }
 
@@ -144,12 +148,14 @@ impl Sim {
         if is_on == self.choices.frozen_since.is_some() {
             return;
         }
+        self.choices.was_stopped = true;
         self.choices.frozen_since = is_on.then_some(self.kube.now);
         let annotations = json!({names::FROZEN: is_on.then_some("true")});
         self.change_policies(json!({"metadata": {"annotations": annotations}}));
     }
 
     pub fn hold(&mut self, is_on: bool) {
+        self.choices.was_stopped |= is_on;
         self.choices.is_held = is_on;
         self.change_policies(json!({"spec": {"rollout": {"hold": is_on}}}));
     }
@@ -245,6 +251,7 @@ impl Sim {
         for (id, group) in self.choices.begun.clone() {
             let is_serving = self.is_in_service(&id);
             if is_serving && self.is_cordoned_by_agent(&id) {
+                self.choices.cordoned.insert(id);
                 continue;
             }
             let is_admitted = self.kube.get("retirements", &id);
@@ -252,7 +259,7 @@ impl Sim {
                 stored["status"]["admission"].is_object()
                     && stored["status"]["finishedAt"].is_null()
             });
-            if !is_serving || !is_admitted {
+            if self.choices.cordoned.remove(&id) || !is_serving || !is_admitted {
                 self.choices.begun.remove(&id);
                 self.choices.by_group.get_mut(&group).unwrap().owed += usize::from(!is_serving);
             }

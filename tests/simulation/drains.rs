@@ -233,7 +233,8 @@ impl Sim {
         self.promise(!is_endless, format_args!("the drain of {id} does not end"));
         let can_complete = !self
             .rude
-            .breaks(&[Action::Groups, Action::Complete, Action::Hooks]);
+            .breaks(&[Action::Groups, Action::Complete, Action::Hooks])
+            && !(self.faults.crashes > 0 && self.rude.breaks(&[Action::Tagged]));
         self.promise(
             !(is_held && can_complete && drained > Some(RELEASE)),
             format_args!("the drained {id} is kept waiting"),

@@ -267,15 +267,7 @@ impl Sim {
                     format_args!("a refresh was started outside the window"),
                 );
             }
-            AwsWrite::Provision(write)
-                if matches!(
-                    **write,
-                    Provision::CancelRefresh {
-                        held: HeldInstances::Leave,
-                        ..
-                    }
-                ) =>
-            {
+            AwsWrite::Provision(write) if self.is_stopping(write) => {
                 if self
                     .aws
                     .group("web")
@@ -291,6 +283,15 @@ impl Sim {
                 self.promise(self.full, format_args!("a Shared pool was provisioned"))
             }
         }
+    }
+
+    /// A cancellation that is not for a newer change, so that another refresh may follow it.
+    fn is_stopping(&self, write: &Provision) -> bool {
+        let Provision::CancelRefresh { held, .. } = write else {
+            return false;
+        };
+        let was_stopped = self.choices.was_stopped || self.terms.freeze.is_some();
+        *held == HeldInstances::Leave || (self.full && was_stopped)
     }
 
     pub fn note_leavers(&mut self) {

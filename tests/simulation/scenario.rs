@@ -258,6 +258,7 @@ impl Sim {
             Act::Storm if elapsed >= self.storm => {
                 self.faults = Faults {
                     crashed: self.faults.crashed,
+                    crashes: self.faults.crashes,
                     ..Faults::default()
                 };
                 (self.aws.lose_events, self.calm_since) = (0.0, now);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::execute::conclude;
 use crate::agent::read;
 use crate::agent::state::State;
+use crate::agent::state::cordons::Expectation;
 use crate::agent::views::admission::admission_view;
 use crate::agent::wakes::{Change, GroupOfPool};
 use crate::model::ids::AdmissionKey;
@@ -17,6 +18,10 @@ pub async fn pass(state: Arc<State>, key: AdmissionKey) -> PassResult {
         let outcome = admission::plan(&view, state.clock.now());
         for (id, admission) in &outcome.admitted {
             ledger.enter(id, admission);
+            let cluster = &view.scope.cluster_key;
+            state
+                .cordons
+                .expect(cluster, id, Expectation::Admitted, admission.time);
         }
         Some((view.scope, outcome))
     });

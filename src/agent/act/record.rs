@@ -7,7 +7,7 @@ use crate::agent::state::retirements::Unsaved;
 use crate::agent::views::instance::instance_view;
 use crate::k8s::kinds;
 use crate::model::action::ObjectWrite;
-use crate::model::api::retirement::{Phase, Record};
+use crate::model::api::retirement::Record;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
 use crate::model::failure::Fallible;
@@ -18,7 +18,8 @@ use crate::plan::retire::record::SaveClock;
 use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
-    if !holds_up_a_departure(&state, &key) {
+    let draft = state.retirements.unsaved(&key);
+    if !draft.is_some_and(|draft| draft.record.status.is_just_admitted()) {
         state.damper.lull().await;
     }
     save(&state, &key, SaveClock::InSteps).await?;
@@ -31,14 +32,6 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
         delete(&state, &stored.meta).await?;
     }
     Ok(None)
-}
-
-/// An admitted departure begins only once its admission is stored.
-fn holds_up_a_departure(state: &State, key: &InstanceKey) -> bool {
-    state.retirements.unsaved(key).is_some_and(|draft| {
-        let status = &draft.record.status;
-        status.admission.is_some() && status.phase == Phase::Queued
-    })
 }
 
 pub async fn save(state: &State, key: &InstanceKey, clock: SaveClock) -> Fallible {

@@ -58,7 +58,10 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     }
     read::request(&state, plan.reads, &view.scope, Some(&key));
     let is_cordoning = plan.steps.iter().any(|step| step.action.is_cordon());
-    if !is_cordoning && state.cordons.settle(&view.scope.cluster_key, &key.id) {
+    let is_about_to = view
+        .open_record()
+        .is_some_and(|open| open.status.is_just_admitted());
+    if !is_cordoning && !is_about_to && state.cordons.settle(&view.scope.cluster_key, &key.id) {
         state.wakes.on(Change::Shared(Audience::GatheringDrainsIn(
             key.namespace.clone(),
         )));

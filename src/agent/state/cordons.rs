@@ -12,15 +12,22 @@ const PATIENCE: Span = secs(10);
 
 /// By cluster: since when each cordon has been expected.
 #[derive(Default)]
-pub struct Cordons(Mutex<BTreeMap<Key, BTreeMap<InstanceId, Time>>>);
+pub struct Cordons(Mutex<BTreeMap<Key, BTreeMap<InstanceId, (Time, Expectation)>>>);
+
+/// Why a cordon is expected. An admitted one waits for a write, so a two-minute notice does not wait for it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Expectation {
+    Announced,
+    Admitted,
+}
 
 impl Cordons {
-    pub fn expect(&self, cluster: &Key, id: &InstanceId, now: Time) {
+    pub fn expect(&self, cluster: &Key, id: &InstanceId, why: Expectation, now: Time) {
         self.0
             .lock()
             .entry(cluster.clone())
             .or_default()
-            .insert(id.clone(), now);
+            .insert(id.clone(), (now, why));
     }
 
     /// The instance needs no cordon any more. Says whether it was the cluster's last.
@@ -36,19 +43,25 @@ impl Cordons {
         was_last
     }
 
-    pub fn are_pending(&self, cluster: &Key, besides: &InstanceId, now: Time) -> bool {
+    pub fn are_pending(
+        &self,
+        cluster: &Key,
+        besides: &InstanceId,
+        up_to: Expectation,
+        now: Time,
+    ) -> bool {
         let clusters = self.0.lock();
         let Some(expected) = clusters.get(cluster) else {
             return false;
         };
         expected
             .iter()
-            .any(|(id, since)| id != besides && now - *since < PATIENCE)
+            .any(|(id, (since, why))| id != besides && *why <= up_to && now - *since < PATIENCE)
     }
 
     pub fn forget_before(&self, time: Time) {
         self.0.lock().retain(|_, expected| {
-            expected.retain(|_, since| *since >= time);
+            expected.retain(|_, (since, _)| *since >= time);
             !expected.is_empty()
         });
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::agent::state::State;
+use crate::agent::state::cordons::Expectation;
 use crate::agent::state::retirements::{OpenRetirement, Revision};
 use crate::agent::wakes::{Audience, Change};
 use crate::model::api::selector::Labels;
@@ -13,15 +14,26 @@ use crate::model::facts::workload::{Pod, Readiness};
 use crate::model::ids::Key;
 use crate::plan::retire::pass::Context;
 use crate::plan::retire::pods::Pods;
-use crate::plan::retire::{ourselves, pods, starved};
+use crate::plan::retire::{causes, ourselves, pods, starved};
 
 pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) -> Context {
     let open = revision.open();
     let pods = open.and_then(|open| pods_of(state, open, view));
+    let up_to = if view
+        .open_record()
+        .is_some_and(causes::has_two_minute_notice)
+    {
+        Expectation::Announced
+    } else {
+        Expectation::Admitted
+    };
     let cordons_pending = view.open_record().is_some()
-        && state
-            .cordons
-            .are_pending(&view.scope.cluster_key, &view.key.id, state.clock.now());
+        && state.cordons.are_pending(
+            &view.scope.cluster_key,
+            &view.key.id,
+            up_to,
+            state.clock.now(),
+        );
     let is_last_agent = pods.as_ref().is_some_and(|pods| pods.ourselves().is_some())
         && (cordons_pending
             || revision

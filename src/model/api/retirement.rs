@@ -376,6 +376,14 @@ impl Record {
 }
 
 impl Status {
+    /// It has its place, and its first step waits for that to be stored.
+    pub fn is_just_admitted(&self) -> bool {
+        self.phase == Phase::Queued
+            && self.admission.is_some()
+            && self.cordoned_at.is_none()
+            && self.replacement.is_none()
+    }
+
     /// Whether evictions wait for a replacement, or may yet. A drain that began after the termination is past that.
     pub fn may_await_replacement(&self, terminated_at: Option<Time>) -> bool {
         match self.replacement {

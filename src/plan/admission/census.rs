@@ -92,13 +92,9 @@ impl<'a> Census<'a> {
         unusable.filter(|member| member.is_new_since(time)).count() as i32
     }
 
-    /// The members that have come after `time`, and are leaving again, so that no pod can move to them.
-    pub fn spoilt_since(&self, time: Time) -> i32 {
-        let spoilt = self
-            .leaving
-            .iter()
-            .filter(|occupant| occupant.node.is_none() || occupant.has_joined_since(time));
-        spoilt.count() as i32
+    /// The members that are leaving although they are new, so that no pod can move to them.
+    pub fn spoilt(&self, is_new: impl Fn(&Occupant) -> bool) -> i32 {
+        self.leaving.iter().filter(|member| is_new(member)).count() as i32
     }
 
     /// The instances that the pool is short of, and the members that stay and are not usable.

@@ -125,7 +125,15 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
     // A refresh may launch before it terminates, and an earlier instance of it may never have become usable.
     let earliest_launch = (first - settings.hooks.launch_timeout)
         .min(refresh.map_or(Time::NEVER, |refresh| refresh.started));
-    let starting = census.arriving_since(earliest_launch) + census.spoilt_since(first);
+    let spoilt = census.spoilt(|member| {
+        let since = if member.is_usable(settings) {
+            first
+        } else {
+            earliest_launch
+        };
+        member.is_new_since(since)
+    });
+    let starting = census.arriving_since(earliest_launch) + spoilt;
     let missing = (census.short + starting) as usize;
 
     // One that never became usable and is being terminated has shown that the group launches.

@@ -220,6 +220,8 @@ fn each_new_node_ends_one_wait() {
         ("one more, in a pool that is far short", 9, vec![held(1), held(2), ready(3)], "i-3 wait"),
         ("the new one is leaving too", 1, vec![held(1), admitted(2).joined(NOW, Readiness::Ready)], "wait"),
         ("it came before the other's termination", 2, vec![ours(held(1)), late(held(2)), ready(3)], "i-3 wait"),
+        ("one launched first is leaving, never usable", 1, vec![held(1), admitted(2).joined(START - mins(5), Readiness::NotReady)], "wait"),
+        ("one from the warm pool still has our cordon", 1, vec![held(1), admitted(2).in_state("Pending")], "wait"),
         ("a scale-in", 1, vec![held(1), member(2)], "go"),
         ("a scale-in beside one that has long been sick", 1, vec![held(1), sick(2)], "go"),
         ("a scale-in beside one that never joined", 1, vec![held(1), Occupant { since: START - hours(1), ..member(2).without_node() }], "go"),

@@ -68,6 +68,11 @@ fn start(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
         let refusal = call
             .and_then(Call::refusal)
             .filter(|why| !why.is_transient());
+        // Once AWS will not wait, the pods are better moved than kept.
+        if refusal.is_some() && verdict.lead.choice.is_none() {
+            pass.status.replacement = None;
+            return Continue(());
+        }
         return Break(Wait::Termination(refusal.map(Failure::to_string)));
     }
     if pass.status.drained_at.is_some() {

@@ -8,12 +8,14 @@ use crate::model::api::retirement::{CauseKind, Replacement};
 use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::workload::{Pod, Readiness};
+use crate::model::failure::{Class, Failure};
 use crate::model::ids::Key;
+use crate::model::lane::{Call, Lane};
 use crate::model::target::Target;
 use crate::model::time::{Span, hours, mins, secs};
 use crate::plan::fixture::admission::member;
-use crate::plan::fixture::run::{check, retires};
-use crate::plan::fixture::world::{Fixture, START, meta};
+use crate::plan::fixture::run::{check, describe, retires};
+use crate::plan::fixture::world::{Fixture, START, id, meta};
 
 const WAITS: &str = "=> WaitingForReplacement";
 const DRAINS: &str =
@@ -139,6 +141,44 @@ fn replace_first_terminates_into_the_hook_and_only_then() {
         ("a freeze comes too late", first(serving()).retire().world.policy(json!({"disruption": {"maxNodes": 0}})), WAITS),
         ("its replacement is usable", launched(first(serving()).retire().world, Readiness::Ready), DRAINS),
     ]);
+    let refused = |world: Fixture| {
+        let failure = Some(Failure::new(Class::Denied, "no"));
+        let call = Call {
+            since: START,
+            in_flight: false,
+            failure,
+            failed_at: START,
+            retry_at: START,
+        };
+        let mut world = world.with(|world| drop(world.calls.insert(Lane::Termination(id()), call)));
+        let mut planned = Vec::new();
+        for _ in 0..6 {
+            world = world.later(secs(1));
+            world.admit();
+            let decision = super::plan(&world.instance_view(), &world.context(), world.now);
+            (world.record, world.application) = (
+                decision.draft.map(|draft| draft.record),
+                decision.application,
+            );
+            for step in decision
+                .plan
+                .steps
+                .iter()
+                .filter(|step| describe(step) != "terminate")
+            {
+                planned.push(describe(step));
+                world = world.apply(&step.action);
+            }
+        }
+        format!("{} => {:?}", planned.join(", "), world.status().phase)
+    };
+    assert_eq!(
+        refused(first(serving())),
+        " => Queued",
+        "a refusal costs no mark"
+    );
+    let urgent = serving().policy(json!({"causes": {"scheduledChange": "ReplaceFirst"}}));
+    assert!(refused(urgent.pod("app").maintenance_in(mins(10))).contains("evict app"));
     let deleted = first(lone()).delete(Target::Machine);
     assert!(
         deleted.retire().actions.contains(&"evict app".to_owned()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::futures::Notified;
 
 use super::{Contents, Inventory, Trigger, WantedGroups};
+use crate::agent::state::cordons::Expectation;
 use crate::agent::wakes::{Audience, Change};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::group::{GroupListing, GroupSnapshot};
@@ -128,7 +129,8 @@ impl Inventory {
         }
         // Before the lock goes, so that no pass sees one instance leaving and not the others.
         for id in &difference.leaving {
-            self.cordons.expect(&source.cluster, id, read_at);
+            self.cordons
+                .expect(&source.cluster, id, Expectation::Announced, read_at);
         }
         drop(contents);
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::cordons::Cordons;
+use super::cordons::{Cordons, Expectation};
 use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::store::Store;
 use crate::k8s::workload::Followed;
@@ -146,8 +146,12 @@ impl Retirements {
                 .is_some_and(|known| idle::is_let_go(view, known))
                 && let Some(draft) = Draft::with_cause(known.as_ref(), &view.scope, cause)
             {
-                self.cordons
-                    .expect(&view.scope.cluster_key, &key.id, noticed_at);
+                self.cordons.expect(
+                    &view.scope.cluster_key,
+                    &key.id,
+                    Expectation::Announced,
+                    noticed_at,
+                );
                 self.damper.add();
                 self.wakes.on(Change::Instance(key));
                 let application = revision.open().and_then(|open| open.application.clone());

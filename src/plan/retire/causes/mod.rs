@@ -69,6 +69,11 @@ pub fn held_by_hook(record: &Record) -> Option<&Cause> {
     held.copied().find_map(|kind| record.standing(kind))
 }
 
+pub fn has_two_minute_notice(record: &Record) -> bool {
+    let mut standing = record.spec.causes.iter().filter(|cause| !cause.withdrawn);
+    standing.any(|cause| rules(cause.kind).pressure == Pressure::TwoMinuteNotice)
+}
+
 /// An instance that has come back from one wait can enter another within the same retirement, even between two reads.
 pub fn may_wait_twice(spec: &Spec) -> bool {
     spec.causes
