@@ -1122,7 +1122,7 @@ spec:
                 nullable: true
                 type: string
               waitingUntil:
-                description: When the wait that the message names ends, if that is known.
+                description: When the wait for admission or for a replacement ends, if that is known.
                 format: date-time
                 nullable: true
                 type: string

@@ -134,7 +134,10 @@ impl Sim {
 
     /// It has a reason to wait for no place and no replacement, or the agent has been told of one.
     pub fn is_exempt(&self, id: &str) -> bool {
-        !self.is_usable(id)
+        // A late message can still say that an instance from the warm pool is stopped.
+        let was_warm = self.aws.instances.get(id);
+        was_warm.is_some_and(|one| one.from_warm_pool)
+            || !self.is_usable(id)
             || self.choices.excused.contains(id)
             || self.returned.contains(id)
             || self.reclaims.contains_key(id)
@@ -218,7 +221,7 @@ impl Sim {
             return;
         }
         let is_frozen = self.is_deep_in_freeze();
-        // A termination that got no answer may have landed, so it is seen through.
+        // A termination that got no answer may have landed, so its drain goes on until that is known.
         let is_in_doubt = self.rude.breaks(&[Action::Terminate]);
         self.promise(
             !is_frozen || is_in_doubt,

@@ -138,12 +138,7 @@ impl Sim {
             }
             ForcedOrder => {
                 self.order(&id);
-                self.choices.forced.insert(id.clone());
-                self.change(
-                    "retirements",
-                    &id,
-                    json!({"spec": {"origin": "User", "force": true}}),
-                );
+                self.force(&id);
             }
             // As at its maximum lifetime, or to balance the zones.
             Recycle => self.aws.set_lifecycle(&id, "Terminating"),
@@ -230,7 +225,13 @@ impl Sim {
         }
     }
 
-    fn order(&mut self, id: &str) {
+    pub fn force(&mut self, id: &str) {
+        self.choices.forced.insert(id.into());
+        let forced = json!({"spec": {"origin": "User", "force": true}});
+        self.change("retirements", id, forced);
+    }
+
+    pub fn order(&mut self, id: &str) {
         self.doom(id);
         // It may have one already.
         let _ = self

@@ -14,6 +14,7 @@ const LAUNCH_PATIENCE: i64 = 180_000;
 const STALEST_READ: i64 = 20_000;
 /// Until a launch whose messages are lost has been found.
 const SLOWEST_FIND: i64 = 80_000;
+const PERSON_COMES: i64 = 900_000;
 
 /// What has really happened to the terminating instances. Times are on the clusters' clock.
 #[derive(Default)]
@@ -165,6 +166,24 @@ impl Sim {
             has_timed_out || was_not_tried,
             format_args!("a pod left {id} after {waited} ms, before its replacement was usable"),
         );
+    }
+
+    /// Plays the person who forces a drain where the group launches only afterwards, but another launch has hidden that.
+    pub fn force_overdue_drains(&mut self) {
+        let overdue = self.kube.all("retirements").filter(|(id, stored)| {
+            let held = self.replacements.held.get(*id);
+            stored["status"]["replacement"] == "Overdue"
+                && stored["spec"]["force"] != true
+                && held.is_some_and(|held| self.kube.now - held.since > PERSON_COMES)
+        });
+        let overdue = Vec::from_iter(overdue.map(|(id, _)| id.clone()));
+        if self.aws.launches_after_hooks {
+            for id in overdue {
+                self.count("overdue drains that a person forced");
+                self.order(&id);
+                self.force(&id);
+            }
+        }
     }
 
     /// Plays the person who tries a failed rollout again, once whatever kept its replacement away has been mended.

@@ -280,6 +280,7 @@ impl Sim {
             Act::Calm | Act::Release if elapsed / STEP % 10 == 0 => {
                 let unsettled = if self.act == Act::Calm {
                     self.retry_failed_rollout();
+                    self.force_overdue_drains();
                     self.unconverged()
                 } else {
                     self.unreleased()

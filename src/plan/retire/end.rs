@@ -146,7 +146,7 @@ pub fn release(pass: &mut Pass, verdict: &Verdict) {
 
 pub fn terminate(pass: &mut Pass, decided_at: Time, reason: &'static str) {
     let view = pass.view;
-    if !view.stage().is_some_and(Stage::is_serving) {
+    if pass.is_stopping || !view.stage().is_some_and(Stage::is_serving) {
         return;
     }
     if let Some(asked) = pass.status.termination_requested_at {

@@ -8,9 +8,11 @@ use crate::model::api::policy::Response;
 use crate::model::api::retirement::CauseKind;
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::known::Known;
+use crate::model::facts::lag;
 use crate::model::facts::scope::PoolStage;
 use crate::model::failure::Class;
 use crate::model::lane::Lane;
+use crate::model::time::secs;
 use crate::plan::admission::calendar;
 use crate::plan::admission::departure::Application;
 use crate::plan::admission::refusal::Refusal;
@@ -19,8 +21,8 @@ use crate::plan::admission::refusal::Refusal;
 pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
     let is_let_in = pass.status.admission.is_some() || has_begun_unadmitted(pass, demands);
     if is_out_of_our_hands(pass)
-        || (is_let_in && has_asked_for_termination(pass))
         || pass.view.scope.stage != PoolStage::Active
+        || (is_let_in && may_be_terminated(pass, demands))
     {
         return;
     }
@@ -126,15 +128,28 @@ fn has_begun_unadmitted(pass: &Pass, demands: &[Demand]) -> bool {
     })
 }
 
-/// A call that got no answer may have landed.
-fn has_asked_for_termination(pass: &Pass) -> bool {
+/// A call that got no answer may have landed. In a stop it is not made again, and the group is read until that is known.
+fn may_be_terminated(pass: &mut Pass, demands: &[Demand]) -> bool {
     let view = pass.view;
-    let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
-    let may_have_landed = call.is_some_and(|call| {
-        let failure = call.failure.as_ref();
-        failure.is_none_or(|failure| failure.class == Class::Unavailable)
-    });
-    pass.status.termination_requested_at.is_some() || may_have_landed
+    if pass.status.termination_requested_at.is_some() {
+        return true;
+    }
+    let Some(call) = view.calls.get(&Lane::Termination(view.key.id.clone())) else {
+        return false;
+    };
+    let failure = call.failure.as_ref();
+    if failure.is_some_and(|failure| failure.class != Class::Unavailable) {
+        return false;
+    }
+    let mut acting = demands
+        .iter()
+        .filter(|demand| demand.response > Response::Report);
+    if acting.any(|demand| demand.choice.is_none()) || stop(pass).is_none() {
+        return true;
+    }
+    pass.is_stopping = true;
+    pass.plan.poll_group(view, call.failed_at, secs(2));
+    call.in_flight || !lag::shows(view.group_read_at(), call.failed_at)
 }
 
 /// Its group or Cluster API is taking the instance.

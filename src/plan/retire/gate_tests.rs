@@ -4,11 +4,13 @@ use crate::model::api::names;
 use crate::model::api::retirement::{CauseKind, Origin, Status};
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::known::Known;
+use crate::model::failure::{Class, Failure};
+use crate::model::lane::{Call, Lane};
 use crate::model::target::Target;
 use crate::model::time::{hours, mins, secs};
 use crate::plan::admission;
 use crate::plan::fixture::run::{check, retires};
-use crate::plan::fixture::world::{Fixture, START};
+use crate::plan::fixture::world::{Fixture, START, id};
 
 const REPLACED: &str = "cordon Node, evict app, terminate, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)";
 
@@ -250,4 +252,30 @@ fn an_instance_whose_node_is_unknown_or_may_be_hidden_is_not_taken_for_one_that_
     assert_eq!(decide(Known::Absent, false), 1);
     assert_eq!(decide(Known::Absent, true), 0);
     assert_eq!(decide(Known::Unknown, false), 0);
+}
+
+#[test]
+fn a_termination_that_got_no_answer_is_not_asked_for_again_in_a_freeze() {
+    let unanswered = || {
+        let call = Call {
+            since: START,
+            in_flight: false,
+            failure: Some(Failure::new(Class::Unavailable, "no answer")),
+            failed_at: START + secs(10),
+            retry_at: START + secs(10),
+        };
+        let draining = Fixture::serving().pod("guarded").ordered().retire().world;
+        draining.with(|world| {
+            world.pods = Some(Vec::new());
+            world.calls.insert(Lane::Termination(id()), call);
+        })
+    };
+    #[rustfmt::skip]
+    check(retires, [
+        ("no freeze", unanswered(), "terminate, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)"),
+        ("it may have landed", frozen(unanswered()), "=> Drained (Drained)"),
+        ("it has not", frozen(unanswered()).later(secs(30)), "uncordon Node => Queued"),
+        ("a Spot warning", frozen(unanswered()).cause(CauseKind::SpotInterruption),
+            "terminate, complete hook poolwarden-drain with CONTINUE => Terminating (Drained)"),
+    ]);
 }

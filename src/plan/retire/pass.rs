@@ -70,6 +70,8 @@ pub struct Pass<'a> {
     /// A two-minute notice is among its causes.
     pub is_urgent: bool,
     pub replaces_first: bool,
+    /// It is to be called off as soon as an unanswered termination proves not to have landed.
+    pub is_stopping: bool,
     pub application: Option<Application>,
     pub watch_unscheduled: bool,
     pub claims_to_look_up: Vec<Key>,
@@ -93,6 +95,7 @@ impl<'a> Pass<'a> {
             watch_pods: false,
             is_urgent: false,
             replaces_first: false,
+            is_stopping: false,
             application: None,
             watch_unscheduled: false,
             claims_to_look_up: Vec::new(),
