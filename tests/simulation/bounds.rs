@@ -70,7 +70,9 @@ impl Terms {
         let until = from + random.i64(10..200) * 1000;
         Self {
             max_nodes: random.choice(sizes).unwrap(),
-            wait_for_replacement: random.choice([0, 40_000, 240_000, 240_000]).unwrap(),
+            wait_for_replacement: random
+                .choice([0, 40_000, 40_000, 240_000, 240_000])
+                .unwrap(),
             replaces_first: random.bool(),
             freeze: (random.u8(..6) == 0).then_some((from, until)),
             window: (random.u8(..8) == 0).then_some(until),

@@ -106,7 +106,12 @@ impl Sim {
         let disturbance = match self.random.choice(choices).unwrap() {
             // A group does not start one on an instance that it is about to replace.
             ReplaceRootVolume if self.doomed.contains_key(&id) => Scale,
-            Scale | Order if self.rude.has_bad_image && self.fleet != Fleet::Standalone => NewImage,
+            _ if self.rude.has_bad_image
+                && self.changes == 0
+                && self.fleet != Fleet::Standalone =>
+            {
+                NewImage
+            }
             SpotWarning | RebalanceAdvice if !self.aws.group(group).spot => Scale,
             chosen => chosen,
         };

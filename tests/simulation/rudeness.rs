@@ -182,6 +182,10 @@ impl Sim {
         (self.aws.action_lag, self.aws.deregistration_time) = (up_to(3000), up_to(20_000));
         self.aws.launches_fail = random.u8(..8) == 0;
         self.rude.has_bad_image = random.u8(..5) == 0;
+        // Long enough for a replacement to be overdue.
+        if self.rude.has_bad_image {
+            self.aftermath = self.aftermath.max(150_000);
+        }
     }
 
     pub fn turn_polite(&mut self) {

@@ -99,7 +99,7 @@ pub struct Sim {
     act: Act,
     act_began: i64,
     storm: i64,
-    aftermath: i64,
+    pub aftermath: i64,
     calm_since: i64,
     /// Hooks that need their heartbeats. No outage or crash could then be outlasted, so there is none.
     pub short_hooks: bool,
