@@ -231,10 +231,9 @@ impl Sim {
             && !is_undecided
             && started > Some(DRAIN_TIMEOUT + GRACE + SLOWEST_DELETION + waited);
         self.promise(!is_endless, format_args!("the drain of {id} does not end"));
-        let can_complete = !self
-            .rude
-            .breaks(&[Action::Groups, Action::Complete, Action::Hooks])
-            && !(self.faults.crashes > 0 && self.rude.breaks(&[Action::Tagged]));
+        let has_lost_sight = self.faults.crashes > 0 && self.rude.breaks(&[Action::Tagged]);
+        let needed = [Action::Groups, Action::Complete, Action::Hooks];
+        let can_complete = !has_lost_sight && !self.rude.breaks(&needed);
         self.promise(
             !(is_held && can_complete && drained > Some(RELEASE)),
             format_args!("the drained {id} is kept waiting"),

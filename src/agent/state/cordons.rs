@@ -10,9 +10,12 @@ use crate::model::time::{Span, Time, secs};
 /// A cordon that takes longer holds up no other node.
 const PATIENCE: Span = secs(10);
 
-/// By cluster: since when each cordon has been expected.
+/// Since when each cordon has been expected, and why.
+type Expected = BTreeMap<InstanceId, (Time, Expectation)>;
+
+/// By cluster.
 #[derive(Default)]
-pub struct Cordons(Mutex<BTreeMap<Key, BTreeMap<InstanceId, (Time, Expectation)>>>);
+pub struct Cordons(Mutex<BTreeMap<Key, Expected>>);
 
 /// Why a cordon is expected. An admitted one waits for a write, so a two-minute notice does not wait for it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
