@@ -55,6 +55,11 @@ impl Sim {
         }
     }
 
+    /// The cordon that this agent lifts may have been an earlier one's.
+    pub fn note_uncordon_tried(&mut self, node: &str) {
+        self.life.cordons.entry(node.to_owned()).or_insert(1);
+    }
+
     pub fn note_cordon_tried(&mut self, node: &str) {
         *self.life.cordons.entry(node.to_owned()).or_default() += 1;
     }
@@ -87,7 +92,7 @@ impl Sim {
             } else {
                 1
             };
-        // The count begins again when a cordon lands late.
+        // The count begins again when a cordon lands late, or anew.
         let most = if self.life.cordons.get(&node) != Some(&1)
             || self.rude.admission.is_some_and(|(write, _)| {
                 matches!(

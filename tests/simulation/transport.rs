@@ -76,6 +76,12 @@ impl Transport for Fake {
         if request.body["spec"]["unschedulable"] == true {
             self.sim.lock().note_cordon_tried(&request.key.name);
         }
+        if request.body["spec"]
+            .get("unschedulable")
+            .is_some_and(|value| value != true)
+        {
+            self.sim.lock().note_uncordon_tried(&request.key.name);
+        }
         let effect = self.sim.lock().rude.admits(request);
         if effect.is_some() {
             self.sim.lock().count("writes that admission hindered");

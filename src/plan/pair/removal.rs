@@ -6,12 +6,13 @@ use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
+use crate::model::facts::lag::{self, LAG};
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::machine::Machine;
 use crate::model::facts::scope::{Pairing, PoolStage};
 use crate::model::ids::pair_name;
 use crate::model::target::Target;
-use crate::model::time::secs;
+use crate::model::time::{millis, secs};
 use crate::plan::Plan;
 use crate::plan::retire::down::CLEARING;
 use crate::plan::retire::idle;
@@ -49,8 +50,9 @@ pub fn outlives_its_pair(view: &InstanceView, plan: &mut Plan) -> bool {
                 && matches!(view.stage(), Some(Stage::Warming | Stage::Warm))
                 && !view.is_waiting()
             {
-                warm = member.is_firm(view.group_read_at());
-                plan.reads.group |= !warm && plan.reached(member.sighting().firm_from());
+                // Lagging reads can replay the whole way into the warm pool for an instance that has just left it.
+                warm = lag::shows(view.group_read_at(), member.since);
+                plan.reads.group |= !warm && plan.reached(member.since + LAG + millis(1));
             }
             let unwanted = view
                 .scope

@@ -94,8 +94,15 @@ fn a_pair_ends_with_its_instance_and_keeps_the_node_of_one_that_lives_on() {
             ("released", Fixture::serving().releasing(), unpaired),
             (
                 "warm",
-                Fixture::serving().lifecycle("Warmed:Stopped"),
+                Fixture::serving()
+                    .lifecycle("Warmed:Stopped")
+                    .later(secs(17)),
                 unpaired,
+            ),
+            (
+                "warm by reads that may lag",
+                Fixture::serving().lifecycle("Warmed:Stopped"),
+                "",
             ),
             (
                 "detached, and not drained yet",
