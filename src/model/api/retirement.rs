@@ -323,6 +323,8 @@ impl Record {
         next.spec.causes = closed.cloned().collect();
         next.spec.cluster.clone_from(&self.spec.cluster);
         next.spec.pool.clone_from(&self.spec.pool);
+        // Or the same Node could end a second wait.
+        next.status.replaced_by.clone_from(&self.status.replaced_by);
         next
     }
 

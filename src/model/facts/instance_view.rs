@@ -203,6 +203,13 @@ impl InstanceView {
         }
     }
 
+    /// A Node that somebody's finalizer keeps is theirs to end.
+    pub fn has_node_to_remove(&self) -> bool {
+        self.node
+            .present()
+            .is_some_and(|node| !node.meta.is_deleting())
+    }
+
     /// For an instance that no group lists: from when reads that agree can no longer be older than its launch or its end.
     pub fn absence_firm_from(&self) -> Option<Time> {
         let Membership::Unlisted { since, .. } = self.membership else {

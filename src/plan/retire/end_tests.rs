@@ -6,9 +6,9 @@ use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::known::Known;
 use crate::model::target::Target;
-use crate::model::time::secs;
+use crate::model::time::{hours, secs};
 use crate::plan::fixture::run::{check, retires, retires_within};
-use crate::plan::fixture::world::{Fixture, hook};
+use crate::plan::fixture::world::{Fixture, START, hook};
 use crate::plan::retire;
 
 const LET_GO: &str = "complete hook poolwarden-drain with CONTINUE";
@@ -146,6 +146,71 @@ fn a_retirement_ends_with_its_instance() {
                     ..Fixture::serving().pod("app").state(InstanceState::Stopped)
                 },
                 "=> Pending",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_gone_instance_is_retired_again_only_for_a_node_that_is_left_to_remove() {
+    let Known::Present(node) = Fixture::serving().node else {
+        panic!("there is no Node")
+    };
+    let mut held = node.clone();
+    held.meta.deletion = Some(START);
+    let drained = || Fixture::serving().terminating().retire().world;
+    let ended = |node| Fixture {
+        node,
+        ..drained().terminated().retire().world
+    };
+    let still_listed = |world: &mut Fixture| world.member = drained().member;
+    let without_hooks = |world: &mut Fixture| {
+        world
+            .record
+            .as_mut()
+            .unwrap()
+            .status
+            .completed_hooks
+            .clear();
+    };
+    let before_its_end = |world: &mut Fixture| {
+        world.record.as_mut().unwrap().status.finished_at = Some(START - hours(24));
+    };
+    check(
+        retires,
+        [
+            (
+                "somebody's finalizer keeps its Node",
+                ended(Known::Present(held.clone())),
+                "=> Completed (Drained)",
+            ),
+            (
+                "the same, while its group still lists the wait",
+                ended(Known::Present(held.clone())).with(still_listed),
+                "=> Completed (Drained)",
+            ),
+            (
+                "the same, after a wait that somebody else has ended",
+                ended(Known::Present(held))
+                    .with(still_listed)
+                    .lifecycle("Terminating:Proceed")
+                    .with(without_hooks),
+                "=> Completed (Drained)",
+            ),
+            (
+                "its cluster is out of sight",
+                ended(Known::Unknown),
+                "=> Completed (Drained)",
+            ),
+            (
+                "the same, and the record is of an earlier life",
+                ended(Known::Unknown).with(before_its_end),
+                "=> Terminating (Skipped)",
+            ),
+            (
+                "its Node is back",
+                ended(Known::Present(node)),
+                "cordon Node, delete Node => Completed (Interrupted)",
             ),
         ],
     );

@@ -58,12 +58,17 @@ pub fn is_dealt_with(kind: CauseKind, view: &InstanceView, finished: &Record) ->
     if rules.after_drain == AfterDrain::LeftRunning {
         return finished.standing(kind).is_some();
     }
+    if !view.is_gone() || view.has_node_to_remove() {
+        return false;
+    }
+    if rules.pressure == Pressure::AlreadyDown {
+        // A Node that is out of sight has been removed, unless the retirement was over before the instance.
+        return view.node != Known::Unknown || finished.status.finished_at >= view.state_since();
+    }
     // The group still lists the wait that this retirement ended.
     rules.pressure == Pressure::HeldByHook
         && rules.ends_instance
         && !causes::may_wait_twice(&finished.spec)
-        && view.is_gone()
-        && view.node.present().is_none()
         && view
             .served(Transition::Terminating)
             .all(|hook| finished.status.completed_hooks.contains(&hook.name))

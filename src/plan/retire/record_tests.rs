@@ -104,6 +104,15 @@ fn a_message_counts_once_and_reopens_only_what_came_after_the_end() {
 }
 
 #[test]
+fn a_reopened_retirement_keeps_its_claim_on_a_replacement() {
+    let mut finished = blocked().record.unwrap();
+    finished.status.replaced_by = Some("i-2".into());
+    finished.status.finish(Phase::Completed, "", START);
+    let next = Draft::continuing(Some(&finished)).record;
+    assert_eq!(next.status.replaced_by.as_deref(), Some("i-2"));
+}
+
+#[test]
 fn each_turning_point_gives_one_event() {
     let events = |world: Fixture| {
         let status = world.retire().world.status().clone();

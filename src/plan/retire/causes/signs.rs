@@ -44,7 +44,7 @@ pub fn none(_: &Scene) -> Option<Time> {
 
 pub fn termination(scene: &Scene) -> Option<Time> {
     let view = scene.view;
-    let is_over = view.is_gone() && !view.is_waiting() && view.node.present().is_none();
+    let is_over = view.is_gone() && !view.is_waiting() && !view.has_node_to_remove();
     scene.entered_if(
         view.is_terminating() && !view.stage().is_some_and(Stage::is_retained) && !is_over,
     )
