@@ -96,11 +96,12 @@ impl Sim {
         let held = self.replacements.held.entry(id.into()).or_insert(Held {
             group: group.into(),
             since: now,
-            may_drain: has_begun,
+            may_drain: false,
             is_refreshed: !self.doomed.contains_key(id),
             launched_at: None,
         });
-        held.may_drain |= is_exempt;
+        // An admission can be stored after a termination that the agent has yet to hear of.
+        held.may_drain |= has_begun || is_exempt;
         held.is_refreshed &= is_refreshed || now - held.since > self.terms.wait_for_replacement;
         if last_launch.is_some_and(|started| started - self.aws_lead >= held.since - 1000) {
             held.launched_at.get_or_insert(now);
