@@ -72,6 +72,7 @@ pub fn view_with_record(
     let membership = match home {
         Home::Pool { .. } => select::membership(
             tracked.and_then(|tracked| tracked.snapshot.as_deref()),
+            tracked.and_then(|tracked| tracked.members_read_at),
             &key.id,
         ),
         Home::Machine(_) => Membership::Ungrouped,

@@ -73,7 +73,12 @@ pub fn interest(scope: &Scope, pair: &Pair, record: Option<&Record>) -> Interest
     }
 }
 
-pub fn membership(snapshot: Option<&GroupSnapshot>, id: &InstanceId) -> Membership {
+/// `members_read_at` is that of the [`TrackedPool`].
+pub fn membership(
+    snapshot: Option<&GroupSnapshot>,
+    members_read_at: Option<Time>,
+    id: &InstanceId,
+) -> Membership {
     let Some(snapshot) = snapshot else {
         return Membership::Unknown;
     };
@@ -84,6 +89,10 @@ pub fn membership(snapshot: Option<&GroupSnapshot>, id: &InstanceId) -> Membersh
         };
     }
     let departed = snapshot.departed.get(id).copied();
+    // Until a listing by tag has worked, the snapshot has only the instances that Nodes have led to.
+    if departed.is_none() && members_read_at.is_none() {
+        return Membership::Unknown;
+    }
     Membership::Unlisted {
         since: departed.unwrap_or(snapshot.first_read_at),
         read_at: snapshot.read_at,

@@ -13,7 +13,7 @@ use crate::model::facts::machine::AwsMachine;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::tracked_pool::TrackedPool;
 use crate::model::facts::workload::Node;
-use crate::model::ids::{InstanceKey, Key};
+use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::fixture::world::{Fixture, START, id, meta};
@@ -134,6 +134,19 @@ fn an_instance_is_in_no_pool_only_once_every_pool_is_read_without_it() {
         None,
         "a read has just shown it"
     );
+}
+
+#[test]
+fn a_partial_listing_shows_members_and_rules_nobody_out() {
+    let snapshot = Fixture::untouched().snapshot();
+    let of = |id, settled_at| instance::membership(snapshot.as_deref(), settled_at, id);
+    let (member, other) = (id(), InstanceId::parse("i-2").unwrap());
+    assert!(matches!(of(&member, None), Membership::Listed { .. }));
+    assert_eq!(of(&other, None), Membership::Unknown);
+    assert!(matches!(
+        of(&other, Some(START)),
+        Membership::Unlisted { .. }
+    ));
 }
 
 #[test]
