@@ -1,6 +1,6 @@
 //! The promises that concern a drain as a whole: that it ends, is in time, and does not go round in circles.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -27,6 +27,8 @@ pub struct Life {
     told: BTreeMap<(String, String), usize>,
     /// By node: how often it has tried to cordon it.
     cordons: BTreeMap<String, usize>,
+    /// The Nodes whose departure it has stopped, even if the uncordon has not landed.
+    stopped: BTreeSet<String>,
 }
 
 pub fn time(stamp: &Value) -> Option<i64> {
@@ -58,6 +60,7 @@ impl Sim {
     /// The cordon that this agent lifts may have been an earlier one's.
     pub fn note_uncordon_tried(&mut self, node: &str) {
         self.life.cordons.entry(node.to_owned()).or_insert(1);
+        self.life.stopped.insert(node.to_owned());
     }
 
     pub fn note_cordon_tried(&mut self, node: &str) {
@@ -94,6 +97,7 @@ impl Sim {
             };
         // The count begins again when a cordon lands late, or anew.
         let most = if self.life.cordons.get(&node) != Some(&1)
+            || self.life.stopped.contains(&node)
             || self.rude.admission.is_some_and(|(write, _)| {
                 matches!(
                     write,
