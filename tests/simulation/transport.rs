@@ -108,9 +108,8 @@ impl Transport for Fake {
                     .kube
                     .all(kind.plural)
                     .filter(|(_, object)| matches(&filter, object));
-                let list = [Event::Init]
-                    .into_iter()
-                    .chain(objects.map(|(_, object)| Event::InitApply(raw(object))))
+                let list = objects
+                    .map(|(_, object)| Event::InitApply(raw(object)))
                     .chain([Event::InitDone]);
                 let list: Vec<_> = list.map(Ok).collect();
                 sim.kube.watchers.push(Watcher {
@@ -130,7 +129,9 @@ impl Transport for Fake {
             });
             futures::stream::iter(list).chain(changes)
         };
-        futures::stream::once(open).flatten().boxed()
+        // kube's watcher announces a list before it asks for it.
+        let start = futures::stream::iter([Ok(Event::Init)]);
+        start.chain(futures::stream::once(open).flatten()).boxed()
     }
 
     async fn serves(&self, kind: Kind) -> Fallible<bool> {
