@@ -317,16 +317,23 @@ impl Management {
                 if raw.metadata.deletion_timestamp.is_some()
                     && raw.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) =>
             {
-                store.forget(&raw)
+                store.forget(T::read(&raw).meta())
             }
             Ok(raw) => store.absorb(&raw),
-            // The watch is about to say so too, unless it was admission that answered with a 404.
+            // It may have been admission that answered with a 404.
             Err(failure) if failure.class == Class::Gone && request.verb != Verb::Create => {
+                let held = store.get(&request.key);
                 if self.api.get(kind, &request.key).await?.is_some() {
                     return Err(Failure {
                         class: Class::Invalid,
                         ..failure
                     });
+                }
+                // No watch tells of an object that went between a write and a new list. A watch that is down may mean that the version is not served.
+                if let Some(held) = held
+                    && store.health.borrow().is_current()
+                {
+                    store.forget(held.meta());
                 }
             }
             Err(failure) => return Err(failure),

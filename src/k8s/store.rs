@@ -161,13 +161,13 @@ impl<T: Object> Store<T> {
         }
     }
 
-    /// Takes in the answer to a write that has removed the object.
-    pub fn forget(&self, raw: &Raw) {
+    /// Takes in an answer which says that the object is gone.
+    pub fn forget(&self, gone: &Meta) {
         if self
-            .get(&raw.key())
-            .is_some_and(|held| Some(&held.meta().uid) == raw.metadata.uid.as_ref())
+            .get(&gone.key)
+            .is_some_and(|held| held.meta().uid == gone.uid)
         {
-            self.remove(&raw.key(), None);
+            self.remove(&gone.key, None);
         }
     }
 
