@@ -43,6 +43,7 @@ pub fn plan(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) -
     if doubt.is_some() {
         return count(inputs, state, plan).report(inputs.view, inputs.snapshot, doubt);
     }
+    stop::note_successor(inputs, state, plan);
     changes::note(inputs, state, plan);
     let counts = count(inputs, state, plan);
     history::remember(&facts, &counts, state);

@@ -38,6 +38,26 @@ pub fn note_overdue(view: &PoolView, refresh: &Refresh, state: &mut RolloutState
     }
 }
 
+/// A cancellation names no refresh, so one that is sent on a lagging read can hit the next. That one is resumed too.
+pub fn note_successor(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
+    if let [newest, stopped, ..] = inputs.facts.refreshes.as_slice()
+        && state.superseded.as_ref() == Some(&stopped.id)
+        && matches!(
+            newest.state,
+            RefreshState::Stopping | RefreshState::Cancelled
+        )
+        && !state.asked
+        && state
+            .ended
+            .as_ref()
+            .is_none_or(|ended| ended.id != newest.id)
+        && failure(newest, state).is_none()
+        && hold(inputs.view, plan).is_some()
+    {
+        state.superseded = Some(newest.id.clone());
+    }
+}
+
 /// `None` if the refresh may run on.
 pub fn running(
     inputs: &RolloutInputs,

@@ -40,6 +40,10 @@ fn a_hold_or_a_freeze_cancels_anybodys_refresh_which_resumes_afterwards() {
     let being_cancelled = rolling().with(|world| world.refreshes[0].state = RefreshState::Stopping);
     let cancelled_by_hand =
         lifted(being_cancelled).with(|world| world.refreshes[0].state = RefreshState::Cancelled);
+    let next_is_cancelled = || {
+        let held = hold(rolling(), true).pool_for(secs(10)).world;
+        held.refresh(RefreshState::Cancelled)
+    };
     check(
         rolls,
         [
@@ -57,6 +61,11 @@ fn a_hold_or_a_freeze_cancels_anybodys_refresh_which_resumes_afterwards() {
             ),
             ("the hold is lifted", lifted(rolling()), resumed),
             ("the same for no change", lifted(by_hand()), resumed),
+            (
+                "our cancellation has hit the next one",
+                hold(next_is_cancelled().pool().world, false),
+                resumed,
+            ),
             (
                 "somebody else has cancelled it",
                 cancelled_by_hand,
