@@ -165,7 +165,11 @@ impl Sim {
                 let change = self.aws.scheduled_change(&[&id], 3000, "upcoming");
                 self.publish(change);
             }
-            Detach if self.aws.group(group).desired > 0 => self.aws.detach(&id),
+            Detach if self.aws.group(group).desired > 0 => {
+                self.aws.detach(&id);
+                // The agent can put the capacity back before the next tick.
+                self.note_capacity(group);
+            }
             UntrueMessage => {
                 let message = if self.random.bool() {
                     self.aws.ec2_event(

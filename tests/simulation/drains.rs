@@ -63,6 +63,16 @@ impl Sim {
         self.life.stopped.insert(node.to_owned());
     }
 
+    /// In a pause a departure is stopped without an uncordon.
+    pub fn note_stopped_departures(&mut self) {
+        for (node, _) in self.life.told.keys() {
+            let stored = self.kube.get("retirements", node);
+            if stored.is_some_and(|stored| stored["status"]["phase"] == "Queued") {
+                self.life.stopped.insert(node.clone());
+            }
+        }
+    }
+
     pub fn note_cordon_tried(&mut self, node: &str) {
         *self.life.cordons.entry(node.to_owned()).or_default() += 1;
     }

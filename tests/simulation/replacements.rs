@@ -55,12 +55,7 @@ impl Sim {
         self.replacements.was_blind |= self.rude.breaks(&reads);
         for group in self.fleet.groups() {
             let desired = self.aws.group(group).desired;
-            let known = self.replacements.desired.entry((*group).to_owned());
-            let known = known.or_insert((desired, 0));
-            if known.0 != desired {
-                *known = (desired, now);
-            }
-            let was_resized = now - known.1 < STALEST_READ;
+            let was_resized = now - self.note_capacity(group) < STALEST_READ;
             let mut terminating = self.aws.members(group, "Terminating");
             terminating.extend(self.aws.members(group, "Terminating:Wait"));
             let held = &mut self.replacements.held;
@@ -76,6 +71,17 @@ impl Sim {
                     was_resized || has_to_spare;
             }
         }
+    }
+
+    /// Gives the time of the desired capacity's last change.
+    pub fn note_capacity(&mut self, group: &str) -> i64 {
+        let desired = self.aws.group(group).desired;
+        let known = self.replacements.desired.entry(group.to_owned());
+        let known = known.or_insert((desired, 0));
+        if known.0 != desired {
+            *known = (desired, self.kube.now);
+        }
+        known.1
     }
 
     fn follow_held(&mut self, id: &str, group: &str) {

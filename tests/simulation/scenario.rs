@@ -213,6 +213,7 @@ impl Sim {
         self.check_world();
         self.count_places();
         self.follow_replacements();
+        self.note_stopped_departures();
         if self.act == Act::Aftermath {
             self.check_drains(self.calm_since);
         }
