@@ -12,7 +12,7 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_three_times_at_most_and_name
     let (_agent, hosts) = lab.serving(1, json!({"drain": {"timeout": "6s"}})).await;
     let spec = json!({"nodeName": null, "nodeSelector": {"kubernetes.io/hostname": hosts[0].node}, "tolerations": [{"operator": "Exists"}]});
     let template = merged(
-        Lab::pod_manifest("sticky", None, 100),
+        Lab::pod_manifest("sticky", None, 0),
         json!({"kind": null, "metadata": {"name": null}, "spec": spec}),
     );
     let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": "sticky"}}, "template": template});
@@ -23,6 +23,8 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_three_times_at_most_and_name
         lab.kube.get("deployments/sticky").await["status"]["readyReplicas"] == 1
     })
     .await;
+    // Alone, a pod that exits before its successor is bound would leave the node empty, and end the drain.
+    lab.guarded_pod("tenant", &hosts[0], json!({})).await;
 
     lab.scale_in(&hosts[0]);
     lab.retirement(&hosts[0], "names the pod", |status| {
@@ -33,7 +35,7 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_three_times_at_most_and_name
     let evictions = lab
         .kubernetes_writes()
         .iter()
-        .filter(|write| write.contains("eviction"))
+        .filter(|write| write.contains("/sticky-") && write.contains("eviction"))
         .count();
     assert!((1..=3).contains(&evictions), "{evictions} evictions");
 }
