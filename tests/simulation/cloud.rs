@@ -124,6 +124,9 @@ impl Fake {
     async fn read<T>(&self, action: Action, look: impl FnOnce(&mut World) -> T) -> Fallible<T> {
         self.meet(action).await?;
         call(&self.sim, Link::Aws, false, |sim| {
+            if action == Action::Groups {
+                sim.note_group_read();
+            }
             Ok(look(sim.some_moment()))
         })
         .await

@@ -22,6 +22,9 @@ pub struct Replacements {
     held: BTreeMap<String, Held>,
     /// By group: the desired capacity, and when it was last lower or higher.
     desired: BTreeMap<String, (usize, i64)>,
+    /// By group: when its desired capacity fell at no instance's cost, until the agent has read that.
+    /// Seen in one read with a later termination, it looks like that termination's decrement.
+    unread_falls: BTreeMap<String, i64>,
     /// The agent may not have learned what a refresh or a launch was doing.
     was_blind: bool,
     /// The new Nodes that have ended a wait.
@@ -55,7 +58,8 @@ impl Sim {
         self.replacements.was_blind |= self.rude.breaks(&reads);
         for group in self.fleet.groups() {
             let desired = self.aws.group(group).desired;
-            let was_resized = now - self.note_capacity(group) < STALEST_READ;
+            let was_resized = now - self.note_capacity(group) < STALEST_READ
+                || self.replacements.unread_falls.contains_key(*group);
             let mut terminating = self.aws.members(group, "Terminating");
             terminating.extend(self.aws.members(group, "Terminating:Wait"));
             let held = &mut self.replacements.held;
@@ -76,12 +80,23 @@ impl Sim {
     /// Gives the time of the desired capacity's last change.
     pub fn note_capacity(&mut self, group: &str) -> i64 {
         let desired = self.aws.group(group).desired;
+        let has_fallen = (self.replacements.desired.get(group)).is_some_and(|was| desired < was.0);
+        if has_fallen && self.active(group).len() <= desired {
+            let falls = &mut self.replacements.unread_falls;
+            falls.insert(group.to_owned(), self.kube.now);
+        }
         let known = self.replacements.desired.entry(group.to_owned());
         let known = known.or_insert((desired, 0));
         if known.0 != desired {
             *known = (desired, self.kube.now);
         }
         known.1
+    }
+
+    pub fn note_group_read(&mut self) {
+        let now = self.kube.now;
+        let falls = &mut self.replacements.unread_falls;
+        falls.retain(|_, fell_at| now - *fell_at < STALEST_READ);
     }
 
     fn follow_held(&mut self, id: &str, group: &str) {
