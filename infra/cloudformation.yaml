@@ -343,6 +343,7 @@ Resources:
               - autoscaling:DescribeInstanceRefreshes
               - autoscaling:DescribeScalingActivities
               - ec2:DescribeInstances
+              - ec2:DescribeInstanceStatus
               - ec2:DescribeLaunchTemplateVersions
             Resource: "*"
           - Sid: OperateGroups

@@ -175,6 +175,15 @@ class Promises:
             self.assertEqual(scopes[f"autoscaling:{read}"], "*")
         self.assertEqual(scopes["autoscaling:CancelInstanceRefresh"], scopes["autoscaling:StartInstanceRefresh"])
 
+    def test_the_default_can_retire_and_repair(self):
+        statements = self.granted("default")["shared"].values()
+        scopes = {action: statement["Resource"] for statement in statements for action in statement["Action"]}
+        for read in ("ec2:DescribeInstanceStatus", "ec2:DescribeLaunchTemplateVersions", "autoscaling:DescribeLifecycleHooks"):
+            self.assertEqual(scopes[read], "*")
+        for write in ("TerminateInstanceInAutoScalingGroup", "RecordLifecycleActionHeartbeat"):
+            self.assertEqual(scopes[f"autoscaling:{write}"], scopes["autoscaling:CompleteLifecycleAction"])
+        self.assertIn(f"arn:{PARTITION}:eks:*:{ACCOUNT}:nodegroup/*", scopes["eks:DescribeNodegroup"])
+
     def test_roles_alone_do_not_turn_rollouts_on(self):
         self.assertEqual(self.granted("roles").keys(), {"shared", "optional-pass-roles"})
 
