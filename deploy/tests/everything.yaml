@@ -8,6 +8,7 @@ watchFilter: blue
 resyncPeriod: 1m30s
 sharedQueue: true
 logFormat: json
+rolloutScope: fleet
 ipv6: true
 fullnameOverride: warden
 standalone:

@@ -9,6 +9,9 @@ sharedQueue: false
 dryRun: false
 logLevel: info
 logFormat: text
+# How far rollout.after and the shared canary of a new image reach: namespace or fleet.
+# With fleet, a pool in one namespace can stall the rollouts of another.
+rolloutScope: namespace
 
 # Cluster API mode only.
 watchNamespace: ""

@@ -38,6 +38,9 @@ spec:
             {{- if .Values.sharedQueue }}
             - --shared-queue
             {{- end }}
+            {{- if eq .Values.rolloutScope "fleet" }}
+            - --rollout-scope=fleet
+            {{- end }}
             - --http-addr={{ if .Values.ipv6 }}[::]{{ end }}:8080
             - --resync-period={{ .Values.resyncPeriod }}
             - --aws-rate={{ int .Values.awsRate }}

@@ -42,10 +42,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
-  # To see whether an unschedulable pod is under the budget that blocks a drain.
+  # To see whether an unschedulable pod is under the budget that blocks a drain, and which nodes a rollout leaves for last.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get]
+    verbs: [get, list]
   {{- else }}
   {{- include "poolwarden.ownRules" . | nindent 2 }}
   # For the workload clusters' kubeconfigs, bootstrap data and the keys of static identities.
