@@ -130,17 +130,33 @@ tests:
           - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
             exp_annotations: {summary: Instances of fleet/web may leave undrained.}
 
-  - name: a rollout fails and is mended
+  - name: a failed rollout fires at once, until it is mended
     interval: 1m
     input_series:
       - {series: 'poolwarden_rollout_failed{job="poolwarden", namespace="fleet", pool="web"}', values: 0 1x9 0x5}
     alert_rule_test:
-      - eval_time: 7m
+      - {eval_time: 0m, alertname: PoolwardenRolloutFailed}
+      - eval_time: 1m
         alertname: PoolwardenRolloutFailed
         exp_alerts:
           - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
             exp_annotations: {summary: The rollout of fleet/web has failed.}
       - {eval_time: 12m, alertname: PoolwardenRolloutFailed}
+
+  - name: repairs stay stopped across a failover, and a short stop is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_repair_stopped{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 1x2 stale}
+      - {series: 'poolwarden_repair_stopped{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x3 1x6 0x5}
+      - {series: 'poolwarden_repair_stopped{job="poolwarden", namespace="fleet", pool="batch"}', values: 1x3 0x11}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PoolwardenRepairStopped}
+      - eval_time: 5m
+        alertname: PoolwardenRepairStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: "Too many nodes of fleet/web are unhealthy, so none is repaired."}
+      - {eval_time: 10m, alertname: PoolwardenRepairStopped}
 
   - name: a long wait for a replacement fires until it ends, and a short one is quiet
     interval: 1m
@@ -279,3 +295,35 @@ tests:
             exp_annotations: {summary: A freeze has held departures from fleet/web for 24 hours.}
       - {eval_time: 1441m, alertname: PoolwardenDeparturesStalled}
       - {eval_time: 1452m, alertname: PoolwardenFreezeForgotten}
+
+  # Samples are 4 minutes apart. One place: the canary, its soak, a node every 12 minutes, and a closed window from 72m on.
+  - name: a Retire rollout is quiet through its canary, its pace and a closed window
+    interval: 4m
+    input_series:
+      - {series: 'poolwarden_departures_queued{job="poolwarden", namespace="fleet", pool="web"}', values: 9x4 8x2 7x2 6x2 5x2 4x40}
+      - {series: 'poolwarden_pool_free_places{job="poolwarden", namespace="fleet", pool="web"}', values: 0x19 1x37}
+      - {series: 'poolwarden_pool_missing_nodes{job="poolwarden", namespace="fleet", pool="web"}', values: 1x2 0x1 1x14 0x37}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="web"}', values: 1x4 2x2 3x2 4x2 5x2 6x40}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="web"}', values: 1x17 0x39}
+      - {series: 'poolwarden_rollout_held{job="poolwarden", namespace="fleet", pool="web"}', values: 0x17 1x39}
+    alert_rule_test:
+      - {eval_time: 35m, alertname: PoolwardenReplacementMissing}
+      - {eval_time: 55m, alertname: PoolwardenReplacementMissing}
+      - {eval_time: 79m, alertname: PoolwardenReplacementMissing}
+      - {eval_time: 220m, alertname: PoolwardenDeparturesStalled}
+      - {eval_time: 220m, alertname: PoolwardenRolloutHeld}
+
+  - name: a rollout is held for a week across a failover's gap, and one with a weekly window is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_rollout_held{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 1x599 stale}
+      - {series: 'poolwarden_rollout_held{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x602 1x9482 0x15}
+      - {series: 'poolwarden_rollout_held{job="poolwarden", namespace="fleet", pool="weekly"}', values: 1x10019 0x59 1x20}
+    alert_rule_test:
+      - {eval_time: 10079m, alertname: PoolwardenRolloutHeld}
+      - eval_time: 10081m
+        alertname: PoolwardenRolloutHeld
+        exp_alerts:
+          - exp_labels: {severity: info, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: The rollout of fleet/web has been held for 7 days.}
+      - {eval_time: 10095m, alertname: PoolwardenRolloutHeld}

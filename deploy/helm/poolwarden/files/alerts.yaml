@@ -82,13 +82,21 @@ groups:
         annotations:
           summary: Instances of {{ $labels.namespace }}/{{ $labels.pool }} may leave undrained.
 
+      # A failure is stored, so there is no blip to wait out.
       - alert: PoolwardenRolloutFailed
         expr: max by (job, namespace, pool) (poolwarden_rollout_failed{job="poolwarden"}) == 1
-        for: 5m
         labels:
           severity: warning
         annotations:
           summary: The rollout of {{ $labels.namespace }}/{{ $labels.pool }} has failed.
+
+      - alert: PoolwardenRepairStopped
+        expr: max by (job, namespace, pool) (poolwarden_repair_stopped{job="poolwarden"}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Too many nodes of {{ $labels.namespace }}/{{ $labels.pool }} are unhealthy, so none is repaired.
 
       # Three rules, because each reason has its own duration and the counter names no pool.
       - alert: PoolwardenReplacementMissing
@@ -154,3 +162,12 @@ groups:
           severity: warning
         annotations:
           summary: A freeze has held departures from {{ $labels.namespace }}/{{ $labels.pool }} for 24 hours.
+
+      # A rollout is Held between its windows, and a weekly one opens just in time.
+      - alert: PoolwardenRolloutHeld
+        expr: max by (job, namespace, pool) (max_over_time(poolwarden_rollout_held{job="poolwarden"}[5m])) == 1
+        for: 7d
+        labels:
+          severity: info
+        annotations:
+          summary: The rollout of {{ $labels.namespace }}/{{ $labels.pool }} has been held for 7 days.
