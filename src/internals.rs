@@ -15,6 +15,7 @@ pub use crate::model::facts::aws_identity::AwsIdentity;
 pub use crate::model::facts::group::{Group, GroupMember, NodeGroup, Shape};
 pub use crate::model::facts::hook::{Hook, HookResult, Transition};
 pub use crate::model::facts::instance::{Instance, InstanceState};
+pub use crate::model::facts::instance_status::{InstanceStatus, ScheduledEvent, StatusFilter};
 pub use crate::model::facts::launch_template::{
     Found, ImageQuery, LATEST, Query, Refresh, RefreshState, Template, TemplateRef, TemplateVersion,
 };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::facts::mode::Mode;
+use crate::model::facts::peer::RolloutScope;
 use crate::model::facts::queue_address::QueueAddress;
 use crate::model::ids::Key;
 use crate::model::time::{Span, millis};
@@ -18,6 +19,9 @@ pub struct Config {
     pub queues: Arc<[QueueAddress]>,
     pub queue_use: QueueUse,
     pub dry_run: bool,
+    pub rollout_scope: RolloutScope,
+    /// It runs for `release`, which must not find again the scheduled changes that it has withdrawn.
+    pub is_releasing: bool,
     pub own_pod: Option<Key>,
     pub own_pod_uid: Option<String>,
     pub listeners: Vec<Arc<dyn Listener>>,

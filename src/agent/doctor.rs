@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::state::State;
 use super::views::instance::{instance_view, instances_of};
 use crate::k8s::workload::Workload;
-use crate::model::api::policy::Ownership;
+use crate::model::api::policy::{Ownership, Strategy};
 use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::mode::Mode;
@@ -50,6 +50,8 @@ pub struct Usage {
     pub full: bool,
     /// A budget or a wait for a replacement goes by its groups' capacity.
     pub counts_capacity: bool,
+    /// A policy has the strategy Retire.
+    pub retires: bool,
 }
 
 /// Everything that the agent looks after, once it has been read.
@@ -101,6 +103,7 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
                 .is_some_and(|pool| pool.operator != Operator::Eks);
             let usage = snapshot.accounts.entry(identity.clone()).or_default();
             usage.full |= can_be_full && scope.settings.ownership == Ownership::Full;
+            usage.retires |= scope.settings.rollout.strategy == Strategy::Retire;
             usage.counts_capacity |= capacity::is_needed(&scope.settings);
         }
     }
@@ -128,10 +131,14 @@ fn check_pool(state: &State, key: &Key, scope: &Scope) -> PoolCheck {
     let Some(tracked) = state.inventory.of_pool(scope).tracked else {
         return check;
     };
-    if let Some(template) = tracked
-        .launch
-        .as_ref()
-        .and_then(|facts| facts.template.as_ref())
+    // Retire starts no refresh, so only a group of our own needs these rights.
+    let needs_rights = scope.settings.rollout.strategy == Strategy::Refresh
+        || scope.settings.ownership == Ownership::Full;
+    if needs_rights
+        && let Some(template) = tracked
+            .launch
+            .as_ref()
+            .and_then(|facts| facts.template.as_ref())
     {
         check.launch = Some(Launch {
             identity: tracked.source.aws_identity.clone(),

@@ -18,6 +18,9 @@ pub fn measure(state: &State) {
         &all.pool_protected,
         &all.rollout_in_progress,
         &all.rollout_failed,
+        &all.rollout_held,
+        &all.unhealthy_nodes,
+        &all.repair_stopped,
         &all.rollout_percent,
         &all.rollout_up_to_date,
         &all.cluster_reachable,
@@ -67,6 +70,11 @@ fn measure_admission(key: &AdmissionKey, report: &DisruptionReport) {
         (&all.departures_queued, Some(report.queued)),
         (&all.work_without_window, Some(report.without_window)),
         (&all.replacement_wait, Some(0)),
+        (&all.unhealthy_nodes, report.unhealthy_nodes),
+        (
+            &all.repair_stopped,
+            report.unhealthy_nodes.map(|_| report.repair_stopped.into()),
+        ),
     ] {
         if let Some(count) = count {
             gauge.with_label_values(&labels).add(count.into());
@@ -101,6 +109,9 @@ fn measure_pool(key: &Key, report: &PoolReport) {
         all.rollout_failed
             .with_label_values(&pool)
             .set((rollout.phase == RolloutPhase::Failed).into());
+        all.rollout_held
+            .with_label_values(&pool)
+            .set((rollout.phase == RolloutPhase::Held).into());
         let gets_no_window = report
             .disruption
             .as_ref()

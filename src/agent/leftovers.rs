@@ -46,7 +46,12 @@ fn marked_nodes(state: &State, standalone: &Standalone) -> Vec<String> {
         return vec!["the Nodes, which cannot be listed".into()];
     };
     let mut left = Vec::new();
-    for node in workload.nodes.all().iter().filter(|node| node.is_marked()) {
+    for node in workload
+        .nodes
+        .all()
+        .iter()
+        .filter(|node| node.is_marked() || node.is_tainted_outdated())
+    {
         let view = node
             .instance
             .as_ref()

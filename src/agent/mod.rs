@@ -96,6 +96,8 @@ impl Agent {
         run(state, &wakes.policy, act::policy::pass);
         run(state, &wakes.admission, act::admission::pass);
         run(state, &wakes.read_activities, read::activities::pass);
+        run(state, &wakes.read_blocked, read::blocked::pass);
+        run(state, &wakes.read_status, read::statuses::pass);
         run(state, &wakes.retire, act::retire::pass);
         run(state, &wakes.record, act::record::pass);
         let waits = Arc::new(act::lifecycle::Waits::default());
@@ -115,7 +117,10 @@ impl Agent {
                     act::propagate::pass(state, errors.clone(), key)
                 });
             }
-            Mode::Standalone(_) => run(state, &wakes.pool, act::standalone::pass),
+            Mode::Standalone(_) => {
+                run(state, &wakes.read_launch, read::group_templates::pass);
+                run(state, &wakes.pool, act::standalone::pass);
+            }
         }
         tokio::spawn(resync::wake_in_turn(
             wakes.clone(),

@@ -10,6 +10,7 @@ use super::state::State;
 use super::state::inventory::Trigger;
 use super::views::instance::{instance_view, instances_of};
 use super::wakes::{Change, Wakes};
+use crate::agent::read::statuses;
 use crate::model::ids::{AdmissionKey, InstanceKey};
 use crate::model::time::mins;
 use crate::plan::reads::groups::hooks_at_risk;
@@ -65,6 +66,9 @@ pub fn resync(state: &State, trigger: Trigger) -> Vec<InstanceKey> {
     for pool in state.inventory.pools().keys() {
         state.inventory.want_everything(pool, trigger);
         keys.extend(instances_of(state, pool));
+    }
+    for identity in statuses::identities(state) {
+        wakes.on(Change::StatusDue(&identity));
     }
     for template in management.machine_templates.all() {
         wakes.on(Change::Template(&template.meta.key));

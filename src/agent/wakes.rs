@@ -25,6 +25,12 @@ pub enum Change<'a> {
     PoolObjects(&'a Key),
     /// Anything else that a pool's planner reads.
     PoolFacts(&'a Key),
+    /// A departure of its rollout, or another pool that it may be waiting for.
+    Rollout(&'a Key),
+    /// Its rollout wants to know which Nodes a PodDisruptionBudget blocks.
+    BlockedWanted(&'a Key),
+    /// It is time to poll an account's scheduled events and status checks.
+    StatusDue(&'a AwsIdentity),
     /// What takes a place, or asks for one.
     Places(&'a AdmissionKey),
     /// An admission wants to know why a group lacks an instance.
@@ -81,6 +87,8 @@ pub struct Wakes {
     pub read_instances: Arc<WorkQueue<AwsIdentity>>,
     pub read_launch: Arc<WorkQueue<Key>>,
     pub read_activities: Arc<WorkQueue<GroupOfPool>>,
+    pub read_blocked: Arc<WorkQueue<Key>>,
+    pub read_status: Arc<WorkQueue<AwsIdentity>>,
     pub admission: Arc<WorkQueue<AdmissionKey>>,
     pub propagate: Arc<WorkQueue<Key>>,
     pub policy: Arc<WorkQueue<String>>,
@@ -115,6 +123,9 @@ impl Wakes {
                 self.pool.wake(pool);
                 self.admission.wake(&AdmissionKey::Pool(pool.clone()));
             }
+            Change::Rollout(pool) => self.pool.wake(pool),
+            Change::BlockedWanted(pool) => self.read_blocked.wake(pool),
+            Change::StatusDue(identity) => self.read_status.wake(identity),
             Change::Places(key) => self.admission.wake(key),
             Change::ActivitiesWanted(group) => self.read_activities.wake(group),
             Change::HooksOutdated(pool) => self.read_hooks.wake(pool),
@@ -143,6 +154,8 @@ impl Wakes {
             read_instances: WorkQueue::new("inspect", spaced(50), retry(10)),
             read_launch: WorkQueue::new("launch", spaced(200), retry(30)),
             read_activities: WorkQueue::new("activities", spaced(2000), retry(30)),
+            read_blocked: WorkQueue::new("blocked", spaced(250), retry(10)),
+            read_status: WorkQueue::new("status", spaced(1000), retry(60)),
             admission: WorkQueue::new("admission", spaced(25), retry(5)),
             propagate: WorkQueue::new("template", spaced(100), retry(30)),
             policy: WorkQueue::new("policy", spaced(250), retry(10)),
@@ -166,6 +179,8 @@ impl Wakes {
             read_instances,
             read_launch,
             read_activities,
+            read_blocked,
+            read_status,
             admission,
             propagate,
             policy,
@@ -179,10 +194,23 @@ impl Wakes {
         problems.extend(policy.wedged());
         problems.extend(read_activities.wedged());
         problems.extend(admission.wedged());
-        for queue in [track, read_hooks, read_launch, propagate, pool] {
+        for queue in [
+            track,
+            read_hooks,
+            read_launch,
+            read_blocked,
+            propagate,
+            pool,
+        ] {
             problems.extend(queue.wedged());
         }
-        for queue in [read_groups, pace_strangers, read_all_groups, read_instances] {
+        for queue in [
+            read_groups,
+            pace_strangers,
+            read_all_groups,
+            read_instances,
+            read_status,
+        ] {
             problems.extend(queue.wedged());
         }
         for queue in [pair, retire, record, lifecycle] {

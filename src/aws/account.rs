@@ -9,7 +9,10 @@ use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::group::{GroupMember, NodeGroup};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
-use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
+use crate::model::facts::instance_status::{InstanceStatus, StatusFilter};
+use crate::model::facts::launch_template::{
+    Found, Query, Refresh, Template, TemplateRef, TemplateVersion,
+};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 
@@ -33,6 +36,14 @@ impl Account for Session {
 
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>> {
         self.describe_instances(ids).await
+    }
+
+    async fn statuses(&self, filter: StatusFilter) -> Fallible<Vec<(InstanceId, InstanceStatus)>> {
+        self.describe_statuses(filter).await
+    }
+
+    async fn template_version(&self, named: &TemplateRef) -> Fallible<Option<TemplateVersion>> {
+        self.describe_version(named).await
     }
 
     async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {

@@ -71,6 +71,7 @@ fn group(described: &AutoScalingGroup) -> Group {
         deleting: described.status().is_some_and(|status| !status.is_empty()),
         has_warm_pool: described.warm_pool_configuration().is_some(),
         shape: shape(described),
+        other_templates: super::shape::other_templates(described),
         suspended: described
             .suspended_processes()
             .iter()
@@ -207,7 +208,7 @@ impl Session {
                     .is_none_or(|status| status.eq_ignore_ascii_case("healthy")),
                 protected: described.protected_from_scale_in() == Some(true),
                 weight: weight(described.weighted_capacity()),
-                template: None,
+                template: described.launch_template().map(template_ref),
             };
             Some((described.auto_scaling_group_name?, member))
         };

@@ -108,7 +108,11 @@ impl Session {
             .and_then(|group| group.resources())
             .into_iter()
             .flat_map(|resources| resources.auto_scaling_groups());
+        let repair = answer
+            .nodegroup()
+            .and_then(|group| group.node_repair_config());
         Ok(NodeGroup {
+            repairs_itself: repair.and_then(|config| config.enabled()) == Some(true),
             groups: groups
                 .filter_map(|group| group.name().map(str::to_owned))
                 .collect(),

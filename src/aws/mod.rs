@@ -7,6 +7,7 @@ mod calls;
 mod credentials;
 mod ec2;
 mod eks;
+mod instance_status;
 mod launch_data;
 mod lookup;
 mod provision;
@@ -31,7 +32,10 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::group::{Group, GroupMember, NodeGroup};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
-use crate::model::facts::launch_template::{Found, Query, Refresh, Template};
+use crate::model::facts::instance_status::{InstanceStatus, StatusFilter};
+use crate::model::facts::launch_template::{
+    Found, Query, Refresh, Template, TemplateRef, TemplateVersion,
+};
 use crate::model::facts::queue_address::QueueAddress;
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
@@ -64,6 +68,9 @@ pub trait Account: Send + Sync {
     async fn unfinished_launch(&self, group: &str) -> Fallible<Option<LaunchTry>>;
     /// Those of the instances that EC2 knows.
     async fn instances(&self, ids: &[InstanceId]) -> Fallible<Vec<(InstanceId, Instance)>>;
+    /// The running instances of the whole account and region that the filter matches.
+    async fn statuses(&self, filter: StatusFilter) -> Fallible<Vec<(InstanceId, InstanceStatus)>>;
+
     /// The instances that have this tag, or all of them.
     async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>>;
     /// Those of the instances that are in a group, with its name.
@@ -81,6 +88,9 @@ pub trait Account: Send + Sync {
         known: Option<&Template>,
         depth: i64,
     ) -> Fallible<Option<Template>>;
+    /// `None` if it, or its template, has been deleted.
+    async fn template_version(&self, named: &TemplateRef) -> Fallible<Option<TemplateVersion>>;
+
     /// The image that is `in_use` is found even once it is deprecated.
     async fn look_up(&self, query: &Query, in_use: Option<&str>) -> Fallible<Found>;
 

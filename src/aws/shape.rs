@@ -24,6 +24,16 @@ pub(super) fn either_template<'a>(
         .map(template_ref)
 }
 
+pub(super) fn other_templates(described: &AutoScalingGroup) -> Vec<TemplateRef> {
+    let mixed = described
+        .mixed_instances_policy()
+        .and_then(|policy| policy.launch_template());
+    let overrides = mixed.into_iter().flat_map(|template| template.overrides());
+    overrides
+        .filter_map(|entry| entry.launch_template_specification().map(template_ref))
+        .collect()
+}
+
 pub(super) fn shape(described: &AutoScalingGroup) -> Shape {
     let mixed = described.mixed_instances_policy().map(|policy| {
         let default = Distribution::default();

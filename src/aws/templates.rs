@@ -1,5 +1,7 @@
 //! Reads EC2 launch templates.
 
+use std::collections::BTreeSet;
+
 use aws_sdk_ec2::types::{self, ResourceType};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -7,11 +9,36 @@ use base64::engine::general_purpose::STANDARD;
 use super::calls::{all_pages, non_empty};
 use super::session::Session;
 use super::tags::tag_map;
-use crate::model::facts::launch_template::{LATEST, Template, TemplateVersion};
+use crate::model::facts::launch_template::{LATEST, Template, TemplateRef, TemplateVersion};
 use crate::model::failure::{Fallible, unless_gone};
 use crate::model::text::{digest, sha256_hex};
 use crate::model::time::Time;
 use crate::runtime::Priority::Tidying;
+
+const ACTION: &str = "ec2:DescribeLaunchTemplateVersions";
+
+fn other_settings(data: &types::ResponseLaunchTemplateData) -> String {
+    // EC2 gives lists in no fixed order.
+    let mut parts = BTreeSet::new();
+    for volume in data.block_device_mappings() {
+        parts.insert(format!("{volume:?}"));
+    }
+    for interface in data.network_interfaces() {
+        let mut interface = interface.clone();
+        interface.groups.get_or_insert_default().sort();
+        parts.insert(format!("{interface:?}"));
+    }
+    let rest = (
+        data.placement(),
+        data.cpu_options(),
+        data.credit_specification(),
+        data.ebs_optimized(),
+        data.monitoring(),
+        data.instance_market_options(),
+        data.instance_requirements(),
+    );
+    digest(format!("{parts:?} {rest:?}"))
+}
 
 fn version(described: &types::LaunchTemplateVersion) -> Option<TemplateVersion> {
     let data = described.launch_template_data()?;
@@ -55,6 +82,7 @@ fn version(described: &types::LaunchTemplateVersion) -> Option<TemplateVersion> 
         instance_type: data.instance_type().map(|kind| kind.as_str().to_owned()),
         key_name: non_empty(data.key_name.clone()),
         hardware: digest(format!("{hardware:?}")),
+        other_settings: other_settings(data),
         security_groups: data.security_group_ids().iter().cloned().collect(),
         tags: for_instances
             .flat_map(|tags| tag_map(tags.tags()))
@@ -68,13 +96,26 @@ fn version(described: &types::LaunchTemplateVersion) -> Option<TemplateVersion> 
 }
 
 impl Session {
+    /// One at a time, because one deleted version among several fails the whole call.
+    pub(super) async fn describe_version(
+        &self,
+        named: &TemplateRef,
+    ) -> Fallible<Option<TemplateVersion>> {
+        let call = self
+            .ec2
+            .describe_launch_template_versions()
+            .launch_template_id(&named.id)
+            .versions(&named.version);
+        let answer = unless_gone(self.read(ACTION, Tidying, call.send()).await)?;
+        Ok(answer.and_then(|answer| version(answer.launch_template_versions().first()?)))
+    }
+
     pub(super) async fn describe_template(
         &self,
         name: &str,
         known: Option<&Template>,
         depth: i64,
     ) -> Fallible<Option<Template>> {
-        const ACTION: &str = "ec2:DescribeLaunchTemplateVersions";
         let call = self
             .ec2
             .describe_launch_template_versions()

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::model::facts::peer::RolloutScope;
 use crate::model::facts::queue_address::QueueAddress;
 use crate::model::time::{Span, hours, secs};
 use crate::nth::Nth;
@@ -36,6 +37,9 @@ pub enum Command {
     Status(StatusArgs),
     /// Drain one instance and have its group replace it
     Retire(RetireArgs),
+    /// Follow or restart a pool's rollout
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
     /// Stop every chosen departure and cancel the instance refreshes of MachinePools, until a thaw
     Freeze(FreezeArgs),
     /// Lift what freeze has set
@@ -112,6 +116,48 @@ pub struct RetireArgs {
     pub timeout: Duration,
 }
 
+/// The subcommands of `rollout`.
+#[derive(Debug, Subcommand)]
+pub enum RolloutCommand {
+    /// Say how a pool's rollout stands; exits with 1 if it has failed, and with 3 if --wait runs out
+    Status(RolloutStatusArgs),
+    /// Replace every instance of a pool, or try a failed rollout again
+    Restart(PoolArgs),
+}
+
+/// Which pool a command is about.
+#[derive(Clone, Debug, Args)]
+pub struct PoolArgs {
+    /// A MachinePool's name, or NAMESPACE/NAME; in standalone mode an Auto Scaling group's name, or nodes for all
+    #[arg(value_name = "POOL", value_parser = trimmed)]
+    pub pool: String,
+    /// Look in this namespace only
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
+}
+
+/// The flags of `rollout status`.
+#[derive(Clone, Debug, Args)]
+pub struct RolloutStatusArgs {
+    #[command(flatten)]
+    pub pool: PoolArgs,
+    /// Print each step until the rollout is Done or has failed
+    #[arg(long, short, visible_alias = "watch")]
+    pub wait: bool,
+    /// How long to wait; the rollout goes on afterwards [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = length)]
+    pub timeout: Option<Span>,
+    /// With json, each report is one line
+    #[arg(
+        long,
+        short,
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub output: logs::Format,
+}
+
 /// The flags of `freeze`.
 #[derive(Clone, Debug, Args)]
 pub struct FreezeArgs {
@@ -139,7 +185,7 @@ pub struct ThawArgs {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Webhook")]
 pub struct WebhookArgs {
-    /// POST here when a drain ends or is stuck past its timeout
+    /// POST here when a drain ends or is stuck past its timeout, and at each milestone of a rollout
     #[arg(
         long,
         env = "POOLWARDEN_WEBHOOK_URL",
@@ -239,6 +285,9 @@ pub struct RunArgs {
     /// Name of that Lease; agents that split a fleet need one each
     #[arg(long, env = "POOLWARDEN_LEASE_NAME", default_value = "poolwarden", value_name = "NAME", value_parser = name)]
     pub lease_name: String,
+    /// Which pools share one canary for a new image, and can be named by rollout.after: those of a namespace, or the whole fleet
+    #[arg(long, env = "POOLWARDEN_ROLLOUT_SCOPE", default_value = "namespace", value_name = "namespace|fleet", value_parser = rollout_scope)]
+    pub rollout_scope: RolloutScope,
     /// Release messages that are not ours for another consumer, and do not delete them
     #[arg(long, env = "POOLWARDEN_SHARED_QUEUE")]
     pub shared_queue: bool,
@@ -283,6 +332,14 @@ fn length(text: &str) -> Result<Span, String> {
         return Err("must be from 1s to a year".to_owned());
     }
     Ok(span)
+}
+
+fn rollout_scope(text: &str) -> Result<RolloutScope, String> {
+    match text.trim().to_lowercase().as_str() {
+        "namespace" => Ok(RolloutScope::Namespace),
+        "fleet" => Ok(RolloutScope::Fleet),
+        _ => Err("expected namespace or fleet".to_owned()),
+    }
 }
 
 fn reason(text: &str) -> Result<String, String> {

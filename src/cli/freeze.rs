@@ -56,7 +56,7 @@ pub async fn thaw(args: ThawArgs) -> anyhow::Result<()> {
     result
 }
 
-async fn policies(api: &Api, namespace: Option<String>) -> anyhow::Result<Vec<Policy>> {
+pub async fn policies(api: &Api, namespace: Option<String>) -> anyhow::Result<Vec<Policy>> {
     let filter = Filter {
         namespace,
         ..Filter::default()

@@ -7,6 +7,7 @@ mod freeze;
 mod parse;
 mod release;
 mod retire;
+mod rollout;
 mod run;
 mod setup;
 mod status;
@@ -15,6 +16,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use self::flags::Command;
+use crate::cli::flags::RolloutCommand;
 use crate::k8s::crds;
 use crate::model::text::line;
 
@@ -46,7 +48,11 @@ pub fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("error: {}", line(&format!("{error:#}"), 2000));
-            ExitCode::FAILURE
+            if error.is::<rollout::Unfinished>() {
+                ExitCode::from(3)
+            } else {
+                ExitCode::FAILURE
+            }
         }
     }
 }
@@ -59,6 +65,8 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Doctor(reach) => doctor::doctor(reach).await,
         Command::Status(args) => status::status(args).await,
         Command::Retire(args) => retire::retire(args).await,
+        Command::Rollout(RolloutCommand::Status(args)) => rollout::status(args).await,
+        Command::Rollout(RolloutCommand::Restart(args)) => rollout::restart(args).await,
         Command::Freeze(args) => freeze::freeze(args).await,
         Command::Thaw(args) => freeze::thaw(args).await,
         Command::Completions { shell } => {

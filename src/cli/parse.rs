@@ -35,8 +35,9 @@ fn lenient(arg: Arg) -> Arg {
 
 pub fn command() -> clap::Command {
     // The last of a repeated flag wins, so that a chart's extra arguments can override its own.
-    let mut command = Cli::command()
-        .mut_subcommands(|command| command.mut_args(lenient).args_override_self(true));
+    let relax = |command: clap::Command| command.mut_args(lenient).args_override_self(true);
+    let mut command =
+        Cli::command().mut_subcommands(|command| relax(command).mut_subcommands(relax));
     for name in ["run", "doctor", "release"] {
         command = command.mut_subcommand(name, |sub| sub.args(nth::flags()));
     }

@@ -9,10 +9,12 @@ use anyhow::bail;
 use super::connect;
 use super::flags::ReleaseArgs;
 use crate::agent::Agent;
+use crate::agent::config::Config;
 use crate::agent::leftovers::leftovers;
 use crate::k8s::management::Management;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
+use crate::model::api::policy::Settings;
 use crate::model::failure::Fallible;
 use crate::model::target::Target;
 use crate::plan::retire::record;
@@ -27,12 +29,16 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
         Management::open(connection.api.clone(), connection.share(&args.reach)).await?;
     management.listed().await?;
     if args.reach.standalone {
+        mark_released(&management, Settings::replaces_unasked).await?;
         withdraw_choices(&management).await?;
     } else {
-        mark_released(&management).await?;
+        mark_released(&management, |_| true).await?;
     }
     let agent = Agent::start(
-        connection.config(&args.reach, Duration::from_secs(5)),
+        Config {
+            is_releasing: true,
+            ..connection.config(&args.reach, Duration::from_secs(5))
+        },
         management,
         sdk,
         Arc::default(),
@@ -43,9 +49,11 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
         let left = leftovers(&agent.state);
         if left.is_empty() {
             agent.wind_up().await;
+            let mut policies = agent.state.management.policies.all().into_iter();
             if args.reach.standalone {
                 println!("Released: no Node has a mark of ours.");
-            } else {
+            }
+            if !args.reach.standalone || policies.any(|policy| policy.meta.has(names::RELEASED)) {
                 println!(
                     "Released. To resume, remove the annotation {} from each PoolPolicy.",
                     names::RELEASED
@@ -81,8 +89,13 @@ async fn withdraw_choices(management: &Management) -> Fallible {
     Ok(())
 }
 
-async fn mark_released(management: &Management) -> Fallible {
-    for policy in management.policies.all() {
+async fn mark_released(management: &Management, is_meant: fn(&Settings) -> bool) -> Fallible {
+    for policy in management
+        .policies
+        .all()
+        .iter()
+        .filter(|policy| is_meant(&policy.settings))
+    {
         if let Some(edit) = policy.meta.edit().set(names::RELEASED, "true").needed() {
             management
                 .write(&ObjectWrite::Edit(Target::Policy, edit), Priority::First)

@@ -176,6 +176,7 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
     let management = open(api.clone(), connection.share(reach), &process.readiness).await?;
     connection.check_crds().await?;
     let mut config = Config {
+        rollout_scope: args.rollout_scope,
         queue_use: if args.shared_queue {
             QueueUse::Shared
         } else {

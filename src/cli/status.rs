@@ -207,6 +207,10 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
         .map(|problem| format!("{}: {}", problem.reason, problem.message))
         .collect();
     let protected = if notes.is_empty() { "yes" } else { "NO" };
+    notes.extend(
+        pool.warnings()
+            .map(|warning| format!("{}: {}", warning.reason, warning.message)),
+    );
     if let Some(rollout) = &pool.rollout
         && !rollout.message.is_empty()
     {
@@ -259,6 +263,12 @@ fn disruption_notes(report: &DisruptionReport) -> Vec<String> {
         let (name, free, places) = (&group.name, group.free_places, group.places);
         notes.push(format!("group {name}: {free} of {places} places are free"));
     }
+    if let Some(count @ 1..) = report.unhealthy_nodes {
+        notes.push(format!("{count} members are unhealthy"));
+    }
+    if !report.repair_message.is_empty() {
+        notes.push(format!("repair: {}", report.repair_message));
+    }
     if !report.message.is_empty() {
         notes.push(report.message.clone());
     }
@@ -274,6 +284,12 @@ fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
     if notes.is_empty() && !status.message.is_empty() {
         notes.push(status.message.clone());
     }
+    notes.extend(
+        status
+            .unready_pods
+            .iter()
+            .map(|pod| format!("pod {pod} has moved, and is not Ready")),
+    );
     notes.extend(spec.reason.iter().map(|reason| format!("reason: {reason}")));
     let cells = [
         key.to_string(),

@@ -24,6 +24,11 @@ impl Management {
         policies
     }
 
+    pub fn policy_of(&self, scope: &Scope) -> Option<Arc<Policy>> {
+        self.policies
+            .get(&scope.cluster_key.sibling(scope.policy.as_ref()?))
+    }
+
     pub fn infra_pool(&self, pool: &MachinePool) -> Option<Arc<InfraPool>> {
         let store = [&self.aws_pools, &self.managed_pools]
             .into_iter()

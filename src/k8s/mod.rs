@@ -1,6 +1,7 @@
 //! The Kubernetes edge: the management cluster and the workload clusters.
 
 pub mod api;
+pub mod budgets;
 pub mod client;
 pub mod connections;
 pub mod crds;

@@ -1,6 +1,6 @@
 //! One workload cluster: its client, its Nodes, and the Pods of the Nodes being drained.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -42,6 +42,7 @@ pub struct Workload {
     api: watch::Sender<Option<Api>>,
     namespaces: OnceLock<Followed<Namespace>>,
     unscheduled: Mutex<Weak<Followed<Pod>>>,
+    pods_by_namespace: Mutex<BTreeMap<String, Weak<Followed<Pod>>>>,
     relist: Notify,
     /// A write has failed in a way that an unreachable cluster would explain.
     suspicion: Notify,
@@ -62,6 +63,7 @@ impl Workload {
             api: watch::Sender::new(None),
             namespaces: OnceLock::new(),
             unscheduled: Mutex::default(),
+            pods_by_namespace: Mutex::default(),
             relist: Notify::new(),
             suspicion: Notify::new(),
             unusable: Mutex::default(),
@@ -284,6 +286,22 @@ impl Workload {
             *shared = Arc::downgrade(&followed);
             followed
         })
+    }
+
+    /// The retirements that wait for pods of this namespace share one watch, which ends with the last. It wakes nobody.
+    pub fn pods_in(&self, namespace: &str) -> Arc<Followed<Pod>> {
+        let mut shared = self.pods_by_namespace.lock();
+        shared.retain(|_, followed| followed.strong_count() > 0);
+        if let Some(followed) = shared.get(namespace).and_then(Weak::upgrade) {
+            return followed;
+        }
+        let filter = Filter {
+            namespace: Some(namespace.to_owned()),
+            ..Filter::default()
+        };
+        let followed = Arc::new(self.follow(Store::new(kinds::POD), filter, || {}));
+        shared.insert(namespace.to_owned(), Arc::downgrade(&followed));
+        followed
     }
 
     /// `None` if the PodDisruptionBudget is gone, selects nothing or may not be read.

@@ -53,6 +53,13 @@ pub struct Call {
 pub type Calls = BTreeMap<Lane, Call>;
 
 impl Call {
+    /// It has had no answer that says otherwise.
+    pub fn may_have_landed(&self) -> bool {
+        self.failure
+            .as_ref()
+            .is_none_or(|failure| failure.class == Class::Unavailable)
+    }
+
     /// A conflict is only a cache that was a moment behind.
     pub fn refusal(&self) -> Option<&Failure> {
         self.failure

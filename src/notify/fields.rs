@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::model::api::drain_options::event_code;
 use crate::model::api::retirement::{Cause, CauseKind};
-use crate::model::facts::milestone::{Announcement, Milestone};
+use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
 use crate::model::time::{Time, secs};
 use crate::plan::retire::causes::table::{NthWords, rules};
 
@@ -108,6 +108,35 @@ pub fn of(announcement: &Announcement) -> Value {
         if !value.is_null() {
             fields[name] = value.clone();
         }
+    }
+    fields
+}
+
+/// The fields about an instance or a Node are empty.
+pub fn of_rollout(announcement: &RolloutAnnouncement) -> Value {
+    let scope = announcement.scope;
+    let mut fields = blank();
+    let outcome = format!("{:?}", announcement.milestone);
+    let region = scope
+        .aws_identity
+        .as_ref()
+        .map_or("", |identity| &identity.region);
+    for (name, value) in [
+        (
+            "EventID",
+            format!("rollout-{}-{}", outcome.to_lowercase(), announcement.now.0).as_str(),
+        ),
+        ("Kind", "ROLLOUT"),
+        ("Description", announcement.text),
+        ("AutoScalingGroupName", announcement.group),
+        ("StartTime", &go_time(announcement.now)),
+        ("Region", region),
+        ("Outcome", &outcome),
+        ("Namespace", &scope.cluster_key.namespace),
+        ("Cluster", &scope.cluster_key.name),
+        ("Pool", scope.pool_name().unwrap_or_default()),
+    ] {
+        fields[name] = value.into();
     }
     fields
 }

@@ -15,12 +15,13 @@ use super::listener::Listener;
 use super::template::Template;
 use crate::k8s::api::Api;
 use crate::k8s::kinds;
-use crate::model::facts::milestone::{Announcement, Milestone};
+use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
 use crate::model::failure::root_cause;
+use crate::model::ids::Key;
 use crate::runtime::backoff;
 use crate::telemetry::metrics;
 
-pub const DEFAULT_TEMPLATE: &str = r#"{"text":"[poolwarden] {{ .Namespace }}/{{ .Cluster }}: {{ .Description }}. Node {{ .NodeName }}: {{ .Outcome }}."}"#;
+pub const DEFAULT_TEMPLATE: &str = r#"{"text":"[poolwarden] {{ .Namespace }}/{{ .Cluster }}: {{ .Description }}.{{ if ne .Kind "ROLLOUT" }} Node {{ .NodeName }}: {{ .Outcome }}.{{ end }}"}"#;
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 /// About a minute's worth.
 const RETRIES: usize = 10;
@@ -37,7 +38,7 @@ pub struct Options {
     pub dry_run: bool,
 }
 
-/// Posts when a drain ends or fails, with retries. Beyond `MOST_PENDING` unsent posts, new ones are dropped.
+/// Posts when a drain ends or fails, and at a rollout's milestones, with retries. Beyond `MOST_PENDING` unsent posts, new ones are dropped.
 #[derive(Clone)]
 pub struct Webhook(Arc<Sender>);
 
@@ -122,6 +123,35 @@ impl Webhook {
         })))
     }
 
+    fn post(&self, subject: String, mut fields: Value, node: Option<(Key, Api)>) {
+        let sender = self.0.clone();
+        if sender.dry_run {
+            tracing::info!(%subject, "dry run: would send the webhook");
+            return;
+        }
+        let Ok(permit) = sender.pending.clone().try_acquire_owned() else {
+            metrics().webhooks.with_label_values(&["dropped"]).inc();
+            return;
+        };
+        tokio::spawn(async move {
+            // The cache keeps no labels.
+            if let Some((key, api)) = node
+                && let Ok(Some(node)) = api.get(kinds::NODE, &key).await
+            {
+                fields["NodeLabels"] = json!(node.meta().labels);
+            }
+            let outcome = match sender.send(&fields).await {
+                Ok(()) => "sent",
+                Err(error) => {
+                    tracing::warn!(%subject, error, "the webhook was not delivered");
+                    "failed"
+                }
+            };
+            metrics().webhooks.with_label_values(&[outcome]).inc();
+            drop(permit);
+        });
+    }
+
     /// Waits for the sends that are under way.
     pub async fn flush(&self) {
         let _ = self.0.pending.acquire_many(MOST_PENDING).await;
@@ -173,39 +203,17 @@ impl Listener for Webhook {
         ) {
             return;
         }
-        let sender = self.0.clone();
-        let instance = announcement.view.key.clone();
-        if sender.dry_run {
-            tracing::info!(subject = %instance, "dry run: would send the webhook");
-            return;
-        }
-        let Ok(permit) = sender.pending.clone().try_acquire_owned() else {
-            metrics().webhooks.with_label_values(&["dropped"]).inc();
-            return;
-        };
-        let mut fields = fields::of(announcement);
-        let node = announcement
-            .view
+        let view = announcement.view;
+        let node = view
             .node
             .present()
             .map(|node| node.meta.key.clone())
             .zip(cluster.cloned());
-        tokio::spawn(async move {
-            // The cache keeps no labels.
-            if let Some((key, api)) = node
-                && let Ok(Some(node)) = api.get(kinds::NODE, &key).await
-            {
-                fields["NodeLabels"] = json!(node.meta().labels);
-            }
-            let outcome = match sender.send(&fields).await {
-                Ok(()) => "sent",
-                Err(error) => {
-                    tracing::warn!(%instance, error, "the webhook was not delivered");
-                    "failed"
-                }
-            };
-            metrics().webhooks.with_label_values(&[outcome]).inc();
-            drop(permit);
-        });
+        self.post(view.key.to_string(), fields::of(announcement), node);
+    }
+
+    fn hear_rollout(&self, announcement: &RolloutAnnouncement) {
+        let pool = announcement.scope.pool_key().unwrap_or_default();
+        self.post(pool.to_string(), fields::of_rollout(announcement), None);
     }
 }

@@ -20,6 +20,8 @@ pub mod wake;
 #[cfg(test)]
 mod wake_tests;
 
+use std::collections::BTreeSet;
+
 use crate::model::action::{Action, ObjectWrite};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::lag::LAG;
@@ -48,6 +50,8 @@ pub struct Reads {
     pub instance: bool,
     pub nodes: bool,
     pub launch: bool,
+    /// The Nodes that a PodDisruptionBudget blocks.
+    pub blocked: bool,
 }
 
 /// The steps of one plan do not depend on each other. One that needs another's result is planned once that shows.
@@ -58,6 +62,8 @@ pub struct Plan {
     pub reads: Reads,
     /// Members that a pool's plan wants described.
     pub instances_to_read: Vec<InstanceId>,
+    /// The groups whose scaling activities it wants.
+    pub activities_to_read: BTreeSet<String>,
     pub wake: Option<Time>,
 }
 
@@ -68,6 +74,7 @@ impl Plan {
             steps: Vec::new(),
             reads: Reads::default(),
             instances_to_read: Vec::new(),
+            activities_to_read: BTreeSet::new(),
             wake: None,
         }
     }
@@ -80,9 +87,11 @@ impl Plan {
             instance: own.instance | more.instance,
             nodes: own.nodes | more.nodes,
             launch: own.launch | more.launch,
+            blocked: own.blocked | more.blocked,
         };
         self.steps.extend(other.steps);
         self.instances_to_read.extend(other.instances_to_read);
+        self.activities_to_read.extend(other.activities_to_read);
         if let Some(wake) = other.wake {
             self.wake_at(wake);
         }

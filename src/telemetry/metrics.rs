@@ -43,6 +43,10 @@ pub struct Metrics {
     pub replacement_waits: IntCounterVec,
     pub rollout_in_progress: IntGaugeVec,
     pub rollout_failed: IntGaugeVec,
+    pub rollout_held: IntGaugeVec,
+    pub rollout_events: IntCounterVec,
+    pub unhealthy_nodes: IntGaugeVec,
+    pub repair_stopped: IntGaugeVec,
     pub rollout_percent: IntGaugeVec,
     pub rollout_up_to_date: IntGaugeVec,
     pub cluster_reachable: IntGaugeVec,
@@ -199,6 +203,22 @@ impl Metrics {
                 "1 if the last rollout failed or was cancelled.",
                 POOL,
             ),
+            rollout_held: gauge("rollout_held", "1 while a rollout is held.", POOL),
+            rollout_events: counter(
+                "rollout_events_total",
+                "Milestones that rollouts have reached.",
+                &["event"],
+            ),
+            unhealthy_nodes: gauge(
+                "pool_unhealthy_nodes",
+                "With repair on, the members that count as unhealthy.",
+                POOL,
+            ),
+            repair_stopped: gauge(
+                "repair_stopped",
+                "1 while a repair is due and too many members are unhealthy for it.",
+                POOL,
+            ),
             rollout_percent: gauge(
                 "rollout_percent",
                 "The share of instances that are up to date and Ready.",
@@ -242,6 +262,9 @@ impl Metrics {
         // A counter that first appears at 1 shows no increase, so the ones that alerts watch start at 0.
         for kind in ["new_instance", "gone_instance", "waiting_hook"] {
             metrics.resync_repairs.with_label_values(&[kind]);
+        }
+        for event in ["Started", "CanaryPassed", "Completed", "Held", "Failed"] {
+            metrics.rollout_events.with_label_values(&[event]);
         }
         for outcome in ["Usable", "NotTried", "TimedOut"] {
             metrics.replacement_waits.with_label_values(&[outcome]);

@@ -101,8 +101,18 @@ impl Terms {
 
 impl Sim {
     pub fn is_usable(&self, id: &str) -> bool {
+        self.is_running(id)
+            && self.kube.get("nodes", id).is_some()
+            && !self.has_taint(id, names::node::STARTUP_TAINTS[2])
+    }
+
+    pub fn has_taint(&self, id: &str, key: &str) -> bool {
         let node = self.kube.get("nodes", id);
-        self.is_running(id) && node.is_some_and(|node| node["spec"]["taints"].is_null())
+        node.is_some_and(|node| {
+            lab::kube::items(&node["spec"]["taints"])
+                .iter()
+                .any(|taint| taint["key"] == key)
+        })
     }
 
     fn is_cordoned_by_agent(&self, id: &str) -> bool {
@@ -165,7 +175,7 @@ impl Sim {
         self.change_policies(json!({"spec": {"rollout": {"hold": is_on}}}));
     }
 
-    fn change_policies(&mut self, patch: Value) {
+    pub fn change_policies(&mut self, patch: Value) {
         for group in self.fleet.groups() {
             self.kube
                 .patch("poolpolicies", pool_of(group), &patch)
@@ -204,6 +214,7 @@ impl Sim {
         let admitted = time(&status["admission"]["time"]).filter(|_| is_new);
         let Some(admitted) = admitted else { return };
         self.count("admissions");
+        self.check_worn_admission(id, admitted);
         self.count_places();
         let is_frozen = self.known_freeze(admitted).is_some();
         self.promise(!is_frozen, format_args!("{id} was admitted in a freeze"));

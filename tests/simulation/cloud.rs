@@ -1,10 +1,5 @@
 //! The agent's way to the lab's AWS simulator, without HTTP or the SDK.
 
-use crate::faults::endure;
-use crate::rudeness::Action;
-use poolwarden::internals::Class;
-use poolwarden::internals::Failure;
-use poolwarden::internals::GroupAnswer;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,14 +8,16 @@ use lab::aws::{self, REGION, World};
 use lab::kube::items;
 use poolwarden::internals::names::capa;
 use poolwarden::internals::{
-    Account, AwsIdentity, AwsWrite, Cloud, Fallible, Found, Group, GroupMember, Hook, HookResult,
-    ImageQuery, Instance, InstanceId, InstanceState, LATEST, Labels, LaunchTry, Lifecycle,
-    NodeGroup, Query, QueueAddress, Refresh, RefreshState, Shape, Template, TemplateRef,
-    TemplateVersion, Time, Transition, secs,
+    Account, AwsIdentity, AwsWrite, Class, Cloud, Failure, Fallible, Found, Group, GroupAnswer,
+    GroupMember, Hook, HookResult, ImageQuery, Instance, InstanceId, InstanceState, InstanceStatus,
+    LATEST, Labels, LaunchTry, Lifecycle, NodeGroup, Query, QueueAddress, Refresh, RefreshState,
+    ScheduledEvent, Shape, StatusFilter, Template, TemplateRef, TemplateVersion, Time, Transition,
+    secs,
 };
 
 use crate::Shared;
-use crate::faults::{Link, call};
+use crate::faults::{Link, call, endure};
+use crate::rudeness::Action;
 use crate::store::text;
 use crate::writes::apply;
 
@@ -98,6 +95,7 @@ fn group(world: &World, group: &aws::Group) -> GroupAnswer {
             ..Shape::default()
         },
         suspended: group.suspended.clone(),
+        other_templates: Vec::new(),
     };
     GroupAnswer {
         group: described,
@@ -111,6 +109,29 @@ fn members(world: &World, group: &aws::Group, warm: bool) -> Vec<GroupMember> {
         instance.is_in(group) && instance.lifecycle.starts_with("Warmed") == warm
     });
     listed.map(member).collect()
+}
+
+fn version((number, version): (&usize, &aws::TemplateVersion)) -> (i64, TemplateVersion) {
+    let data = &version.data;
+    let tags: Labels = items(&data["TagSpecification"][0]["Tag"])
+        .iter()
+        .map(|tag| (text(&tag["Key"]).into(), text(&tag["Value"]).into()))
+        .collect();
+    let described = TemplateVersion {
+        number: *number as i64,
+        is_default: *number == 1,
+        created: Time(version.created),
+        image: Some(text(&data["ImageId"]).into()),
+        instance_type: Some("m5.large".into()),
+        security_groups: items(&data["SecurityGroupId"])
+            .iter()
+            .map(|id| text(id).into())
+            .collect(),
+        user_data_hash: tags.get(capa::BOOTSTRAP_HASH).cloned().unwrap_or_default(),
+        tags,
+        ..TemplateVersion::default()
+    };
+    (described.number, described)
 }
 
 impl Fake {
@@ -249,28 +270,6 @@ impl Account for Fake {
         _: Option<&Template>,
         _: i64,
     ) -> Fallible<Option<Template>> {
-        let version = |(number, version): (&usize, &aws::TemplateVersion)| {
-            let data = &version.data;
-            let tags: Labels = items(&data["TagSpecification"][0]["Tag"])
-                .iter()
-                .map(|tag| (text(&tag["Key"]).into(), text(&tag["Value"]).into()))
-                .collect();
-            let described = TemplateVersion {
-                number: *number as i64,
-                is_default: *number == 1,
-                created: Time(version.created),
-                image: Some(text(&data["ImageId"]).into()),
-                instance_type: Some("m5.large".into()),
-                security_groups: items(&data["SecurityGroupId"])
-                    .iter()
-                    .map(|id| text(id).into())
-                    .collect(),
-                user_data_hash: tags.get(capa::BOOTSTRAP_HASH).cloned().unwrap_or_default(),
-                tags,
-                ..TemplateVersion::default()
-            };
-            (described.number, described)
-        };
         self.read(Action::Template, |world| {
             let known = world
                 .templates
@@ -283,6 +282,45 @@ impl Account for Fake {
                 latest: older.pop_last()?.1,
                 older,
             })
+        })
+        .await
+    }
+
+    async fn template_version(&self, named: &TemplateRef) -> Fallible<Option<TemplateVersion>> {
+        self.read(Action::Template, |world| {
+            let known = world
+                .templates
+                .iter()
+                .find(|template| template.id == named.id)?;
+            let mut versions = known.versions.iter().rev().map(version);
+            versions
+                .find(|(number, _)| named.number().is_none_or(|named| named == *number))
+                .map(|(_, found)| found)
+        })
+        .await
+    }
+
+    async fn statuses(&self, filter: StatusFilter) -> Fallible<Vec<(InstanceId, InstanceStatus)>> {
+        let event = |known: &aws::ScheduledEvent| ScheduledEvent {
+            start: Time(known.not_before),
+            is_closed: known.ending.is_some(),
+        };
+        self.read(Action::Statuses, |world| {
+            let matching = world.instances.values().filter(|known| {
+                known.power == "running"
+                    && match filter {
+                        StatusFilter::WithEvents => !known.events.is_empty(),
+                        StatusFilter::SystemImpaired => known.impaired_since.is_some(),
+                        StatusFilter::InstanceImpaired => false,
+                    }
+            });
+            let status = |known: &aws::Instance| InstanceStatus {
+                events: known.events.iter().map(event).collect(),
+                impaired_since: known.impaired_since.map(Time),
+            };
+            matching
+                .map(|known| (InstanceId::parse(&known.id).unwrap(), status(known)))
+                .collect()
         })
         .await
     }
@@ -339,6 +377,7 @@ impl Account for Fake {
         self.read(Action::Other, |world| {
             let found = world.node_groups.iter().find(|group| group.name == name);
             NodeGroup {
+                repairs_itself: false,
                 groups: found
                     .expect("every managed pool has its node group")
                     .groups

@@ -1,14 +1,14 @@
 //! Everyone else in the clusters: kubelets, the scheduler, budgets, and Cluster API's Machine controller.
 
-use poolwarden::internals::Request;
-use poolwarden::internals::Verb;
-use poolwarden::internals::names::capi;
-use poolwarden::internals::{Class, Detail, Failure, Fallible};
+use lab::kube::items;
+use poolwarden::internals::names::node::STARTUP_TAINTS;
+use poolwarden::internals::names::{OUTDATED, capi};
+use poolwarden::internals::{Class, Detail, Failure, Fallible, Request, Verb};
 use serde_json::{Value, json};
 
+use crate::revisions::Flaw;
 use crate::scenario::{Sim, WARMED_UP};
 use crate::store::{is_deleting, text};
-use poolwarden::internals::names::node::STARTUP_TAINTS;
 
 /// Each is also its pods' app: one that may lose a pod at a time, one that may lose none, a job, and one without a budget.
 pub const APPS: [&str; 7] = ["shop", "shop", "shop", "db", "job", "free", "free"];
@@ -54,6 +54,10 @@ impl Sim {
         };
         if let Some(pod) = pod {
             self.note_told(&pod);
+            self.note_moved_pod(
+                text(&pod["spec"]["nodeName"]),
+                text(&pod["metadata"]["labels"]["app"]),
+            );
         }
         Ok(answer)
     }
@@ -86,6 +90,12 @@ impl Sim {
             json!({"karpenter.sh/do-not-disrupt": (app == "job" || app == "stuck").to_string()});
         let owners = json!([{"apiVersion": "apps/v1", "kind": if app == "daemon" { "DaemonSet" } else { "ReplicaSet" }, "name": app, "uid": app, "controller": true}]);
         let mut pod = json!({"metadata": {"labels": {"app": app}, "annotations": annotations, "ownerReferences": owners}, "spec": {"nodeName": node}});
+        let is_broken = self.flaw_of(node) == Some(Flaw::BreaksPods);
+        pod["status"] = json!({"conditions": [{"type": "Ready", "status": if is_broken { "False" } else { "True" }}]});
+        if is_broken {
+            self.note_broken_pod(app);
+        }
+        self.note_scheduled(app);
         match app {
             "zombie" => pod["metadata"]["finalizers"] = json!(["example.com/hold"]),
             "stuck" => pod["status"] = json!({"phase": "Pending"}),
@@ -116,6 +126,7 @@ impl Sim {
             .iter()
             .filter(|(id, at)| **at <= self.aws.now && self.is_running(id))
             .filter(|(id, _)| !self.aws.instances[*id].lifecycle.starts_with("Warmed"))
+            .filter(|(id, _)| self.flaw_of(id) != Some(Flaw::NeverJoins))
             .map(|(id, _)| id.clone())
             .collect();
         for id in due {
@@ -125,11 +136,17 @@ impl Sim {
                 self.aws.instances[&id].provider_id()
             };
             let mut node = json!({"spec": {"providerID": provider_id}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-            if self.rude.has_bad_image || (self.aws.now > WARMED_UP && self.random.bool()) {
+            let keeps_taint = self.flaw_of(&id) == Some(Flaw::KeepsTaint);
+            if keeps_taint
+                || self.rude.has_bad_image
+                || (self.aws.now > WARMED_UP && self.random.bool())
+            {
                 node["spec"]["taints"] =
                     json!([{"key": STARTUP_TAINTS[2], "effect": "NoSchedule"}]);
                 let delay = self.random.i64(0..15_000);
-                self.start_ups.insert(id.clone(), self.aws.now + delay);
+                if !keeps_taint {
+                    self.start_ups.insert(id.clone(), self.aws.now + delay);
+                }
             }
             self.kube.create("nodes", &id, node).unwrap();
             self.add_pod("daemon", &id);
@@ -141,9 +158,15 @@ impl Sim {
             self.aws.now
         };
         for (id, _) in self.start_ups.extract_if(.., |_, at| *at <= now) {
+            let node = self.kube.get("nodes", &id).cloned().unwrap_or_default();
+            let others = Vec::from_iter(
+                items(&node["spec"]["taints"])
+                    .iter()
+                    .filter(|taint| taint["key"] != STARTUP_TAINTS[2]),
+            );
             let _ = self
                 .kube
-                .patch("nodes", &id, &json!({"spec": {"taints": null}}));
+                .patch("nodes", &id, &json!({"spec": {"taints": others}}));
         }
     }
 
@@ -183,9 +206,12 @@ impl Sim {
                     .unwrap();
             }
         }
-        let app = APPS[self.random.usize(..APPS.len())];
-        if self.budgets_hold {
-            self.schedule(app, APPS.iter().filter(|other| **other == app).count());
+        let chosen = APPS[self.random.usize(..APPS.len())];
+        for app in APPS {
+            // A rollout takes a controller that makes no pod for long to have been scaled down.
+            if self.revisions.is_the_story || (self.budgets_hold && app == chosen) {
+                self.schedule(app, APPS.iter().filter(|other| **other == app).count());
+            }
         }
         for app in self.rude.odd_apps.clone() {
             self.schedule(app, 1);
@@ -203,7 +229,11 @@ impl Sim {
             .kube
             .all("nodes")
             .filter(|(id, node)| node["spec"]["unschedulable"] != true && self.is_usable(id));
-        let open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
+        let mut open: Vec<String> = open.map(|(id, _)| id.clone()).collect();
+        let is_preferred = |id: &String| !self.has_taint(id, OUTDATED) && !self.is_foreign(id);
+        if self.revisions.is_the_story && open.iter().any(is_preferred) {
+            open.retain(is_preferred);
+        }
         if app == "shop" {
             self.show_unschedulable(open.iter().all(|id| self.is_foreign(id)));
         }

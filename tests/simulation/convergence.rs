@@ -55,6 +55,18 @@ impl Sim {
         if !is_sound("nodes", &member.id) {
             return Some("cordoned, or has no Node");
         }
+        if self
+            .image_of(&member.id)
+            .is_some_and(|image| image != self.image || self.flaw().is_some())
+        {
+            return Some("out of date, or of a bad image");
+        }
+        if self.has_taint(&member.id, names::OUTDATED) {
+            return Some("tainted as outdated");
+        }
+        if self.is_ill(&member.id) || !member.events.is_empty() {
+            return Some("not repaired, or still has maintenance ahead");
+        }
         if self.fleet == Fleet::Standalone {
             return None;
         }
@@ -66,13 +78,6 @@ impl Sim {
         }
         if pool != "web" {
             return None;
-        }
-        if member
-            .template
-            .as_ref()
-            .is_some_and(|(.., data)| data["ImageId"] != self.image)
-        {
-            return Some("out of date");
         }
         let wanted =
             text(&self.kube.get("awsmachinepools", "web")?["spec"]["additionalTags"]["at"]);

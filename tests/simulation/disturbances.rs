@@ -1,7 +1,7 @@
 //! What people, AWS and other controllers do during the storm.
 
+use lab::aws::ScheduledEvent;
 use lab::aws::{Place, TERMINATING};
-use poolwarden::internals::names::RESTARTED_AT;
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, pool_of};
@@ -34,6 +34,11 @@ enum Disturbance {
     Restart,
     NewTag,
     Pause,
+    BadImage,
+    Revert,
+    Illness,
+    Epidemic,
+    UnannouncedMaintenance,
 }
 
 use Disturbance::*;
@@ -58,6 +63,7 @@ const ANYWHERE: &[Disturbance] = &[
     Stop,
     RebalanceAdvice,
     Maintenance,
+    UnannouncedMaintenance,
     Detach,
     UntrueMessage,
     ForeignInstance,
@@ -73,6 +79,31 @@ const WITH_CLUSTER_API: &[Disturbance] = &[
     NewTag,
     Pause,
     Hold,
+];
+
+const WITH_RETIRE: &[Disturbance] = &[
+    NewImage,
+    NewImage,
+    NewImage,
+    NewImage,
+    Revert,
+    Revert,
+    Restart,
+    NewJoinToken,
+    Hold,
+];
+const IN_A_ROLLOUT_STORY: &[Disturbance] = &[
+    BadImage,
+    BadImage,
+    NewImage,
+    Revert,
+    Revert,
+    Restart,
+    NewJoinToken,
+    NewJoinToken,
+    Hold,
+    Freeze,
+    Pause,
 ];
 
 impl Sim {
@@ -103,6 +134,18 @@ impl Sim {
         if self.aws.group(group).warm_pool.is_some() {
             choices.extend([Scale; 16]);
         }
+        if self.revisions.retires {
+            choices.extend(WITH_RETIRE);
+        }
+        if self.wear.repairs {
+            choices.extend([Illness, Illness, Epidemic].repeat(4));
+        }
+        if self.revisions.is_the_story {
+            choices = match self.changes {
+                0 => vec![BadImage, BadImage, NewImage],
+                _ => IN_A_ROLLOUT_STORY.to_vec(),
+            };
+        }
         let disturbance = match self.random.choice(choices).unwrap() {
             // A group does not start one on an instance that it is about to replace.
             ReplaceRootVolume if self.doomed.contains_key(&id) => Scale,
@@ -120,7 +163,7 @@ impl Sim {
         self.tell(format_args!("{disturbance:?} {id} of {group}"));
         if matches!(
             disturbance,
-            SpotWarning | DeleteMachine | FailHealthCheck | Maintenance
+            SpotWarning | DeleteMachine | FailHealthCheck | Maintenance | UnannouncedMaintenance
         ) {
             self.doom(&id);
         }
@@ -202,10 +245,23 @@ impl Sim {
                     json!({"status": {"conditions": conditions}}),
                 );
             }
-            NewImage => self.change_image(),
-            NewJoinToken => {
-                let token = format!("{:08}", self.random.u32(..99_999_999));
-                self.change("secrets", "bootstrap", json!({"data": {"value": token}}));
+            NewImage => self.new_image(None),
+            BadImage => self.bad_image(),
+            Revert => self.revert(),
+            NewJoinToken => self.new_join_token(),
+            Illness => self.set_health(&id, "False"),
+            Epidemic => {
+                for id in self.active(group) {
+                    self.set_health(&id, "False");
+                }
+            }
+            UnannouncedMaintenance => {
+                self.count("scheduled changes without a message");
+                let event = ScheduledEvent {
+                    not_before: now + 3_000_000,
+                    ending: None,
+                };
+                self.aws.instance(&id).events.push(event);
             }
             Restart => self.restart(),
             NewTag if self.full => {
@@ -221,7 +277,7 @@ impl Sim {
     }
 
     /// The agent may not have seen its Node usable yet, and then needs no place for it.
-    fn is_new(&self, id: &str) -> bool {
+    pub fn is_new(&self, id: &str) -> bool {
         let since = self.choices.usable_since.get(id);
         since.is_none_or(|since| self.kube.now - since < LAST_LOOK)
     }
@@ -246,16 +302,6 @@ impl Sim {
         let _ = self
             .kube
             .create("retirements", id, json!({"metadata": {}, "spec": {}}));
-    }
-
-    pub fn restart(&mut self) {
-        self.changes += 1;
-        let annotations = json!({RESTARTED_AT: self.aws.now.to_string()});
-        self.change(
-            "machinepools",
-            "web",
-            json!({"metadata": {"annotations": annotations}}),
-        );
     }
 
     /// Somebody else acts on an instance that a hook holds.
@@ -343,44 +389,6 @@ impl Sim {
         }
         if !self.is_full(group) {
             self.aws.group(group).desired = replicas;
-        }
-    }
-
-    /// Under Shared, CAPA writes the version, and half the time loses the refresh. It would first cancel a running one.
-    fn change_image(&mut self) {
-        if !self.full
-            && self
-                .aws
-                .group("web")
-                .refreshes
-                .iter()
-                .any(|refresh| refresh.is_active())
-        {
-            return;
-        }
-        self.changes += 1;
-        self.image = format!("ami-{}", self.changes);
-        self.change(
-            "awsmachinepools",
-            "web",
-            json!({"spec": {"awsLaunchTemplate": {"ami": {"id": self.image}}}}),
-        );
-        if !self.full {
-            let data = self.capa_data();
-            let made = self.aws.call("ec2", "CreateLaunchTemplateVersion", data);
-            if self.random.bool() {
-                self.aws.call(
-                    "autoscaling",
-                    "StartInstanceRefresh",
-                    json!({"AutoScalingGroupName": "web"}),
-                );
-            }
-            let version = made["launchTemplateVersion"]["versionNumber"].to_string();
-            self.change(
-                "awsmachinepools",
-                "web",
-                json!({"status": {"launchTemplateVersion": version}}),
-            );
         }
     }
 }

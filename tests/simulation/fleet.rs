@@ -49,14 +49,14 @@ pub fn pool_of(group: &str) -> &str {
 }
 
 impl Sim {
-    /// A version of `web`'s launch template, as CAPA writes it.
-    pub fn capa_data(&self) -> Value {
+    /// A version of a launch template, as CAPA writes it.
+    pub fn capa_data(&self, group: &str) -> Value {
         let tags = [
             ("kubernetes.io/cluster/demo", "owned".to_owned()),
             (capa::BOOTSTRAP_SECRET, format!("{NAMESPACE}/bootstrap")),
         ];
         let tags = tags.map(|(key, value)| json!({"Key": key, "Value": value}));
-        json!({"LaunchTemplateName": "web", "LaunchTemplateData": {"ImageId": self.image, "TagSpecification": [{"ResourceType": "instance", "Tag": tags}]}})
+        json!({"LaunchTemplateName": group, "LaunchTemplateData": {"ImageId": self.image, "TagSpecification": [{"ResourceType": "instance", "Tag": tags}]}})
     }
 
     pub fn furnish(&mut self) {
@@ -88,12 +88,17 @@ impl Sim {
         if self.fleet != Fleet::Standalone {
             self.add_cluster();
         }
-        let data = self.capa_data();
-        self.aws.call("ec2", "CreateLaunchTemplate", data);
-        let template = json!({"LaunchTemplateId": self.aws.templates[0].id, "Version": "$Latest"});
+        for group in self.rolled_groups() {
+            let data = self.capa_data(group);
+            let made = self.aws.call("ec2", "CreateLaunchTemplate", data);
+            let template = json!({"LaunchTemplateId": made["launchTemplate"]["launchTemplateId"], "Version": "$Latest"});
+            self.aws
+                .group(group)
+                .settings
+                .insert("LaunchTemplate".into(), template);
+        }
         let has_anothers_hook = self.random.u8(..4) == 0;
         let web = self.aws.group("web");
-        web.settings.insert("LaunchTemplate".into(), template);
         if has_anothers_hook {
             web.hooks.insert(
                 "Terminate-LC-Hook".into(),
@@ -169,7 +174,7 @@ impl Sim {
             (
                 "awsmachinepools",
                 "AWSMachinePool",
-                json!({"minSize": 0, "maxSize": 100, "awsLaunchTemplate": template, "lifecycleHooks": declared}),
+                json!({"minSize": 0, "maxSize": 100, "awsLaunchTemplate": template, "lifecycleHooks": declared, "refreshPreferences": {"disable": self.revisions.retires}}),
             )
         };
         self.add(plural, name, json!({"kind": kind, "spec": spec}));
@@ -197,6 +202,7 @@ impl Sim {
             "causes": {"rebalance": "Cordon", "rebalanceExpiry": "40s", "request": replace, "remediation": replace, "scheduledChange": replace},
             "rollout": {"settle": if self.full { "5s" } else { "20s" }},
         });
+        let spec = lab::merged(lab::merged(spec, self.rollout_terms()), self.wear.terms());
         self.add("poolpolicies", pool, json!({"spec": spec}));
     }
 

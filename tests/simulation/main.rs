@@ -14,10 +14,13 @@ mod past;
 mod promises;
 mod queue;
 mod replacements;
+mod revisions;
+mod rollouts;
 mod rudeness;
 mod scenario;
 mod store;
 mod transport;
+mod wear;
 mod writes;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,7 +30,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use poolwarden::internals::{Agent, Api, Clock, Config, Management, Mode, Share, Standalone, Time};
-
 use scenario::{STEP, Sim};
 
 type Shared = Arc<Mutex<Sim>>;

@@ -1,12 +1,13 @@
 //! The promises, checked against what is true in the world and not against what the agent believes.
 
-use crate::rudeness::Action;
 use std::collections::BTreeMap;
 
 use poolwarden::internals::{AwsWrite, HeldInstances, HookResult, Provision, Request, Verb};
 use serde_json::Value;
 
 use crate::fleet::Fleet;
+use crate::revisions::Flaw;
+use crate::rudeness::Action;
 use crate::scenario::{DRAIN_TIMEOUT, OUR_HOOK, Sim};
 use crate::store::text;
 
@@ -16,7 +17,20 @@ pub type Tally = BTreeMap<&'static str, u64>;
 pub const LAST_LOOK: i64 = 12_000;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 27] = [
+pub const EXERCISED: [&str; 40] = [
+    "outdated instances retired",
+    "unusable outdated instances retired",
+    "canaries of a bad revision",
+    "pods that a bad revision broke",
+    "evictions for a bad revision where the group launches afterwards",
+    "bad revisions that were reported",
+    "reverts",
+    "crashes while a canary is replaced",
+    "crashes in a soak",
+    "crashes after a canary",
+    "repairs",
+    "expired instances admitted",
+    "scheduled changes without a message",
     "moments in which a rollout's node kept its pods",
     "admissions",
     "chosen departures",
@@ -155,6 +169,16 @@ impl Sim {
         if node.is_some() && self.is_running(id) {
             self.note_choice(id);
             self.check_replacement_came_first(id);
+            self.check_rollout_may_evict(id);
+        }
+        self.note_rollout_state(&request.body);
+        if self.is_due_for_repair(id)
+            && self
+                .kube
+                .get("retirements", id)
+                .is_some_and(|stored| stored["status"]["admission"].is_object())
+        {
+            self.leaving.entry(id.into()).or_insert(self.aws.now);
         }
         match (request.verb, request.kind.plural) {
             (Verb::Merge, "retirements") => self.check_admission(id, &request.body["status"]),
@@ -221,23 +245,32 @@ impl Sim {
                     format_args!("the hook of {id} was completed while it had pods"),
                 );
                 self.promise(
-                    *result == HookResult::Continue,
+                    *result == HookResult::Continue
+                        || self
+                            .flaw_of(id)
+                            .is_some_and(|flaw| flaw != Flaw::BreaksPods),
                     format_args!("the healthy launch of {id} was abandoned"),
                 );
             }
             AwsWrite::Terminate { instance, .. } => {
                 let id = instance.as_str();
                 self.count("terminations");
-                self.promise(
-                    self.doomed.contains_key(id),
-                    format_args!("the healthy {id} was terminated"),
-                );
+                if !self.doomed.contains_key(id)
+                    && !self.is_due_for_repair(id)
+                    && !self.is_expired(id)
+                {
+                    self.check_rollout_may_end(id);
+                }
                 self.count_places();
                 self.note_choice(id);
                 let group = self.aws.instances[id].group.clone();
                 let is_held =
                     group.is_some_and(|name| self.aws.group(&name).hooks.contains_key(OUR_HOOK));
-                let goes_first = is_held && (self.terms.replaces_first || self.was_full);
+                let goes_first = is_held
+                    && (self.terms.replaces_first
+                        || self.was_full
+                        || self.is_expired(id)
+                        || self.is_outdated(id));
                 if self.has_pods(id) && !self.reclaims.contains_key(id) && goes_first {
                     self.count("terminations ahead of the drain");
                 }
@@ -256,6 +289,10 @@ impl Sim {
             ),
             AwsWrite::Provision(write) if matches!(**write, Provision::StartRefresh { .. }) => {
                 self.count("refreshes");
+                self.promise(
+                    !self.revisions.retires,
+                    format_args!("a refresh was started under Retire"),
+                );
                 let is_frozen = self.is_deep_in_freeze();
                 self.promise(
                     !is_frozen,

@@ -26,7 +26,7 @@ pub struct Replacements {
     /// Seen in one read with a later termination, it looks like that termination's decrement.
     unread_falls: BTreeMap<String, i64>,
     /// The agent may not have learned what a refresh or a launch was doing.
-    was_blind: bool,
+    pub was_blind: bool,
     /// The new Nodes that have ended a wait.
     taken: BTreeSet<String>,
     pub cancelled_refreshes: usize,
@@ -103,22 +103,24 @@ impl Sim {
         let now = self.kube.now;
         let has_begun = self.kube.get("retirements", id).is_some_and(|stored| {
             stored["status"]["admission"].is_object()
-                && self.doomed.contains_key(id)
-                && !self.terms.replaces_first
+                && ((self.doomed.contains_key(id) && !self.terms.replaces_first)
+                    || self.is_due_for_repair(id))
         });
         // A new standalone agent that cannot read the hooks does not count on one.
         let may_lack_hooks = self.fleet == Fleet::Standalone
             && self.faults.crashes > 0
             && (self.faults.failing > 0.0 || self.faults.is_out(Link::Aws, self.aws.now));
         let is_exempt = self.is_exempt(id) || may_lack_hooks;
+        let is_worn = self.is_expired(id) || self.is_due_for_repair(id);
         let known = self.aws.group(group);
-        let is_refreshed = known.refreshes.iter().any(|one| one.is_active());
+        let is_refreshed =
+            known.refreshes.iter().any(|one| one.is_active()) || self.rolled.contains(id);
         let last_launch = known.launches.first().map(|launch| launch.started);
         let held = self.replacements.held.entry(id.into()).or_insert(Held {
             group: group.into(),
             since: now,
             may_drain: false,
-            is_refreshed: !self.doomed.contains_key(id),
+            is_refreshed: !self.doomed.contains_key(id) && !is_worn,
             launched_at: None,
         });
         // An admission can be stored after a termination that the agent has yet to hear of.
@@ -216,7 +218,10 @@ impl Sim {
         let state = crate::store::text(&pool["metadata"]["annotations"]["poolwarden.dev/rollout"]);
         let state: serde_json::Value = serde_json::from_str(state).unwrap_or_default();
         let failed = crate::store::text(&state["failed"]["id"]);
-        if failed == self.replacements.retried || self.fleet == Fleet::Standalone {
+        if failed == self.replacements.retried
+            || self.fleet == Fleet::Standalone
+            || self.revisions.is_the_story
+        {
             return;
         }
         self.replacements.retried = failed.to_owned();

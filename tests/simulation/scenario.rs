@@ -1,11 +1,5 @@
 //! One seed's story: a quiet start, a storm of changes and faults, its aftermath, then calm, and at last the policy's deletion.
 
-use crate::bounds::{Choices, Terms};
-use crate::cluster::ODD_APPS;
-use crate::drains::Life;
-use crate::past::Past;
-use crate::replacements::Replacements;
-use crate::rudeness::Rudeness;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -14,10 +8,19 @@ use lab::aws::World;
 use poolwarden::internals::Clock;
 use tokio::sync::Notify;
 
+use crate::bounds::{Choices, Terms};
+use crate::cluster::ODD_APPS;
+use crate::drains::Life;
 use crate::faults::Faults;
 use crate::fleet::Fleet;
+use crate::past::Past;
 use crate::promises::Tally;
+use crate::replacements::Replacements;
+use crate::revisions::Revisions;
+use crate::rollouts::Try;
+use crate::rudeness::Rudeness;
 use crate::store::Store;
+use crate::wear::Wear;
 
 pub const STEP: i64 = 500;
 pub const DRAIN_TIMEOUT: i64 = 90_000;
@@ -59,6 +62,14 @@ pub struct Sim {
     pub terms: Terms,
     pub choices: Choices,
     pub replacements: Replacements,
+    pub revisions: Revisions,
+    pub last_try: Try,
+    /// The instances that the agent has ended for a rollout.
+    pub rolled: BTreeSet<String>,
+    /// When the agent stored the last restart.
+    pub restart_noted_at: i64,
+
+    pub wear: Wear,
     /// The storm's, by link.
     pub outages: [(i64, i64); 3],
     /// When each Node loses its start-up taint.
@@ -152,8 +163,28 @@ impl Sim {
         sim.short_hooks = sim.random.u8(..5) == 0;
         sim.terms = Terms::random(&mut sim.random, sim.kube.now);
         sim.aws.launches_after_hooks = sim.random.u8(..3) == 0;
+        sim.choose_story();
         sim.furnish();
         sim
+    }
+
+    fn choose_story(&mut self) {
+        let is_the_story = self.random.u8(..4) == 0;
+        self.revisions = Revisions {
+            retires: self.random.u8(..3) < 1 + u8::from(is_the_story)
+                || (is_the_story && self.fleet == Fleet::Standalone),
+            history: vec![(self.image.clone(), 0)],
+            is_the_story,
+            ..Revisions::default()
+        };
+        if is_the_story {
+            self.storm = self.random.i64(100..400) * 1000;
+            self.terms.wait_for_replacement = 240_000;
+            (self.short_hooks, self.holds) = (false, false);
+        } else {
+            (self.wear.repairs, self.wear.expires) =
+                (self.random.u8(..4) == 0, self.random.u8(..8) == 0);
+        }
     }
 
     pub fn tell(&self, what: std::fmt::Arguments) {
@@ -190,6 +221,7 @@ impl Sim {
         (self.clock, self.faults.crashed, self.faults.crashes) =
             (None, false, self.faults.crashes + 1);
         self.count("crashes");
+        self.count_crash();
         self.life = Life::default();
         for _ in 0..self.random.u8(1..16) {
             self.step();
@@ -204,6 +236,7 @@ impl Sim {
                 self.aws.set_power(&id, "shutting-down");
             }
         }
+        self.follow_launches();
         self.aws.tick();
         self.remember_aws();
         self.cut_watches();
@@ -213,6 +246,7 @@ impl Sim {
         self.check_world();
         self.count_places();
         self.follow_replacements();
+        self.follow_health();
         self.note_stopped_departures();
         if self.act == Act::Aftermath {
             self.check_drains(self.calm_since);
@@ -253,6 +287,12 @@ impl Sim {
                         ..Faults::default()
                     };
                 }
+                if self.revisions.is_the_story {
+                    // Crashes come by chance instead, so that they are not all spent on the first steps.
+                    self.faults.fatal /= 8.0;
+                    self.rude.has_bad_image = false;
+                    self.disturb();
+                }
                 self.outages = self.faults.outages;
                 Act::Storm
             }
@@ -271,16 +311,29 @@ impl Sim {
                 self.turn_polite();
                 self.freeze(false);
                 self.hold(false);
+                self.stop_wearing();
                 Act::Calm
+            }
+            Act::Storm if self.revisions.is_the_story => {
+                self.faults.crashed |= self.random.u16(..300) == 0;
+                if self.random.u16(..200) == 0 {
+                    self.disturb();
+                }
+                return self.note_leavers();
             }
             Act::Storm if self.random.u8(..20) == 0 => {
                 self.disturb();
                 return self.note_leavers();
             }
-            Act::Storm | Act::Aftermath if self.random.u8(..40) == 0 => return self.meddle(),
+            Act::Storm | Act::Aftermath
+                if !self.revisions.is_the_story && self.random.u8(..40) == 0 =>
+            {
+                return self.meddle();
+            }
             Act::Calm | Act::Release if elapsed / STEP % 10 == 0 => {
                 let unsettled = if self.act == Act::Calm {
                     self.retry_failed_rollout();
+                    self.mend_rollout(self.act_began);
                     self.force_overdue_drains();
                     self.unconverged()
                 } else {
@@ -311,8 +364,15 @@ impl Sim {
             _ => return,
         };
         self.tell(format_args!(
-            "{next:?}, {:?}, {:?}, {:?}, {:?}",
-            self.faults, self.rude, self.terms, self.fleet
+            "{next:?}, {:?}, {:?}, {:?}, {:?}, full: {}, launches after hooks: {}, {:?}, {:?}",
+            self.faults,
+            self.rude,
+            self.terms,
+            self.fleet,
+            self.full,
+            self.aws.launches_after_hooks,
+            self.revisions,
+            self.wear
         ));
         (self.act, self.act_began) = (next, now);
     }

@@ -6,8 +6,9 @@ use super::execute::conclude;
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::state::cordons::Expectation;
-use crate::agent::views::admission::admission_view;
-use crate::agent::wakes::{Change, GroupOfPool};
+use crate::agent::views::admission::{NOT_ASKED, admission_view};
+use crate::agent::wakes::Change;
+use crate::model::facts::course::Course;
 use crate::model::ids::AdmissionKey;
 use crate::plan::admission;
 use crate::runtime::PassResult;
@@ -23,23 +24,31 @@ pub async fn pass(state: Arc<State>, key: AdmissionKey) -> PassResult {
                 .cordons
                 .expect(cluster, id, Expectation::Admitted, admission.time);
         }
-        Some((view.scope, outcome))
+        let awaits_eks = view
+            .budgets
+            .iter()
+            .any(|budget| budget.eks_repairs == Some(Err(NOT_ASKED.into())));
+        Some((view.scope, outcome, awaits_eks))
     });
-    let Some((scope, outcome)) = decided else {
+    let Some((scope, outcome, awaits_eks)) = decided else {
         state.rulings.forget(&key);
         return Ok(None);
     };
     if let AdmissionKey::Pool(pool) = &key {
         state.pools.set_disruption(pool, outcome.report.clone());
-        read::request(&state, outcome.plan.reads, &scope, None);
-        for group in outcome.activities_to_read {
-            let group = GroupOfPool {
-                pool: pool.clone(),
-                name: group,
-            };
-            state.wakes.on(Change::ActivitiesWanted(&group));
-        }
+        read::request_for_pool(&state, &outcome.plan, &scope, pool);
     }
     state.rulings.set(&key, outcome.rulings, outcome.report);
+    if let AdmissionKey::Pool(pool) = &key
+        && state
+            .rollouts
+            .courses(pool)
+            .is_some_and(|courses| courses.values().any(Course::is_under_way))
+    {
+        state.wakes.on(Change::Rollout(pool));
+    }
+    if let (true, Ok(identity)) = (awaits_eks, &scope.aws_identity) {
+        state.wakes.on(Change::StatusDue(identity));
+    }
     conclude(&state, &outcome.plan, [])
 }

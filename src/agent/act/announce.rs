@@ -1,14 +1,19 @@
-//! What is said when a retirement moves on: to the log, the metrics and the listeners.
+//! What is said when a retirement or a rollout moves on: to the log, the metrics and the listeners.
 
 use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::agent::wakes::Change;
+use crate::k8s::kinds;
+use crate::model::api::policy_status::PoolReport;
 use crate::model::api::retirement::{Outcome, Phase, Record, Replacement, Status};
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::milestone::{Announcement, Milestone};
+use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
+use crate::model::facts::scope::Scope;
 use crate::model::facts::workload::Pod;
+use crate::model::ids::Key;
 use crate::model::time::Time;
+use crate::plan::pool::rollout::milestones;
 use crate::plan::retire::causes::table::{Pressure, rules};
 use crate::plan::retire::record;
 use crate::telemetry::metrics;
@@ -104,5 +109,58 @@ fn count(record: &Record, old: &Status, cause: &str) {
             .retirements
             .with_label_values(&[cause, &outcome])
             .inc();
+    }
+}
+
+/// Tells of the milestones that a pool's rollout has reached by this report.
+pub fn announce_rollout(state: &State, scope: &Scope, pool: &Key, report: &PoolReport) {
+    let management = &state.management;
+    let (Some(rollout), Some(policy), false) = (
+        &report.rollout,
+        management.policy_of(scope),
+        management.api.fence.has_lapsed(),
+    ) else {
+        return;
+    };
+    let stored = || {
+        policy
+            .status
+            .pools
+            .iter()
+            .find(|one| one.name == report.name)?
+            .rollout
+            .clone()
+    };
+    for (milestone, group, what) in state.rollouts.milestones(pool, rollout, stored) {
+        let whose = if group.is_empty() {
+            format!("pool {}", pool.name)
+        } else {
+            format!("group {group}")
+        };
+        let text = format!("The rollout of {whose} {what}");
+        let event = milestones::event(milestone, &text);
+        tracing::info!(%pool, ?milestone, detail = text, "rollout");
+        metrics()
+            .rollout_events
+            .with_label_values(&[format!("{milestone:?}")])
+            .inc();
+        match scope.pool() {
+            Some(objects) => management.event(
+                management.machine_pools.kind,
+                &objects.machine_pool.meta,
+                event,
+            ),
+            None => management.event(kinds::POLICY, &policy.meta, event),
+        }
+        let announcement = RolloutAnnouncement {
+            milestone,
+            scope,
+            group: &group,
+            text: &text,
+            now: state.clock.now(),
+        };
+        for listener in &state.config.listeners {
+            listener.hear_rollout(&announcement);
+        }
     }
 }

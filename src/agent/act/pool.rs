@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::execute::{conclude, dispatch, execute, execute_on_objects};
+use crate::agent::act::announce::announce_rollout;
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::views::pool::pool_view;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::Scope;
 use crate::model::failure::Fallible;
-use crate::model::ids::{InstanceKey, Key};
+use crate::model::ids::Key;
 use crate::plan::pool::answers::Answers;
 use crate::plan::pool::{marks, report};
 use crate::plan::{Step, pool};
@@ -30,28 +31,32 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         let plan = marks::without_infrastructure(&scope, &machine_pool, state.clock.now());
         return execute_on_objects(&state, &plan, &key).await;
     };
-    let view = PoolView {
+    let mut view = PoolView {
         calls,
         ..pool_view(&state, &scope, objects)
     };
-    let (mut plan, report) = pool::plan(&view, state.clock.now());
+    let (mut plan, report) = state.rollouts.decide(&key, &scope.settings, |peers| {
+        view.peers = peers;
+        let (plan, report, course) = pool::plan(&view, state.clock.now());
+        state.rollouts.publish(
+            &key,
+            [(String::new(), course)].into(),
+            report.rollout.as_ref(),
+        );
+        (plan, report)
+    });
     if report::is_worth_writing(&view, &plan, state.pools.report(&key).as_ref()) {
+        announce_rollout(&state, &scope, &key, &report);
         state.pools.set_report(&key, report);
     }
-    read::request(&state, plan.reads, &scope, None);
-    for id in &plan.instances_to_read {
-        state
-            .inventory
-            .want_instance(&scope, &InstanceKey::new(&key.namespace, id));
-    }
-
+    read::request_for_pool(&state, &plan, &scope, &key);
     dispatch(&state.pool_lanes, &key, &view.calls, &mut plan, |steps| {
         send(state.clone(), key.clone(), scope.clone(), steps)
     });
     conclude(&state, &plan, [])
 }
 
-async fn send(state: Arc<State>, key: Key, scope: Scope, steps: Vec<Step>) -> Fallible {
+pub async fn send(state: Arc<State>, key: Key, scope: Scope, steps: Vec<Step>) -> Fallible {
     let answers = Answers::of(
         &steps,
         execute(&state, &steps, &scope, &key, Priority::Tidying).await,

@@ -1,6 +1,6 @@
 //! The loop that drains.
 
-use crate::model::lane::without_outage;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::announce::{announce, tell};
@@ -18,11 +18,11 @@ use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Pod;
 use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
-use crate::model::lane::{Calls, Lane};
+use crate::model::lane::{Calls, Lane, without_outage};
 use crate::model::time::Time;
 use crate::plan::retire::answers::Lesson;
 use crate::plan::retire::starved::BudgetSelectors;
-use crate::plan::retire::{answers, starved};
+use crate::plan::retire::{answers, recovery, starved};
 use crate::plan::{Plan, Step, retire};
 use crate::runtime::{PassResult, Priority};
 
@@ -182,6 +182,7 @@ fn decide(
             budgets_to_look_up
                 .extend(blocking.filter(|key| !open.memory.budgets.contains_key(key)));
         }
+        open.successors = watch_successors(state, &view, &status);
         open.memory
             .follow(&status, context.pods.as_ref(), &decision.plan);
         if before != status {
@@ -214,4 +215,21 @@ fn watch_unscheduled(state: &State, view: &InstanceView) -> Option<Arc<Followed<
     let drains = Audience::DrainsIn(view.key.namespace.clone());
     let workload = state.clusters.connect(&view.scope)?;
     Some(workload.unscheduled_pods(move || wakes.on(Change::Shared(drains.clone()))))
+}
+
+/// The earlier watches are still held, so the shared ones go on.
+fn watch_successors(
+    state: &State,
+    view: &InstanceView,
+    status: &Status,
+) -> BTreeMap<String, Arc<Followed<Pod>>> {
+    let mut watches = BTreeMap::new();
+    if recovery::is_followed(status)
+        && let Some(workload) = state.clusters.connect(&view.scope)
+    {
+        for moved in &status.workloads {
+            watches.insert(moved.namespace.clone(), workload.pods_in(&moved.namespace));
+        }
+    }
+    watches
 }

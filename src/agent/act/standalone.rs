@@ -1,14 +1,26 @@
-//! The loop of a standalone agent's one pool: its report, and storing the hooks that have been heard.
+//! The loop of a standalone agent's one pool: its rollouts, its report, and storing the hooks that have been heard.
 
 use std::sync::Arc;
 
 use serde_json::json;
 
+use crate::agent::act::announce::announce_rollout;
+use crate::agent::act::execute::{conclude, dispatch};
+use crate::agent::act::pool;
+use crate::agent::read;
 use crate::agent::state::State;
+use crate::agent::views::rollout::rollout_facts;
 use crate::k8s::api::{Request, Verb};
 use crate::k8s::kinds;
 use crate::model::api::names::standalone::HEARD_HOOKS;
+use crate::model::api::policy::Strategy;
+use crate::model::api::policy_status::{PoolReport, RolloutReport};
+use crate::model::facts::course::Courses;
+use crate::model::facts::scope::Scope;
 use crate::model::ids::Key;
+use crate::plan::Plan;
+use crate::plan::pool::rollout::groups;
+use crate::plan::pool::rollout::groups::GroupsView;
 use crate::plan::pool::standalone;
 use crate::plan::pool::standalone::StandaloneView;
 use crate::runtime::{PassResult, Priority};
@@ -17,6 +29,13 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     let Some(scope) = state.scopes.of_pool(&key) else {
         return Ok(None);
     };
+    let calls = state.pool_lanes.calls(&key);
+    let mut plan = Plan::new(state.clock.now());
+    let rollout = plan_rollouts(&state, &scope, &key, &mut plan);
+    read::request_for_pool(&state, &plan, &scope, &key);
+    dispatch(&state.pool_lanes, &key, &calls, &mut plan, |steps| {
+        pool::send(state.clone(), key.clone(), scope.clone(), steps)
+    });
     let tracked = state.inventory.pool(&key);
     let view = StandaloneView {
         scope: &scope,
@@ -28,7 +47,13 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         listing_failure: state.tagged.failure(),
         hooks_denied: state.heard_hooks.reading_is_denied(),
     };
-    if let Some(report) = standalone::report(&view) {
+    // A rollout that has yet to be read would replace a true report.
+    let is_read = rollout.is_some() || scope.settings.rollout.strategy == Strategy::Refresh;
+    if let Some(report) =
+        standalone::report(&view).filter(|report| is_read || report.problems().next().is_some())
+    {
+        let report = PoolReport { rollout, ..report };
+        announce_rollout(&state, &scope, &key, &report);
         state.pools.set_report(&key, report);
     }
 
@@ -48,5 +73,31 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
             .await?;
         state.heard_hooks.set_stored(heard);
     }
-    Ok(None)
+    conclude(&state, &plan, [])
+}
+
+fn plan_rollouts(
+    state: &State,
+    scope: &Scope,
+    key: &Key,
+    plan: &mut Plan,
+) -> Option<RolloutReport> {
+    let Some(policy) = state.management.policy_of(scope) else {
+        state.rollouts.publish(key, Courses::new(), None);
+        return None;
+    };
+    let aws = state.inventory.of_pool(scope);
+    let tracked = aws.tracked.as_deref()?;
+    let view = GroupsView {
+        scope,
+        policy: &policy.meta,
+        tracked,
+        snapshot: tracked.snapshot.as_deref()?,
+        instance_reads: &aws.instance_reads,
+        queues: &state.config.queues,
+        facts: &rollout_facts(state, scope, key, &aws),
+    };
+    let (report, courses) = groups::plan(&view, plan);
+    state.rollouts.publish(key, courses, report.as_ref());
+    report.filter(|_| view.facts.nodes_listed_at.is_some())
 }

@@ -14,10 +14,9 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
 }
 
 pub fn track(state: &State, key: &Key) {
-    let scope = state
-        .scopes
-        .of_pool(key)
-        .filter(|scope| scope.stage != PoolStage::Orphaned);
+    let scope = state.scopes.of_pool(key);
+    state.rollouts.track(key, scope.as_ref());
+    let scope = scope.filter(|scope| scope.stage != PoolStage::Orphaned);
     if let Some(scope) = &scope {
         state.clusters.connect(scope);
     }

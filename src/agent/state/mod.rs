@@ -9,8 +9,10 @@ pub mod inventory;
 pub mod node_watch;
 pub mod pools;
 pub mod retirements;
+pub mod rollouts;
 pub mod rulings;
 pub mod scopes;
+pub mod statuses;
 pub mod strangers;
 pub mod tagged;
 
@@ -23,16 +25,17 @@ use crate::agent::state::heard_hooks::HeardHooks;
 use crate::agent::state::inventory::Inventory;
 use crate::agent::state::pools::Pools;
 use crate::agent::state::retirements::Retirements;
+use crate::agent::state::rollouts::Rollouts;
 use crate::agent::state::rulings::LastRulings;
 use crate::agent::state::scopes::Scopes;
+use crate::agent::state::statuses::Statuses;
 use crate::agent::state::strangers::Strangers;
 use crate::agent::state::tagged::Tagged;
 use crate::agent::wakes::{Change, Wakes};
 use crate::aws::Cloud;
 use crate::k8s::management::Management;
 use crate::model::ids::{InstanceKey, Key};
-use crate::runtime::Lanes;
-use crate::runtime::{BurstDamper, Clock};
+use crate::runtime::{BurstDamper, Clock, Lanes};
 
 /// The owners and the two edges, for the loops to use. It has no behaviour of its own.
 pub struct State {
@@ -47,6 +50,8 @@ pub struct State {
     pub clusters: Clusters,
     pub retirements: Retirements,
     pub rulings: LastRulings,
+    pub rollouts: Rollouts,
+    pub statuses: Statuses,
     pub cordons: Arc<Cordons>,
     pub pools: Pools,
     pub tagged: Tagged,
@@ -100,6 +105,8 @@ impl State {
             ),
             pools: Pools::new(api.clone(), wakes.clone()),
             rulings: LastRulings::new(wakes.clone()),
+            rollouts: Rollouts::new(config.rollout_scope, wakes.clone()),
+            statuses: Statuses::default(),
             tagged: Tagged::default(),
             heard_hooks: HeardHooks::new(wakes.clone()),
             config,

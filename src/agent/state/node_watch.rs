@@ -25,6 +25,7 @@ impl NodeWatch {
         let usability_changed = old.map(|node| (node.readiness, &node.taints))
             != new.map(|node| (node.readiness, &node.taints));
         let cordon_changed = old.map(Node::is_cordoned_by_us) != new.map(Node::is_cordoned_by_us);
+        let health_changed = old.map(|node| &node.conditions) != new.map(|node| &node.conditions);
         for node in old.into_iter().chain(new) {
             let Some(id) = &node.instance else {
                 // It has no AWS id, so it may be any member's.
@@ -34,7 +35,7 @@ impl NodeWatch {
             };
             self.wakes
                 .on(Change::Instance(&InstanceKey::new(&cluster.namespace, id)));
-            if !usability_changed && !cordon_changed {
+            if !usability_changed && !cordon_changed && !health_changed {
                 continue;
             }
             match self.inventory.home(id) {

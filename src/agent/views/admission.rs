@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::instance::node_of;
 use crate::agent::state::State;
+use crate::agent::state::inventory::AwsFacts;
 use crate::agent::state::retirements::ledger::Ledger;
 use crate::k8s::store::Store;
 use crate::k8s::workload::Workload;
@@ -16,6 +17,10 @@ use crate::model::facts::tracked_pool::{GroupProblem, TrackedPool};
 use crate::model::facts::workload::Node;
 use crate::model::ids::{AdmissionKey, InstanceId, Key};
 use crate::plan::admission::view::{AdmissionView, Budget, Occupant};
+use crate::plan::admission::wear_memory::WearMemory;
+use crate::plan::select::node_group::node_group_of;
+
+pub const NOT_ASKED: &str = "EKS has not been asked yet";
 
 /// `None` if nothing may leave by our choice there.
 pub fn admission_view(state: &State, key: &AdmissionKey, ledger: &Ledger) -> Option<AdmissionView> {
@@ -24,11 +29,12 @@ pub fn admission_view(state: &State, key: &AdmissionKey, ledger: &Ledger) -> Opt
         AdmissionKey::Machines(cluster) => of_machines(state, cluster, ledger)?,
     };
     for budget in &mut view.budgets {
-        for record in ledger.records() {
+        for (_, record) in ledger.records() {
             budget.recall(record);
         }
     }
     view.drains = ledger.drains_in(&view.scope.cluster_key);
+    view.memory = state.rulings.memory(key);
     Some(view)
 }
 
@@ -48,6 +54,7 @@ fn begin(state: &State, scope: Scope, workload: &Workload) -> AdmissionView {
             || !management.retirements.health.borrow().is_current(),
         members_read_at: None,
         drains: 0,
+        memory: WearMemory::default(),
     }
 }
 
@@ -75,11 +82,11 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
     if is_standalone {
         for group in &snapshot.groups {
             let name = group.name.as_str();
-            budgets.insert(name, budget(name, &view.scope, &[group], tracked));
+            budgets.insert(name, budget(name, &view.scope, &[group], tracked, &aws));
         }
     } else {
         let groups = Vec::from_iter(&snapshot.groups);
-        budgets.insert("", budget("", &view.scope, &groups, tracked));
+        budgets.insert("", budget("", &view.scope, &groups, tracked, &aws));
     }
     let mut departures = ledger.departures();
     let node = |id| {
@@ -90,20 +97,34 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
             read.and_then(|read| read.instance.as_ref()),
         )
     };
+    let statuses = state.statuses.of(&view.scope);
     for (id, member) in &snapshot.members {
+        let read = aws.instance_reads.get(id);
+        let status = statuses.as_ref().and_then(|read| read.by_instance.get(id));
         if let Some(budget) = budgets.get_mut(if is_standalone { &*member.group } else { "" }) {
             budget.occupants.push(Occupant {
                 departure: departures.remove(id),
+                launched: read.and_then(|read| Some(read.instance.as_ref()?.launched)),
+                described_at: read.map(|read| read.read_at),
+                impaired_since: status.and_then(|status| status.impaired_since),
                 ..Occupant::of_member(member, node(id))
             });
         }
     }
-    // Such as one that is detached. Nothing says which standalone group it was in, where it shows as a missing instance.
-    if !is_standalone && let Some(budget) = budgets.get_mut("") {
-        for (id, departure) in departures {
+    // Such as one that is detached, or that waits for its workloads. In standalone mode only an admission names its group.
+    for (id, record) in ledger.records() {
+        let admitted_in = record
+            .status
+            .admission
+            .as_ref()
+            .map(|place| place.group.as_str());
+        let name = if is_standalone { admitted_in } else { Some("") };
+        if let Some(budget) = name.and_then(|name| budgets.get_mut(name))
+            && let Some(departure) = departures.remove(id)
+        {
             budget.occupants.push(Occupant {
                 departure: Some(departure),
-                ..Occupant::unlisted(Some(id), None)
+                ..Occupant::unlisted(Some(id.clone()), None)
             });
         }
     }
@@ -111,13 +132,25 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
     Some(view)
 }
 
-fn budget(name: &str, scope: &Scope, groups: &[&Group], tracked: &TrackedPool) -> Budget {
+fn budget(
+    name: &str,
+    scope: &Scope,
+    groups: &[&Group],
+    tracked: &TrackedPool,
+    aws: &AwsFacts,
+) -> Budget {
     let mut budget = Budget::new(name, scope, groups);
     for group in groups.iter().filter(|group| group.name != NO_GROUP) {
         let activities = tracked.activities.get(&group.name).cloned();
         budget
             .activities
             .insert(group.name.clone(), activities.unwrap_or_default());
+        if scope.settings.repair.is_some()
+            && node_group_of(tracked, group, &aws.instance_reads).is_some()
+        {
+            let known = tracked.eks_repairs.get(&group.name).cloned();
+            budget.eks_repairs = Some(known.unwrap_or(Err(NOT_ASKED.into())));
+        }
     }
     if scope.owner != Owner::Standalone {
         let launch = tracked.launch.as_deref();

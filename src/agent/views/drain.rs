@@ -1,6 +1,5 @@
 //! What a retirement sees beyond its own instance: its node's pods, and the other retirements.
 
-use crate::k8s::store::Health;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,6 +7,8 @@ use crate::agent::state::State;
 use crate::agent::state::cordons::Expectation;
 use crate::agent::state::retirements::{OpenRetirement, Revision};
 use crate::agent::wakes::{Audience, Change};
+use crate::k8s::store::Health;
+use crate::model::api::retirement::Status;
 use crate::model::api::selector::Labels;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::{Pod, Readiness};
@@ -47,7 +48,9 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
             .is_some_and(|(open, pods)| is_starved(open, pods, view)),
         refusal: state.rulings.refusal(&admission, &view.key.id),
         supply: state.rulings.supply(&admission, &view.key.id),
-        is_admission_stored: state.config.dry_run || is_admission_stored(state, view),
+        is_admission_stored: is_stored(state, view, |status| &status.admission),
+        are_workloads_stored: is_stored(state, view, |status| &status.workloads),
+        workload_pods: open.and_then(|open| workload_pods(open, view)),
         heartbeats: open.map(|open| open.memory.heartbeats).unwrap_or_default(),
         pods,
         cordons_pending,
@@ -59,12 +62,25 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
     }
 }
 
-fn is_admission_stored(state: &State, view: &InstanceView) -> bool {
+fn is_stored<T: PartialEq>(state: &State, view: &InstanceView, part: fn(&Status) -> &T) -> bool {
     let stored = state.retirements.stored(&view.key);
     let stored = stored.as_ref().and_then(|stored| stored.open_record());
-    stored
-        .zip(view.open_record())
-        .is_some_and(|(stored, draft)| stored.status.admission == draft.status.admission)
+    state.config.dry_run
+        || stored
+            .zip(view.open_record())
+            .is_some_and(|(stored, draft)| part(&stored.status) == part(&draft.status))
+}
+
+fn workload_pods(open: &OpenRetirement, view: &InstanceView) -> Option<Vec<Arc<Pod>>> {
+    let mut pods = Vec::new();
+    for workload in &view.open_record()?.status.workloads {
+        let store = &open.successors.get(&workload.namespace)?.store;
+        if !store.health.borrow().is_current() {
+            return None;
+        }
+        pods.extend(store.find(&workload.controller));
+    }
+    Some(pods)
 }
 
 fn is_starved(open: &OpenRetirement, pods: &Pods, view: &InstanceView) -> bool {

@@ -9,11 +9,13 @@ use crate::k8s::management::Management;
 use crate::k8s::store::Store;
 use crate::k8s::workload::{ANONYMOUS, NO_AWS_ID, alias_term};
 use crate::model::api::retirement::Record;
+use crate::model::facts::course::Course;
+use crate::model::facts::findings::{Findings, InRollout};
 use crate::model::facts::hook::Hook;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::known::Known;
-use crate::model::facts::scope::{PoolStage, Scope};
+use crate::model::facts::scope::{Owner, PoolStage, Scope};
 use crate::model::facts::tracked_pool::TrackedPool;
 use crate::model::facts::workload::Node;
 use crate::model::ids::{InstanceId, InstanceKey, Key};
@@ -85,6 +87,8 @@ pub fn view_with_record(
     };
     let mut view = InstanceView {
         key: key.clone(),
+        findings: findings(state, &scope, &membership, record.as_ref(), &key.id),
+        statuses: state.statuses.of(&scope),
         hooks: served_hooks(state, &scope, tracked, &membership, record.as_ref()),
         hooks_read_at: tracked.and_then(|tracked| Some(tracked.hooks.as_ref()?.read_at)),
         instance_read: aws.instance_reads.remove(&key.id),
@@ -120,6 +124,31 @@ pub fn view_with_record(
         add_node(&mut view, &workload.nodes);
     }
     Some(view)
+}
+
+fn findings(
+    state: &State,
+    scope: &Scope,
+    membership: &Membership,
+    record: Option<&Record>,
+    id: &InstanceId,
+) -> Findings {
+    let budget = match membership {
+        _ if scope.owner != Owner::Standalone => "",
+        Membership::Listed { member, .. } => &member.group,
+        _ => record
+            .and_then(|record| record.status.admission.as_ref())
+            .map_or("", |place| &place.group),
+    };
+    let courses = match scope.pool_key() {
+        Some(pool) => state.rollouts.courses(&pool),
+        None => Some(Arc::default()),
+    };
+    Findings {
+        rollout: courses
+            .map(|courses| InRollout::of(courses.get(budget).unwrap_or(&Course::idle()), id)),
+        ..state.rulings.findings(&scope.admission_key(), budget, id)
+    }
 }
 
 /// Given the instance, a Node without an AWS id is found too.

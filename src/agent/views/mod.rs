@@ -4,3 +4,4 @@ pub mod admission;
 pub mod drain;
 pub mod instance;
 pub mod pool;
+pub mod rollout;

@@ -1,20 +1,22 @@
 //! The view of one pool.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::instance::{instance_view, node_of};
+use super::instance::instance_view;
 use crate::agent::state::State;
+use crate::agent::views::rollout::rollout_facts;
 use crate::k8s::management::Management;
 use crate::k8s::store::pool_term;
 use crate::k8s::workload::Workload;
 use crate::model::api::names::capi;
-use crate::model::api::retirement::Replacement;
+use crate::model::facts::group::Member;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Pool, Scope};
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::lane::Calls;
 use crate::plan::pool::is_draining;
+use crate::plan::pool::rollout::staleness::staying;
 
 pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
     let key = &pool.machine_pool.meta.key;
@@ -22,6 +24,8 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
     let tracked = aws.tracked.as_deref();
     let recalled = state.pools.recall(pool, state.clock.now());
     let mut view = PoolView {
+        rollout: rollout_facts(state, scope, key, &aws),
+        peers: Vec::new(),
         scope: scope.clone(),
         pool: pool.clone(),
         snapshot: tracked.and_then(|tracked| tracked.snapshot.clone()),
@@ -55,8 +59,7 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         bootstrap_watch_failed: recalled.bootstrap_watch_failed,
         workload_failure: None,
         nodes_listed: true,
-        ready: BTreeSet::new(),
-        overdue: BTreeMap::new(),
+
         paired: BTreeSet::new(),
         ready_machines: 0,
         leftovers: 0,
@@ -67,6 +70,7 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
     if let Some(workload) = state.clusters.connect(scope) {
         add_nodes(&mut view, &workload);
     }
+    add_taints(&mut view);
     add_unlisted(&mut view, state);
     view
 }
@@ -102,39 +106,33 @@ fn add_objects(view: &mut PoolView, management: &Management, pool: &Key) {
             view.leftovers += 1;
         }
     }
-    for stored in management.retirements.find(&term) {
-        let Some(record) = stored.open_record() else {
-            continue;
-        };
-        view.leftovers += 1;
-        if record.status.replacement == Some(Replacement::Overdue)
-            && let Some(refresh) = &record.status.refresh
-        {
-            let instance = stored.meta.key.name.clone();
-            view.overdue.insert(refresh.clone(), instance);
-        }
-    }
+    let retirements = management.retirements.find(&term);
+    view.leftovers += retirements
+        .iter()
+        .filter(|stored| stored.open_record().is_some())
+        .count();
 }
 
 fn add_nodes(view: &mut PoolView, workload: &Workload) {
-    // Before the Nodes are counted, or half a list could pass for the whole.
-    view.nodes_listed = workload.has_listed_nodes();
+    // By the facts, which were taken before: half a list could pass for the whole.
+    view.nodes_listed = view.rollout.nodes_listed_at.is_some()
+        || (view.snapshot.is_none() && workload.has_listed_nodes());
     view.workload_failure = workload.failure();
-    for id in view
-        .snapshot
-        .iter()
-        .flat_map(|snapshot| snapshot.members.keys())
-    {
-        let instance = view
-            .instance_reads
-            .get(id)
-            .and_then(|read| read.instance.as_ref());
-        if node_of(&workload.nodes, id, instance)
-            .is_some_and(|node| node.is_usable(&view.scope.settings))
-        {
-            view.ready.insert(id.clone());
-        }
-    }
+}
+
+/// The taints of a cluster that cannot be reached do not hold up a release.
+fn add_taints(view: &mut PoolView) {
+    let (Some(snapshot), None) = (&view.snapshot, &view.workload_failure) else {
+        return;
+    };
+    let is_tainted = |member: &&Member| {
+        view.rollout
+            .nodes
+            .get(&member.reported.id)
+            .is_some_and(|node| node.is_tainted_outdated())
+    };
+    view.leftovers +=
+        staying(snapshot).filter(is_tainted).count() + usize::from(!view.nodes_listed);
 }
 
 fn add_unlisted(view: &mut PoolView, state: &State) {

@@ -19,6 +19,8 @@ use crate::model::api::policy::Ownership;
 use crate::model::api::queue_setup::{TERMINATE_ACTION, missing_events};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::{DeclaredHook, HookResult};
+use crate::model::facts::instance_status::StatusFilter;
+use crate::model::facts::launch_template::{LATEST, TemplateRef};
 use crate::model::failure::{Class, Detail, Failure, Fallible};
 use crate::model::ids::InstanceId;
 use crate::model::provision::{HeldInstances, Provision, Sizes, TagChange};
@@ -62,6 +64,7 @@ fn judge(
         let is_optional = standalone
             || action.starts_with("sqs:")
             || action == "autoscaling:DescribeScalingActivities"
+            || action == "ec2:DescribeInstanceStatus"
             || (action == "autoscaling:CancelInstanceRefresh" && !usage.full);
         let fails = ESSENTIAL.contains(&action) || !is_optional;
         let fix = format!(
@@ -171,6 +174,10 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
     let mut answers = vec![
         account.instances(&ids).await.map(drop),
         account.hooks(&name).await.map(drop),
+        account
+            .statuses(StatusFilter::SystemImpaired)
+            .await
+            .map(drop),
     ];
     let mut writes = vec![
         AwsWrite::Heartbeat(action.clone()),
@@ -183,6 +190,13 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
     let mut provisions = Vec::new();
     if standalone {
         answers.push(account.group_members(&ids).await.map(drop));
+        if usage.retires {
+            let named = TemplateRef {
+                id: template(),
+                version: LATEST.into(),
+            };
+            answers.push(account.template_version(&named).await.map(drop));
+        }
         if usage.counts_capacity {
             answers.push(account.groups(&[group()]).await.map(drop));
             answers.push(account.refreshes(&name).await.map(drop));

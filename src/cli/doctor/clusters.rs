@@ -37,7 +37,7 @@ const CLUSTER_API: Rights = &[
     ),
 ];
 const REMEDIATION: Rights = &[("cluster.x-k8s.io", "machines/status", "patch")];
-const BUDGETS: Rights = &[("policy", "poddisruptionbudgets", "get")];
+const BUDGETS: Rights = &[("policy", "poddisruptionbudgets", "get list")];
 const STANDALONE: Rights = &[("", "configmaps", "create")];
 const ELECTION: Rights = &[("coordination.k8s.io", "leases", "get create patch")];
 const WORKLOAD: Rights = &[
@@ -136,7 +136,7 @@ fn fix(problem: &Condition) -> &str {
             "see the AWSMachinePool's conditions, or wait for its group to be made"
         }
         (_, Reason::InvalidHook) => "correct the pool's spec.lifecycleHooks",
-        (ConditionType::LifecycleHookReady, Reason::Pending) => {
+        (ConditionType::LifecycleHookReady | ConditionType::LaunchHookReady, Reason::Pending) => {
             "start the agent, which puts the hook in place"
         }
         (ConditionType::WorkloadReachable, _) => {
@@ -177,6 +177,14 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
                 fix(problem),
             );
         }
+        for warning in report.warnings() {
+            let fails = warning.reason == Reason::RefreshNotDisabled;
+            findings.note(
+                fails,
+                &format!("{whose}: {}", warning.message),
+                fix(warning),
+            );
+        }
         for condition in &report.conditions {
             let fix = match (&condition.r#type, &condition.reason) {
                 (ConditionType::PairsManaged, Reason::Adopted) => {
@@ -195,8 +203,12 @@ pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
             .as_ref()
             .filter(|rollout| matches!(rollout.phase, RolloutPhase::Failed | RolloutPhase::Unknown))
         {
+            let lacks_nodes = report
+                .disruption
+                .as_ref()
+                .is_some_and(|places| places.missing_nodes > 0);
             findings.note(
-                false,
+                rollout.phase == RolloutPhase::Failed && lacks_nodes,
                 &format!("{whose}: rollout {}: {}", rollout.phase, rollout.message),
                 "mend what the message names",
             );
@@ -224,6 +236,13 @@ fn admission(whose: &str, report: &DisruptionReport, findings: &mut Findings) {
     if !report.window_open && report.next_window.is_none() {
         let fix = "correct the policy's disruption.timeZone and disruption.windows";
         findings.note(true, &format!("{whose}: {}", report.message), fix);
+    }
+    if report.repair_stopped {
+        findings.note(
+            true,
+            &format!("{whose}: {}", report.repair_message),
+            "find what they have in common; poolwarden retire replaces one regardless",
+        );
     }
     if report.frozen && report.frozen_until.is_none() {
         let what = format!("{whose} is frozen with no end, so nothing leaves by our choice");
@@ -268,7 +287,7 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
         return;
     }
     rights(&api, &whose, &[WORKLOAD], None, true, findings).await;
-    let budgets = format!("{whose}: seeing which pods a blocking budget covers");
+    let budgets = format!("{whose}: seeing which pods and nodes a budget blocks");
     rights(&api, &budgets, &[BUDGETS], None, false, findings).await;
     for label in ["app.kubernetes.io/name", "k8s-app"] {
         let filter = Filter {

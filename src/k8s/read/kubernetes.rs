@@ -73,6 +73,10 @@ impl Object for Node {
                 Some("Unknown") => Readiness::Unreachable,
                 _ => Readiness::NotReady,
             },
+            conditions: items(&raw.status["conditions"])
+                .iter()
+                .filter_map(|condition| text(&condition["type"]).zip(text(&condition["status"])))
+                .collect(),
             attached_volumes: items(&raw.status["volumesAttached"])
                 .iter()
                 .filter_map(|volume| text(&volume["name"]))
@@ -154,6 +158,7 @@ impl Object for Pod {
             bound_to_node,
             protected_until,
             is_idle: is_idle(&raw.status),
+            is_ready: condition(&raw.status["conditions"], "Ready") == Some("True"),
             is_unschedulable: items(&raw.status["conditions"]).iter().any(|condition| {
                 condition["type"] == "PodScheduled" && condition["reason"] == "Unschedulable"
             }),
@@ -178,6 +183,10 @@ impl Object for Pod {
             claims: volumes.iter().filter_map(claim).collect(),
             meta,
         }
+    }
+
+    fn index(&self) -> Vec<String> {
+        vec![self.maker.clone()]
     }
 }
 

@@ -45,6 +45,8 @@ pub enum ConditionType {
     Provisioned,
     Paused,
     DrainsOnDeletion,
+    LaunchHookReady,
+    RolloutConfigured,
     #[serde(untagged)]
     FromLaterVersion(String),
 }
@@ -81,6 +83,11 @@ pub enum Reason {
     NotChecked,
     InvalidHook,
     DrainHookMissing,
+    // LaunchHookReady.
+    LaunchHookMissing,
+    // RolloutConfigured.
+    RefreshNotDisabled,
+    Cycle,
     // PairsManaged.
     Created,
     Adopted,

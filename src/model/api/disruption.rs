@@ -17,7 +17,7 @@ pub struct Disruption {
     /// The IANA time zone of the windows, such as Europe/Berlin.
     #[schemars(length(max = 64))]
     pub time_zone: String,
-    /// When poolwarden may start an instance refresh, or replace an instance ahead of a scheduled change. None means always. Orders and remediation need no window.
+    /// When poolwarden may start an instance refresh, or replace an instance that is outdated, expired or ahead of a scheduled change. None means always. Orders, remediation and repair need no window.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub windows: Vec<Window>,
@@ -98,7 +98,7 @@ impl TryFrom<Value> for MaxNodes {
             Ok(percent @ 0..=100) if text.ends_with('%') => Ok(Self::Percent(percent)),
             Ok(count @ 0..) if !text.ends_with('%') => Ok(Self::Count(count)),
             _ => Err(format!(
-                "maxNodes {value} is neither a number such as 3 nor a share such as 10%"
+                "{value} is neither a number such as 3 nor a share such as 10%"
             )),
         }
     }

@@ -35,8 +35,11 @@ pub fn loss_without(action: &str) -> &'static str {
         _ if action == LAUNCH_RIGHTS || action == "ec2:RunInstances" => {
             "no rollout is started, and no group is made or changed"
         }
+        "DescribeInstanceStatus" => {
+            "a scheduled change whose message is lost is missed, and so is an impaired instance"
+        }
         "StartInstanceRefresh" => "no rollout is started",
-        "CancelInstanceRefresh" => "a freeze or a hold does not stop a running refresh",
+        "CancelInstanceRefresh" => "a freeze, a hold or a failure does not stop a running refresh",
         "DescribeScalingActivities" => {
             "only a message tells a group whose launches fail from one that has not tried"
         }

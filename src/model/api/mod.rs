@@ -9,6 +9,7 @@ pub mod names;
 pub mod policy;
 pub mod policy_status;
 pub mod queue_setup;
+pub mod repair;
 pub mod retirement;
 pub mod rollout_state;
 pub mod selector;

@@ -16,9 +16,13 @@ pub const NODE_MARKS: &str = "poolwarden.dev/marks";
 pub const RELEASED: &str = "poolwarden.dev/released";
 /// On a PoolPolicy: no chosen departure starts or goes on.
 pub const FROZEN: &str = "poolwarden.dev/frozen";
-/// On a MachinePool, set by its user: a new value rolls the pool.
+/// On a MachinePool, or a standalone PoolPolicy, set by its user: a new value rolls the pool.
 pub const RESTARTED_AT: &str = "poolwarden.dev/restarted-at";
+/// On a standalone PoolPolicy: the same for single groups, as a JSON object by their names.
+pub const RESTARTED_GROUPS: &str = "poolwarden.dev/restarted-groups";
 pub const ROLLOUT_STATE: &str = "poolwarden.dev/rollout";
+/// The key of the taint on a Node whose instance is out of date.
+pub const OUTDATED: &str = "poolwarden.dev/outdated";
 /// An instance tag: the hash of the fields that call for a rollout.
 pub const REVISION: &str = "poolwarden.dev/revision";
 pub const PROPAGATE: &str = "poolwarden.dev/propagate";
@@ -80,6 +84,12 @@ pub mod capa {
             format!("kubernetes.io/cluster/{cluster}"),
         ]
     }
+}
+
+/// The tags that EKS puts on a managed node group's instances.
+pub mod eks {
+    pub const CLUSTER: &str = "eks:cluster-name";
+    pub const NODE_GROUP: &str = "eks:nodegroup-name";
 }
 
 pub mod node {

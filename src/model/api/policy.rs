@@ -7,6 +7,7 @@ use super::disruption::Disruption;
 use super::drain_options::DrainOptions;
 use super::names;
 use super::selector::Selector;
+use crate::model::api::repair::Repair;
 use crate::model::time::{Span, hours, mins, secs};
 
 /// Which pools poolwarden looks after, and how. An empty spec selects every MachinePool in the namespace.
@@ -36,11 +37,21 @@ pub struct Settings {
     pub causes: Causes,
     /// How changes roll out.
     pub rollout: Rollout,
+    /// Replaces a pool's members that stay unhealthy, one at a time. Unset repairs nothing, and {} turns it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
     #[serde(skip)]
     pub drain_options: DrainOptions,
 }
 
 impl Settings {
+    /// Whether it ends instances that nobody has asked it to and that AWS is not taking.
+    pub fn replaces_unasked(&self) -> bool {
+        self.rollout.strategy == Strategy::Retire
+            || self.causes.lifetime().is_some()
+            || self.repair.is_some()
+    }
+
     /// An entry may be written as `kubectl taint` takes it. Only its key counts.
     pub fn is_startup_taint(&self, key: &str) -> bool {
         match &self.startup_taints {
@@ -138,9 +149,11 @@ pub struct Hooks {
     pub serve: Option<Vec<String>>,
     /// Adds the hook poolwarden-drain to a pool that has no terminate hook to serve.
     pub add_drain_hook: bool,
+    /// Adds the hook poolwarden-join to a pool that has no launch hook to serve, so that AWS itself waits for each new Node.
+    pub add_launch_hook: bool,
     /// Deletes every hook that the pool does not declare, except EKS's own.
     pub prune: bool,
-    /// How long a served launch hook waits for a usable Node before the launch is abandoned.
+    /// How long a new instance may take to have a usable Node. A served launch hook then abandons it, and a rollout fails. A Retire rollout gives moved pods as long to be Ready.
     pub launch_timeout: Span,
 }
 
@@ -149,6 +162,7 @@ impl Default for Hooks {
         Self {
             serve: None,
             add_drain_hook: true,
+            add_launch_hook: false,
             prune: false,
             launch_timeout: mins(15),
         }
@@ -207,6 +221,15 @@ pub struct Causes {
     /// The instance is in standby. It is never terminated.
     #[schemars(extend("enum" = ["Report", "Cordon", "Drain"]))]
     pub standby: Response,
+    /// The age at which a pool's member is replaced, such as 720h. Each is due up to a tenth earlier. Unset or 0s means never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expire_after: Option<Span>,
+}
+
+impl Causes {
+    pub fn lifetime(&self) -> Option<Span> {
+        self.expire_after.filter(|age| *age > Span::ZERO)
+    }
 }
 
 impl Default for Causes {
@@ -224,25 +247,43 @@ impl Default for Causes {
             warm_pool_return: Response::Drain,
             detach: Response::Drain,
             standby: Response::Report,
+            expire_after: None,
         }
     }
 }
 
-/// When an instance refresh may start.
+/// How a change reaches a pool's instances.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Rollout {
-    /// How long a change must stand before poolwarden starts an instance refresh, so that changes close together make one.
+    /// Refresh leaves the order to an instance refresh. Retire replaces one canary, soaks it, and goes on zone by zone at the budget's pace. Under Shared, Retire needs refreshPreferences.disable on the AWSMachinePool.
+    pub strategy: Strategy,
+    /// How long a change must stand before its rollout starts, so that changes close together make one.
     pub settle: Span,
-    /// poolwarden starts no instance refresh, cancels a running one, and shows the drift. The rollout resumes afterwards.
+    /// Under Retire, how long the canary's Node has to stay usable before the next instance is replaced.
+    pub soak: Span,
+    /// Matches MachinePools. While the rollout of any of them is not Done, poolwarden starts no refresh and retires no outdated instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Selector>,
+    /// poolwarden starts no instance refresh, cancels a running one, retires no outdated instance, and shows the drift. The rollout resumes afterwards.
     pub hold: bool,
 }
 
 impl Default for Rollout {
     fn default() -> Self {
         Self {
+            strategy: Strategy::Refresh,
             settle: secs(30),
+            soak: mins(5),
+            after: None,
             hold: false,
         }
     }
+}
+
+/// Who picks the instances of a rollout: AWS, or poolwarden.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    Refresh,
+    Retire,
 }

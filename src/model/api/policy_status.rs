@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
+use crate::model::api::condition::ConditionType;
 use crate::model::time::Time;
 
 /// What poolwarden sees of the selected pools.
@@ -80,6 +81,15 @@ pub struct DisruptionReport {
     /// When the next window opens, outside freezes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<Time>,
+    /// With repair on, the members that count as unhealthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy_nodes: Option<i32>,
+    /// A repair is due, and too many members are unhealthy for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repair_stopped: bool,
+    /// Why nothing is repaired.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub repair_message: String,
     /// What is wrong with the windows, or cannot be read.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
@@ -116,6 +126,43 @@ pub struct RolloutReport {
     pub observed_generation: i64,
     /// The generation of the AWSMachinePool or AWSManagedMachinePool that this describes.
     pub observed_infrastructure_generation: i64,
+    /// The request for a restart that this describes.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub observed_restart: String,
+    /// Under Retire, how the canary of the last rollout stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<CanaryPhase>,
+    /// In standalone mode, the rollout of each group. The pool's figures are their sums.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupRollout>,
+}
+
+/// The rollout of one Auto Scaling group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupRollout {
+    /// The group's name.
+    pub name: String,
+    /// Done means that every instance is up to date and its Node usable.
+    pub phase: RolloutPhase,
+    /// What the rollout is waiting for, or why it failed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// Instances that the group has or should have, without those that are leaving.
+    pub instances: i32,
+    /// Instances that need no replacement.
+    pub up_to_date: i32,
+    /// How the canary of the last rollout stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<CanaryPhase>,
+}
+
+/// How far the first instance of a rollout has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum CanaryPhase {
+    Replacing,
+    Soaking,
+    Passed,
 }
 
 /// Where a pool's rollout stands.
@@ -141,6 +188,17 @@ impl fmt::Display for RolloutPhase {
 }
 
 impl PoolReport {
+    /// The conditions that keep a setting of its policy from working.
+    pub fn warnings(&self) -> impl Iterator<Item = &Condition> {
+        self.conditions.iter().filter(|condition| {
+            !condition.holds()
+                && matches!(
+                    condition.r#type,
+                    ConditionType::LaunchHookReady | ConditionType::RolloutConfigured
+                )
+        })
+    }
+
     /// The conditions that leave the pool unprotected.
     pub fn problems(&self) -> impl Iterator<Item = &Condition> {
         self.conditions

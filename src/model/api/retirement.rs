@@ -71,7 +71,7 @@ pub enum Origin {
 pub struct Cause {
     /// What happened.
     pub kind: CauseKind,
-    /// The hook's name or the Health event's ARN.
+    /// The hook's name, the Health event's ARN, or what is unhealthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// The id of the event that announced it.
@@ -105,6 +105,9 @@ pub enum CauseKind {
     Detached,
     Standby,
     RootVolumeReplacement,
+    Outdated,
+    Expired,
+    Unhealthy,
 }
 
 impl CauseKind {
@@ -123,7 +126,10 @@ impl CauseKind {
             | Self::WarmPoolReturn
             | Self::Detached
             | Self::Standby
-            | Self::RootVolumeReplacement => false,
+            | Self::RootVolumeReplacement
+            | Self::Outdated
+            | Self::Expired
+            | Self::Unhealthy => false,
         }
     }
 }
@@ -186,6 +192,15 @@ pub struct Status {
     /// The instance refresh or EKS update that is replacing the instance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refresh: Option<String>,
+    /// In a Retire rollout, the controllers that had Ready pods on the node when its drain began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<MovedWorkload>,
+    /// Whether the pods that they have made since are Ready. The departure keeps its place until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
+    /// The first ten of those pods that are not Ready, as namespace/name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unready_pods: Vec<String>,
     /// When an order with force put the pods out of time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub out_of_time_at: Option<Time>,
@@ -235,6 +250,28 @@ impl Replacement {
     }
 }
 
+/// One controller's pods on a node that a rollout drains.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MovedWorkload {
+    /// The pods' namespace.
+    pub namespace: String,
+    /// Their controller's UID.
+    pub controller: String,
+    /// How many were Ready.
+    pub ready: i32,
+    /// How many were not. As many of their successors need not be either.
+    pub not_ready: i32,
+}
+
+/// How the successors of a drain's pods stand. The names are stored, so none is ever changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Recovery {
+    Awaited,
+    Ready,
+    Failed,
+}
+
 /// A pod that holds up the drain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
@@ -263,6 +300,7 @@ pub enum Phase {
     WaitingForHooks,
     Drained,
     Terminating,
+    WaitingForWorkloads,
     Completed,
     Cancelled,
     Rejected,
@@ -339,6 +377,22 @@ impl Record {
             .find(|cause| cause.kind == kind && !cause.withdrawn)
     }
 
+    /// When it began to leave, if it is an outdated member of a Retire rollout and has.
+    pub fn rolling_since(&self) -> Option<Time> {
+        self.standing(CauseKind::Outdated)?;
+        let admitted_at = self.status.admission.as_ref().map(|place| place.time);
+        admitted_at.or(self
+            .standing(CauseKind::Termination)
+            .map(|cause| cause.noticed_at))
+    }
+
+    /// Retire has begun it, or it waits for its replacement in a refresh.
+    pub fn holds_up_rollout(&self) -> bool {
+        let status = &self.status;
+        self.rolling_since().is_some()
+            || (status.refresh.is_some() && status.replacement.is_some_and(Replacement::is_awaited))
+    }
+
     /// Whether a message that carries `cause` says anything new. Messages repeat and arrive in any order.
     pub fn is_new(&self, cause: &Cause) -> bool {
         match self
@@ -378,6 +432,12 @@ impl Record {
 }
 
 impl Status {
+    /// Its pods have been told to leave, and their successors are not known to be Ready.
+    pub fn awaits_workloads(&self) -> bool {
+        self.drain_started_at.is_some()
+            && matches!(self.recovery, Some(Recovery::Awaited | Recovery::Failed))
+    }
+
     /// It has its place, and its first step waits for that to be stored.
     pub fn is_just_admitted(&self) -> bool {
         self.phase == Phase::Queued

@@ -1,6 +1,7 @@
 //! What a group has done about the capacity that it lacks.
 
 use super::launch_template::Refresh;
+use crate::model::facts::lag::LAG;
 use crate::model::time::Time;
 
 /// A group's newest launch, which has failed or is under way.
@@ -27,4 +28,18 @@ pub struct Activities {
     pub refreshes: Vec<Refresh>,
     /// The last read of those that was answered, be it with a refusal.
     pub refreshes_read_at: Option<Time>,
+}
+
+impl Activities {
+    /// The unfinished launch that is for a termination under way, or else came after `time`.
+    pub fn launch_since(&self, time: Time) -> Option<&LaunchTry> {
+        // A read is the better witness: it also shows that a later launch has worked.
+        let heard = self
+            .heard
+            .as_ref()
+            .filter(|heard| self.failure.is_some() || Some(heard.started) > self.read_at);
+        heard
+            .or(self.launch.as_ref())
+            .filter(|launch| launch.started + LAG > launch.terminating_since.unwrap_or(time))
+    }
 }

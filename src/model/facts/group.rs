@@ -44,6 +44,8 @@ pub struct Group {
     pub deleting: bool,
     pub has_warm_pool: bool,
     pub shape: Shape,
+    /// The launch templates that single instance types of a mixed group have in place of the shape's.
+    pub other_templates: Vec<TemplateRef>,
     pub suspended: BTreeSet<String>,
 }
 
@@ -237,6 +239,8 @@ pub struct HookSet {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeGroup {
     pub groups: Vec<String>,
+    /// EKS replaces its unhealthy nodes.
+    pub repairs_itself: bool,
 }
 
 /// A group's settings apart from its size, tags and suspended processes.

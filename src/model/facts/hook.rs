@@ -8,6 +8,7 @@ use crate::model::text::brief;
 use crate::model::time::{Span, hours, secs};
 
 pub const DRAIN_HOOK: &str = "poolwarden-drain";
+pub const JOIN_HOOK: &str = "poolwarden-join";
 const EKS_HOOKS: [&str; 2] = ["Launch-LC-Hook", "Terminate-LC-Hook"];
 pub const SERVED_BY_DEFAULT: [&str; 2] = ["poolwarden-*", "aws-node-termination-handler*"];
 
@@ -86,6 +87,11 @@ impl Hook {
         }
     }
 
+    /// It is known by AWS's word or by its message, and not only because a setting names it.
+    pub fn is_proven(&self) -> bool {
+        self.heard || self.timeout != Self::UNKNOWN_TIMEOUT
+    }
+
     /// A third of the timeout leaves room for retries. Where that is unknown, this is still within the shortest.
     pub fn heartbeat_pace(&self) -> Span {
         if self.timeout == Self::UNKNOWN_TIMEOUT {
@@ -137,6 +143,7 @@ pub fn is_served_by_name(name: &str, settings: &Hooks) -> bool {
         Some(patterns) => {
             patterns.iter().any(|pattern| matches(pattern))
                 || (settings.add_drain_hook && name == DRAIN_HOOK)
+                || (settings.add_launch_hook && name == JOIN_HOOK)
         }
         None => SERVED_BY_DEFAULT.into_iter().any(matches),
     };
@@ -173,6 +180,14 @@ impl DeclaredHook {
             heartbeat_timeout: Some("15m0s".to_owned()),
             default_result: Some(HookResult::Continue.as_str().to_owned()),
             ..Self::default()
+        }
+    }
+
+    pub fn join() -> Self {
+        Self {
+            name: JOIN_HOOK.to_owned(),
+            lifecycle_transition: Transition::Launching.as_str().to_owned(),
+            ..Self::drain()
         }
     }
 

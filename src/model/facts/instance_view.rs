@@ -15,6 +15,8 @@ use super::workload::{Node, Readiness};
 use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::Record;
+use crate::model::facts::findings::Findings;
+use crate::model::facts::instance_status::StatusRead;
 use crate::model::ids::InstanceKey;
 use crate::model::lane::Calls;
 use crate::model::time::{Span, Time, secs};
@@ -62,6 +64,9 @@ pub struct InstanceView {
     pub nodes_listed_at: Option<Time>,
     /// Its Node is new, and another's pods have yet to move to it. `None` until its pool's admission has run.
     pub is_replacement: Option<bool>,
+    pub findings: Findings,
+    /// The last poll of its account, unless that has failed.
+    pub statuses: Option<Arc<StatusRead>>,
     /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
     pub workload_failure: Option<String>,
     pub record: Option<Record>,
@@ -184,8 +189,7 @@ impl InstanceView {
 
     /// The same, by AWS's word or by a message from that hook, and not only because a setting names it.
     pub fn has_proven_drain_hook(&self) -> bool {
-        self.served(Transition::Terminating)
-            .any(|hook| hook.heard || hook.timeout != Hook::UNKNOWN_TIMEOUT)
+        self.served(Transition::Terminating).any(Hook::is_proven)
     }
 
     /// An id that EC2 does not know may be too new, or in another account, so it counts only if nothing says otherwise.

@@ -10,7 +10,7 @@ use crate::model::time::Time;
 pub const LATEST: &str = "$Latest";
 
 /// A launch template and a version of it, which may be `$Latest` or `$Default`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TemplateRef {
     pub id: String,
     pub version: String,
@@ -43,6 +43,8 @@ pub struct TemplateVersion {
     pub key_name: Option<String>,
     /// Equal between two versions unless they differ in one of the other fields for which CAPA rolls a pool.
     pub hardware: String,
+    /// The same for the fields that CAPA rolls no pool for, such as volumes and network interfaces.
+    pub other_settings: String,
     pub security_groups: BTreeSet<String>,
     /// Those for instances.
     pub tags: Labels,
@@ -53,6 +55,16 @@ impl TemplateVersion {
     pub fn secret(&self) -> Option<&str> {
         self.tags.get(capa::BOOTSTRAP_SECRET).map(String::as_str)
     }
+}
+
+/// Standalone: the versions that the groups launch from, and those that their members came from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupTemplates {
+    pub read_at: Time,
+    /// The last read that showed something new.
+    pub since: Time,
+    /// `None` for one that has been deleted.
+    pub versions: BTreeMap<TemplateRef, Option<TemplateVersion>>,
 }
 
 /// An instance refresh, or an EKS node group's version update.

@@ -1,10 +1,11 @@
-//! The points in a retirement that others may want to hear of.
+//! The points in a retirement or a rollout that others may want to hear of.
 
 use std::sync::Arc;
 
 use super::instance_view::InstanceView;
 use super::workload::Pod;
 use crate::model::api::retirement::{Cause, Outcome, Phase, Status};
+use crate::model::facts::scope::Scope;
 use crate::model::time::{Span, Time};
 
 /// A moment that webhooks and Events report.
@@ -84,4 +85,24 @@ impl Announcement<'_> {
             .iter()
             .rfind(|cause| Some(cause.kind) == record.status.cause)
     }
+}
+
+/// A moment in a rollout that Events and webhooks report.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RolloutMilestone {
+    Started,
+    CanaryPassed,
+    Completed,
+    Held,
+    Failed,
+}
+
+/// A rollout's milestone, with all that a listener may want to say about it.
+pub struct RolloutAnnouncement<'a> {
+    pub milestone: RolloutMilestone,
+    pub scope: &'a Scope,
+    /// Empty for a MachinePool.
+    pub group: &'a str,
+    pub text: &'a str,
+    pub now: Time,
 }

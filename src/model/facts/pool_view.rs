@@ -14,6 +14,10 @@ use super::scope::{Pool, Scope};
 use super::tracked_pool::GroupProblem;
 use crate::model::action::Action;
 use crate::model::api::names::capa;
+use crate::model::api::retirement::Replacement;
+use crate::model::facts::peer::Peer;
+use crate::model::facts::rollout_facts::RolloutFacts;
+use crate::model::facts::scope::Operator;
 use crate::model::ids::InstanceId;
 use crate::model::lane::{Calls, Lane};
 use crate::model::time::Time;
@@ -39,7 +43,7 @@ pub struct PoolView {
     /// Instances with both halves of a pair.
     pub paired: BTreeSet<InstanceId>,
     pub ready_machines: i32,
-    /// Objects of this pool that still carry a mark of ours, and its open Retirements.
+    /// Objects and Nodes of this pool that still carry a mark of ours, and its open Retirements.
     pub leftovers: usize,
     /// Without those that are paused, or whose Retirement is a later version's.
     pub marked_for_deletion: Vec<InstanceId>,
@@ -59,13 +63,27 @@ pub struct PoolView {
     pub group_asked_at: Time,
     pub instance_reads: BTreeMap<InstanceId, Arc<InstanceRead>>,
     pub instance_reads_failing: bool,
-    /// Members with a usable Node.
-    pub ready: BTreeSet<InstanceId>,
-    /// By refresh: an instance that it has taken, and whose replacement is overdue.
-    pub overdue: BTreeMap<String, String>,
+    pub rollout: RolloutFacts,
+    /// The other pools that can hold this one up. Empty where its policy gives them no say.
+    pub peers: Vec<Arc<Peer>>,
 }
 
 impl PoolView {
+    /// CAPA starts a refresh for each change.
+    pub fn is_refreshed_by_capa(&self) -> bool {
+        matches!(self.pool.operator, Operator::Capa | Operator::TakingOver)
+            && !self.pool.infra.refresh.disable
+    }
+
+    /// An instance that this refresh or EKS update has taken, and whose replacement is overdue.
+    pub fn overdue(&self, refresh: &str) -> Option<&InstanceId> {
+        let (id, _) = self.rollout.departures.iter().find(|(_, record)| {
+            record.status.replacement == Some(Replacement::Overdue)
+                && record.status.refresh.as_deref() == Some(refresh)
+        })?;
+        Some(id)
+    }
+
     /// There is no group that we could clean up, however long we waited.
     pub fn is_out_of_reach(&self) -> bool {
         self.scope.aws_identity.is_err()
@@ -95,7 +113,10 @@ impl PoolView {
 
     /// Whether we would hold an instance with this hook, and drain it.
     pub fn drains_with(&self, hook: &Hook) -> bool {
-        hook.transition == Transition::Terminating
-            && hook.is_served(&self.scope.settings.hooks, &self.queues)
+        self.serves(hook, Transition::Terminating)
+    }
+
+    pub fn serves(&self, hook: &Hook, transition: Transition) -> bool {
+        hook.transition == transition && hook.is_served(&self.scope.settings.hooks, &self.queues)
     }
 }

@@ -11,6 +11,8 @@ use super::launch_template::LaunchFacts;
 use super::notice::Notice;
 use super::pool::{InfraKind, InfraPool};
 use super::scope::{Owner, Scope};
+use crate::model::facts::launch_template::GroupTemplates;
+use crate::model::facts::rollout_facts::BlockedNodes;
 use crate::model::failure::Failure;
 use crate::model::ids::Key;
 use crate::model::time::Time;
@@ -62,6 +64,12 @@ pub struct TrackedPool {
     pub hook_refusal: Option<String>,
     pub launch: Option<Arc<LaunchFacts>>,
     pub launch_failure: Option<String>,
+    /// Standalone, under Retire.
+    pub templates: Option<Arc<GroupTemplates>>,
+    /// Under Retire.
+    pub blocked: Option<Arc<BlockedNodes>>,
+    /// With repair on, by the group of an EKS managed node group: whether EKS repairs it, or why that is unknown.
+    pub eks_repairs: BTreeMap<String, Result<bool, String>>,
     /// By group.
     pub activities: BTreeMap<String, Activities>,
     /// When we last asked for an instance refresh, whatever came of it.
@@ -122,6 +130,9 @@ impl TrackedPool {
             hook_refusal: None,
             launch: None,
             launch_failure: None,
+            templates: None,
+            blocked: None,
+            eks_repairs: BTreeMap::new(),
             activities: BTreeMap::new(),
             refresh_asked_at: Time::default(),
             group_asked_at: Time::default(),

@@ -34,6 +34,8 @@ pub struct Node {
     pub cordoned: bool,
     pub taints: Vec<Taint>,
     pub readiness: Readiness,
+    /// The type and status of each condition.
+    pub conditions: Vec<(String, String)>,
     pub attached_volumes: Vec<String>,
 }
 
@@ -45,6 +47,10 @@ impl Node {
                 .taints
                 .iter()
                 .any(|taint| settings.is_startup_taint(&taint.key))
+    }
+
+    pub fn is_tainted_outdated(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == names::OUTDATED)
     }
 
     pub fn is_cordoned_by_us(&self) -> bool {
@@ -70,6 +76,8 @@ pub enum MarkPart {
     ScaleDown,
     LoadBalancers,
     Taints,
+    /// The taint of an outdated Node, which is no part of a departure.
+    Outdated,
 }
 
 /// One patch that sets or undoes our marks on a Node.
@@ -109,6 +117,7 @@ pub struct Pod {
     /// A mirror or DaemonSet pod, which cannot move.
     pub bound_to_node: bool,
     pub finished: bool,
+    pub is_ready: bool,
     pub has_local_data: bool,
     /// Until when it has asked not to be disrupted.
     pub protected_until: Option<Time>,

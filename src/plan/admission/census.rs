@@ -56,7 +56,9 @@ impl<'a> Census<'a> {
                     census.unusable.push(occupant);
                 }
             } else if occupant.stage() == Some(Stage::Terminating)
-                || departure.is_some_and(|open| open.has_begun && !open.is_drained)
+                || departure.is_some_and(|open| {
+                    (open.has_begun && !open.is_drained) || open.awaits_workloads
+                })
             {
                 if occupant.is_scaled_in {
                     census.scaled_in += 1;

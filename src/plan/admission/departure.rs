@@ -15,7 +15,32 @@ pub struct Application {
     pub may_have_hidden_node: bool,
     /// It counts under `drain.maxConcurrent`.
     pub drains: bool,
-    pub remediates: bool,
+    pub purpose: Purpose,
+}
+
+/// What an application is for, where that has rules of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Purpose {
+    #[default]
+    Other,
+    Remediation,
+    Repair,
+    Expiry,
+}
+
+impl Purpose {
+    /// A pool has one turn for these.
+    pub fn repairs(self) -> bool {
+        matches!(self, Self::Remediation | Self::Repair)
+    }
+}
+
+/// Whether a retirement is, or has been, a repair or a remediation.
+pub fn is_repair(record: &Record) -> bool {
+    record.spec.causes.iter().any(|cause| {
+        matches!(cause.kind, CauseKind::Remediation | CauseKind::Unhealthy)
+            && (!cause.withdrawn || record.status.termination_requested_at.is_some())
+    })
 }
 
 /// An open retirement. A change to it calls for another admission, so it has nothing that changes with each pod.
@@ -26,7 +51,9 @@ pub struct Departure {
     /// It is admitted, or forced and under way.
     pub has_begun: bool,
     pub is_drained: bool,
-    /// It holds the pool's one turn to remediate.
+    /// It keeps its place until the pods that it has moved are Ready.
+    pub awaits_workloads: bool,
+    /// It holds the pool's one turn to repair or remediate.
     pub remediates: bool,
     /// When its group was first seen to terminate it.
     pub terminated_at: Option<Time>,
@@ -42,11 +69,6 @@ impl Departure {
     pub fn of(record: &Record, application: Option<&Application>) -> Option<Self> {
         let status = &record.status;
         let is_admitted = status.admission.is_some();
-        let mut causes = record.spec.causes.iter();
-        let is_remediation = causes.any(|cause| {
-            cause.kind == CauseKind::Remediation
-                && (!cause.withdrawn || status.termination_requested_at.is_some())
-        });
         let termination = record.standing(CauseKind::Termination);
         let terminated_at = termination.map(|cause| cause.noticed_at);
         (!record.is_finished()).then(|| Self {
@@ -57,7 +79,8 @@ impl Departure {
                 || status.drain_started_at.is_some()
                 || status.outcome.is_some(),
             is_drained: status.drained_at.is_some(),
-            remediates: is_remediation && (is_admitted || status.drain_started_at.is_some()),
+            awaits_workloads: status.awaits_workloads(),
+            remediates: is_repair(record) && (is_admitted || status.drain_started_at.is_some()),
             terminated_at,
             is_our_doing: status.termination_requested_at.is_some(),
             awaits_replacement: status.may_await_replacement(terminated_at),

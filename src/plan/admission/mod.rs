@@ -11,6 +11,8 @@ pub mod supply;
 #[cfg(test)]
 mod tests;
 pub mod view;
+pub mod wear;
+pub mod wear_memory;
 pub mod week;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +25,12 @@ use self::view::{AdmissionView, Budget, Occupant};
 use super::Plan;
 use crate::model::api::policy_status::DisruptionReport;
 use crate::model::api::retirement::Admission;
+use crate::model::facts::findings::Wear;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time, secs};
+use crate::plan::admission::departure::Purpose;
+use crate::plan::admission::wear::Survey;
+use crate::plan::admission::wear_memory::WearMemory;
 
 /// How often a group is read while departures wait for its new instances, in case their messages are lost.
 const POLL: Span = secs(10);
@@ -36,6 +42,9 @@ pub struct Rulings {
     pub supplies: BTreeMap<InstanceId, Supply>,
     /// The new Nodes that the autoscaler has to be kept off. `None` while the members or Nodes are unknown.
     pub replacements: Option<BTreeSet<InstanceId>>,
+    /// The members that are expired or unhealthy. `None` as above.
+    pub wear: Option<BTreeMap<InstanceId, Wear>>,
+    pub memory: WearMemory,
 }
 
 /// All that one admission has decided.
@@ -45,17 +54,20 @@ pub struct Outcome {
     pub admitted: BTreeMap<InstanceId, Admission>,
     pub rulings: Rulings,
     pub report: DisruptionReport,
-    /// The groups whose activities are to be read.
-    pub activities_to_read: BTreeSet<String>,
 }
 
 /// What is left to give, as the applicants are served in turn.
-struct Room {
+struct Room<'a> {
     /// `None` is no limit.
     places: Option<i32>,
     free_places: i32,
     drains: usize,
     is_remediating: bool,
+    /// A chosen departure is under way, or the group is short.
+    is_replacing: bool,
+    now: Time,
+    census: &'a Census<'a>,
+    survey: &'a Survey,
 }
 
 pub fn plan(view: &AdmissionView, now: Time) -> Outcome {
@@ -64,17 +76,32 @@ pub fn plan(view: &AdmissionView, now: Time) -> Outcome {
         admitted: BTreeMap::new(),
         rulings: Rulings::default(),
         report: DisruptionReport::default(),
-        activities_to_read: BTreeSet::new(),
     };
     let mut replacements = BTreeSet::new();
     let mut drains = view.drains;
+    let mut wear = BTreeMap::new();
+    let mut memory = match view.unseen {
+        Some(_) => view.memory.blinded(now),
+        None => view.memory.sighted(),
+    };
     for budget in &view.budgets {
         let census = Census::of(budget, &mut outcome.plan);
+        let mut survey = Survey::default();
+        if view.unseen.is_none() {
+            survey = wear::survey(budget, &view.memory, &mut memory, &mut outcome.plan);
+            report::add_health(&mut outcome.report, budget, &survey);
+            wear.extend(survey.wear.clone());
+        }
         let mut room = Room {
             places: census.places,
             free_places: census.free_places(),
             drains,
             is_remediating: budget.departures().any(|departure| departure.remediates),
+            is_replacing: census.short > 0
+                || budget.departures().any(|departure| departure.is_admitted),
+            now,
+            census: &census,
+            survey: &survey,
         };
         for (occupant, id, application) in applicants(budget) {
             let plan = &mut outcome.plan;
@@ -108,15 +135,20 @@ pub fn plan(view: &AdmissionView, now: Time) -> Outcome {
         report::add_budget(&mut outcome.report, budget, &census, room.free_places);
         let supplies = supply::plan(view, budget, &census, &mut outcome.plan);
         outcome.rulings.supplies.extend(supplies.by_instance);
-        outcome.activities_to_read.extend(supplies.groups_to_read);
+        outcome
+            .plan
+            .activities_to_read
+            .extend(supplies.groups_to_read);
         replacements.extend(supply::replacements(budget));
     }
     outcome.rulings.replacements = view.unseen.is_none().then_some(replacements);
+    outcome.rulings.wear = view.unseen.is_none().then_some(wear);
+    outcome.rulings.memory = memory;
     report::add_calendar(&mut outcome.report, &view.scope, &mut outcome.plan);
     outcome
 }
 
-/// The nearest deadline goes first, and then the oldest cause.
+/// The nearest deadline goes first, and then the oldest cause. Rollouts and expiry go last, the oldest instance first.
 fn applicants(budget: &Budget) -> Vec<(&Occupant, &InstanceId, &Application)> {
     let mut applicants = Vec::new();
     for occupant in &budget.occupants {
@@ -128,9 +160,13 @@ fn applicants(budget: &Budget) -> Vec<(&Occupant, &InstanceId, &Application)> {
             applicants.push((occupant, id, application));
         }
     }
-    applicants.sort_by_key(|(_, id, application)| {
+    applicants.sort_by_key(|(occupant, id, application)| {
+        let is_routine = application.needs_window && application.forced_at.is_none();
+        let launched = occupant.launched.filter(|_| is_routine);
         (
             application.forced_at.unwrap_or(Time::NEVER),
+            is_routine,
+            launched,
             application.since,
             *id,
         )
@@ -163,8 +199,8 @@ fn refusal(
         let why = "cannot watch the policies and Retirements";
         return Some(Refusal::Unseen(why.into()));
     }
-    if application.remediates && room.is_remediating {
-        return Some(Refusal::Remediation);
+    if let Some(refusal) = room.refusal_for_purpose(budget, occupant, application.purpose) {
+        return Some(refusal);
     }
     let places = room
         .places
@@ -190,10 +226,53 @@ fn needs_place(budget: &Budget, occupant: &Occupant, application: &Application) 
     occupant.is_usable(&budget.scope.settings) || application.may_have_hidden_node
 }
 
-impl Room {
+impl Room<'_> {
     fn give(&mut self, budget: &Budget, occupant: &Occupant, application: &Application) {
         self.free_places -= i32::from(needs_place(budget, occupant, application));
         self.drains += usize::from(application.drains);
-        self.is_remediating |= application.remediates;
+        self.is_remediating |= application.purpose.repairs();
+        self.is_replacing = true;
+    }
+
+    fn refusal_for_purpose(
+        &self,
+        budget: &Budget,
+        occupant: &Occupant,
+        purpose: Purpose,
+    ) -> Option<Refusal> {
+        match (purpose, &self.survey.meltdown) {
+            (Purpose::Repair, Some(what)) => Some(Refusal::Meltdown(what.clone())),
+            (Purpose::Repair | Purpose::Remediation, _) => (self.is_remediating
+                || self.awaits_last_repair(budget, occupant))
+            .then_some(Refusal::Remediation),
+            (Purpose::Expiry, _)
+                if self
+                    .survey
+                    .unclaimed_expiry
+                    .is_some_and(|older| Some(older) < occupant.launched) =>
+            {
+                Some(Refusal::Confirmation)
+            }
+            // It would need no place, and an outage can make every Node unusable.
+            (Purpose::Expiry, _)
+                if !occupant.is_usable(&budget.scope.settings)
+                    && (self.is_replacing
+                        || self.census.arriving_since(
+                            self.now - budget.scope.settings.hooks.launch_timeout,
+                        ) > 0) =>
+            {
+                Some(Refusal::NoPlace(self.places.unwrap_or(1)))
+            }
+            (Purpose::Expiry | Purpose::Other, _) => None,
+        }
+    }
+
+    /// The last repair's replacement is not usable yet. That instance itself may be repaired.
+    fn awaits_last_repair(&self, budget: &Budget, applicant: &Occupant) -> bool {
+        budget.repaired_at.is_some_and(|time| {
+            let mut unusable = self.census.unusable.iter();
+            self.census.short > 0
+                || unusable.any(|member| member.id != applicant.id && member.is_new_since(time))
+        })
     }
 }

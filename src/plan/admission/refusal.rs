@@ -19,6 +19,13 @@ pub enum Refusal {
     /// With what cannot be read.
     Unseen(String),
     Remediation,
+    /// With what is unhealthy.
+    Meltdown(String),
+    /// The pool's rollout has not come to it, or holds it back.
+    Rollout {
+        why: String,
+        until: Option<Time>,
+    },
     /// With the size of the budget.
     NoPlace(i32),
     DrainLimit,
@@ -31,6 +38,7 @@ impl Refusal {
         match self {
             Self::Frozen(frozen) => frozen.until,
             Self::Window(opens) => *opens,
+            Self::Rollout { until, .. } => *until,
             _ => None,
         }
     }
@@ -50,7 +58,12 @@ impl fmt::Display for Refusal {
                 "ReplaceFirst needs a served terminate hook, and the instance has none"
             ),
             Self::Unseen(why) => write!(f, "waiting for admission: {why}"),
-            Self::Remediation => write!(f, "another instance of the pool is being remediated"),
+            Self::Remediation => write!(
+                f,
+                "another instance of the pool is being remediated or repaired, until its replacement is usable"
+            ),
+            Self::Meltdown(what) => write!(f, "nothing is repaired while {what}"),
+            Self::Rollout { why, .. } => f.write_str(why),
             Self::NoPlace(places) => write!(
                 f,
                 "waiting for a place in the budget of {places} (disruption.maxNodes), until a leaving or unusable node has a usable replacement"

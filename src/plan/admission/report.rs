@@ -11,6 +11,7 @@ use crate::model::facts::scope::{Owner, Scope};
 use crate::model::text::line;
 use crate::model::time::Time;
 use crate::plan::Plan;
+use crate::plan::admission::wear::Survey;
 
 pub fn add_queued(report: &mut DisruptionReport, application: &Application, refusal: &Refusal) {
     report.queued += 1;
@@ -39,6 +40,25 @@ pub fn add_budget(report: &mut DisruptionReport, budget: &Budget, census: &Censu
         if let Err(Some(why)) = &budget.desired {
             report.message = line(&format!("the desired capacity is unknown: {why}"), 500);
         }
+    }
+}
+
+pub fn add_health(report: &mut DisruptionReport, budget: &Budget, survey: &Survey) {
+    if budget.scope.settings.repair.is_none() || budget.scope.owner == Owner::Machine {
+        return;
+    }
+    *report.unhealthy_nodes.get_or_insert(0) += survey.unhealthy;
+    let mut illnesses = survey
+        .wear
+        .values()
+        .filter_map(|wear| wear.illness.as_ref());
+    if let Some(what) = &survey.meltdown
+        && illnesses.any(|illness| illness.is_due)
+    {
+        report.repair_stopped = true;
+        report.repair_message = Refusal::Meltdown(what.clone()).to_string();
+    } else if let Some(why) = budget.left_to_eks().filter(|_| !report.repair_stopped) {
+        report.repair_message = line(&why, 500);
     }
 }
 

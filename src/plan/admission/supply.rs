@@ -6,9 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::census::{Census, is_active};
 use super::view::{AdmissionView, Budget, Occupant};
-use crate::model::facts::activity::LaunchTry;
 use crate::model::facts::known::Known;
-use crate::model::facts::lag::LAG;
 use crate::model::facts::launch_template::Refresh;
 use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::ids::InstanceId;
@@ -249,15 +247,8 @@ fn without_launch(
     waiter: &Waiter,
     plan: &mut Plan,
 ) -> Progress {
-    let is_recent = |launch: &&LaunchTry| {
-        launch.started + LAG > launch.terminating_since.unwrap_or(waiter.since)
-    };
     for activities in budget.activities.values() {
-        // A read is the better witness: it also shows that a later launch has worked.
-        let heard = activities.heard.as_ref().filter(|heard| {
-            activities.failure.is_some() || Some(heard.started) > activities.read_at
-        });
-        if let Some(launch) = heard.or(activities.launch.as_ref()).filter(is_recent) {
+        if let Some(launch) = activities.launch_since(waiter.since) {
             return launch
                 .failure
                 .clone()

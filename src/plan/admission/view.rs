@@ -17,6 +17,8 @@ use crate::model::facts::workload::Node;
 use crate::model::failure::Failure;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time, secs};
+use crate::plan::admission::departure::is_repair;
+use crate::plan::admission::wear_memory::WearMemory;
 
 /// If a deleted Machine is to be replaced at all, its MachineSet has made the next by then.
 const MACHINE_SET_REACTS: Span = secs(10);
@@ -34,6 +36,7 @@ pub struct AdmissionView {
     pub members_read_at: Option<Time>,
     /// The cluster's drains that run, wait for their turn or have been admitted.
     pub drains: usize,
+    pub memory: WearMemory,
 }
 
 /// The instances that share one `maxNodes`: a MachinePool's, a standalone group's or a MachineDeployment's.
@@ -53,6 +56,10 @@ pub struct Budget {
     pub activities: BTreeMap<String, Activities>,
     /// With the time of their read. `None` in standalone mode, where they come with the activities.
     pub refreshes: Option<(Time, Vec<Refresh>)>,
+    /// When the last repair or remediation that has ended was admitted.
+    pub repaired_at: Option<Time>,
+    /// For an EKS managed node group: whether EKS repairs it, or why that is unknown.
+    pub eks_repairs: Option<Result<bool, String>>,
 }
 
 /// An instance as a budget counts it.
@@ -63,6 +70,12 @@ pub struct Occupant {
     /// `None` once its group no longer lists it.
     pub lifecycle: Option<Lifecycle>,
     pub weight: i32,
+    pub zone: String,
+    pub launched: Option<Time>,
+    /// When EC2 was last asked about it.
+    pub described_at: Option<Time>,
+    /// Since when a status check has failed.
+    pub impaired_since: Option<Time>,
     /// The first read that showed that state, or when its Machine was made.
     pub since: Time,
     /// The same, if this process has seen it enter the state.
@@ -87,6 +100,8 @@ impl Budget {
             claimed: BTreeSet::new(),
             activities: BTreeMap::new(),
             refreshes: None,
+            repaired_at: None,
+            eks_repairs: None,
         }
     }
 
@@ -94,6 +109,17 @@ impl Budget {
     pub fn unanswered(&self) -> Option<String> {
         let failure = self.desired.as_ref().err()?.as_ref()?;
         failure.is_transient().then(|| failure.to_string())
+    }
+
+    /// Why repair is not ours to do here.
+    pub fn left_to_eks(&self) -> Option<String> {
+        match self.eks_repairs.as_ref()? {
+            Ok(false) => None,
+            Ok(true) => Some("EKS repairs this node group".into()),
+            Err(why) => Some(format!(
+                "cannot tell whether EKS repairs this node group: {why}"
+            )),
+        }
     }
 
     pub fn departures(&self) -> impl Iterator<Item = &Departure> {
@@ -113,6 +139,9 @@ impl Budget {
         else {
             return;
         };
+        if status.phase == Phase::Completed && is_repair(record) {
+            self.repaired_at = self.repaired_at.max(Some(admission.time));
+        }
         // Nothing tells a MachineDeployment that scales in from one that replaces, and a Machine without one is not replaced.
         let may_be_for_good = self.scope.owner == Owner::Machine
             && (self.name.is_empty() || status.cause == Some(CauseKind::MachineDeleted));
@@ -131,6 +160,7 @@ impl Occupant {
         Self {
             lifecycle: Some(member.reported.lifecycle),
             weight: member.reported.weight,
+            zone: member.reported.zone.clone(),
             since: member.since,
             entered_at: member.not_before.map(|_| member.since),
             is_scaled_in: member.is_scaled_in,
@@ -166,6 +196,10 @@ impl Occupant {
             id,
             lifecycle: None,
             weight: 1,
+            zone: String::new(),
+            launched: None,
+            described_at: None,
+            impaired_since: None,
             since: Time::NEVER,
             entered_at: None,
             is_scaled_in: false,

@@ -4,7 +4,7 @@ use super::wanted::WantedHooks;
 use super::{in_spec, on_groups};
 use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
-use crate::model::facts::hook::Hook;
+use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::PoolStage;
 use crate::plan::Plan;
@@ -15,9 +15,17 @@ const LINES_TO_ADD: &str = "add this to spec.lifecycleHooks:
   heartbeatTimeout: 15m
   defaultResult: CONTINUE";
 
+const LAUNCH_LINES_TO_ADD: &str = "add this to spec.lifecycleHooks:
+- name: poolwarden-join
+  lifecycleTransition: autoscaling:EC2_INSTANCE_LAUNCHING
+  heartbeatTimeout: 15m
+  defaultResult: CONTINUE";
+
 /// What the rest of a pool's plan has to know of its hooks.
 pub struct Outcome {
     pub condition: Condition,
+    /// Only with `addLaunchHook`.
+    pub launch_condition: Option<Condition>,
     /// When releasing: nothing of ours is left in the spec or on the groups.
     pub released: bool,
     pub wanted: Vec<Hook>,
@@ -47,8 +55,8 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
         .as_ref()
         .is_some_and(|set| !set.by_group.is_empty());
     let all_drain = every_group_drains(view);
-    let is_declared =
-        wanted.has_drain_hook(view) || (view.pool.operator.leaves_hooks_to_us() && all_drain);
+    let is_declared = wanted.serves(Transition::Terminating, view)
+        || (view.pool.operator.leaves_hooks_to_us() && all_drain);
     let mut differences = comparison.differences;
     let settled = has_groups && (differences.is_empty() || view.hook_refusal.is_some());
 
@@ -73,6 +81,7 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
         Condition::met(ConditionType::LifecycleHookReady, Reason::InPlace, "")
     };
     Outcome {
+        launch_condition: launch_condition(view, &wanted, spec_changes),
         released: !spec_changes
             && !comparison.has_leftovers
             && !view.pool.infra.meta.has(names::INJECTED_HOOK),
@@ -81,6 +90,31 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
         condition,
         settled,
     }
+}
+
+fn launch_condition(
+    view: &PoolView,
+    wanted: &WantedHooks,
+    is_being_added: bool,
+) -> Option<Condition> {
+    if !view.scope.settings.hooks.add_launch_hook {
+        return None;
+    }
+    let kind = ConditionType::LaunchHookReady;
+    let mut hooks = view
+        .hooks
+        .iter()
+        .flat_map(|set| set.by_group.values().flatten());
+    Some(
+        if !is_being_added && !wanted.serves(Transition::Launching, view) {
+            let problem = "no launch hook is served, so AWS does not wait for new Nodes";
+            Condition::unmet(kind, Reason::LaunchHookMissing, problem).with_fix(LAUNCH_LINES_TO_ADD)
+        } else if hooks.any(|hook| view.serves(hook, Transition::Launching)) {
+            Condition::met(kind, Reason::InPlace, "")
+        } else {
+            Condition::unmet(kind, Reason::Pending, "no group has the launch hook yet")
+        },
+    )
 }
 
 fn every_group_drains(view: &PoolView) -> bool {

@@ -1,36 +1,49 @@
-//! The drain hook in the spec of a pool that CAPA runs. CAPA deletes every hook that the spec does not declare.
+//! Our hooks in the spec of a pool that CAPA runs. CAPA deletes every hook that the spec does not declare.
 
 use serde_json::json;
 
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
-use crate::model::facts::hook::{DRAIN_HOOK, DeclaredHook, Transition};
+use crate::model::facts::hook::{DRAIN_HOOK, DeclaredHook, JOIN_HOOK, Transition};
+use crate::model::facts::pool::InfraPool;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, PoolStage};
 use crate::plan::Plan;
+use crate::plan::hooks::wanted::own_hooks;
 
 /// Something that keeps removing our hook from the spec wins after this many rounds.
 const MOST_INJECTIONS: usize = 3;
 
-/// Adds our hook to a spec that declares none, or withdraws it. Says whether it planned a write.
+/// Adds our hooks to a spec that declares no others, or withdraws them. Says whether it planned a write.
 pub fn plan(view: &PoolView, plan: &mut Plan) -> bool {
     let infra = &view.pool.infra;
-    let is_wanted = view.scope.stage == PoolStage::Active
-        && view.scope.settings.hooks.add_drain_hook
-        && view.pool.operator != Operator::Eks;
-    if !is_wanted {
+    let wanted = own_hooks(view);
+    if view.scope.stage != PoolStage::Active
+        || view.pool.operator == Operator::Eks
+        || wanted.is_empty()
+    {
         return infra.meta.has(names::INJECTED_HOOK) && withdraw(view, plan);
     }
-    if infra.hooks.is_some()
-        || view.pool.operator.is_or_will_be_us()
-        || view.injections >= MOST_INJECTIONS
-    {
+    let names_of = |hooks: &[DeclaredHook]| {
+        Vec::from_iter(hooks.iter().map(|hook| hook.name.as_str())).join(",")
+    };
+    let is_due = match &infra.hooks {
+        None => !view.pool.operator.is_or_will_be_us(),
+        Some(declared) => {
+            infra.meta.has(names::INJECTED_HOOK)
+                && has_only_ours(infra)
+                && names_of(declared) != names_of(&wanted)
+                && may_drop_others(view, &wanted, plan)
+        }
+    };
+    let is_contested = infra.hooks.is_none() && view.injections >= MOST_INJECTIONS;
+    if !is_due || is_contested {
         return false;
     }
-    let annotations = json!({names::INJECTED_HOOK: DRAIN_HOOK});
+    let annotations = json!({names::INJECTED_HOOK: names_of(&wanted)});
     let metadata =
         json!({"name": infra.meta.key.name, "uid": infra.meta.uid, "annotations": annotations});
-    let body = json!({"metadata": metadata, "spec": {"lifecycleHooks": [DeclaredHook::drain()]}});
+    let body = json!({"metadata": metadata, "spec": {"lifecycleHooks": wanted}});
     plan.act(
         ObjectWrite::Apply {
             target: infra.target(),
@@ -45,23 +58,8 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> bool {
 fn withdraw(view: &PoolView, plan: &mut Plan) -> bool {
     let infra = &view.pool.infra;
     let mut body = json!({"metadata": {"annotations": {names::INJECTED_HOOK: null}}});
-    if !infra.hooks_claimed
-        && infra
-            .hooks
-            .iter()
-            .flatten()
-            .all(|hook| hook.name == DRAIN_HOOK)
-    {
-        // CAPA deletes the hook as soon as it is withdrawn, which would release the instances that it holds.
-        if let Some(snapshot) = &view.snapshot {
-            let is_holding = snapshot
-                .groups
-                .iter()
-                .any(|group| snapshot.has_waiting(&group.name, Transition::Terminating));
-            if !plan.group_is_fresh(Some(snapshot.read_at), view.written_at) || is_holding {
-                return false;
-            }
-        } else if !view.is_out_of_reach() {
+    if has_only_ours(infra) {
+        if !may_drop_others(view, &[], plan) {
             return false;
         }
         body["spec"] = json!({"lifecycleHooks": null});
@@ -75,4 +73,30 @@ fn withdraw(view: &PoolView, plan: &mut Plan) -> bool {
         "withdrawing the drain hook",
     );
     true
+}
+
+fn has_only_ours(infra: &InfraPool) -> bool {
+    let mut declared = infra.hooks.iter().flatten();
+    !infra.hooks_claimed
+        && declared.all(|hook| [DRAIN_HOOK, JOIN_HOOK].contains(&hook.name.as_str()))
+}
+
+/// CAPA deletes a hook as soon as it is withdrawn, which lets a leaving instance go and abandons a launch.
+fn may_drop_others(view: &PoolView, kept: &[DeclaredHook], plan: &mut Plan) -> bool {
+    let declared = view.pool.infra.hooks.iter().flatten();
+    let dropped = declared.filter(|hook| kept.iter().all(|other| other.name != hook.name));
+    let dropped =
+        Vec::from_iter(dropped.filter_map(|hook| Transition::parse(&hook.lifecycle_transition)));
+    if dropped.is_empty() {
+        return true;
+    }
+    let Some(snapshot) = &view.snapshot else {
+        return view.is_out_of_reach();
+    };
+    let is_holding = snapshot.groups.iter().any(|group| {
+        dropped
+            .iter()
+            .any(|transition| snapshot.has_waiting(&group.name, *transition))
+    });
+    plan.group_is_fresh(Some(snapshot.read_at), view.written_at) && !is_holding
 }

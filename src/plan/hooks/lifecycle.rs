@@ -167,7 +167,9 @@ fn launch_result(
             .then_some((HookResult::Continue, "its Node is usable"));
     }
     let limit = member.since.max(memory.watching_since?) + view.scope.settings.hooks.launch_timeout;
+    // In a new cluster no Node is usable until its network plugin is installed, and other instances would fare no better.
     let failed = view.is_free()
+        && view.findings.has_group_joined
         && plan.reached(limit)
         && plan.nodes_are_fresh(view, limit)
         && plan.group_is_fresh(view.group_read_at(), limit);

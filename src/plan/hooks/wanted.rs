@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::facts::hook::{DRAIN_HOOK, DeclaredHook, Hook};
+use crate::model::facts::hook::{DeclaredHook, Hook, Transition};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::PoolStage;
 use crate::model::text::brief;
 
-/// A pool's declared hooks, and our drain hook where it needs no declaring.
+/// A pool's declared hooks, and our own where they need no declaring.
 #[derive(Default)]
 pub struct WantedHooks {
     pub valid: Vec<Hook>,
@@ -31,17 +31,31 @@ impl WantedHooks {
                 Err(error) => wanted.errors.push(error),
             }
         }
-        // Where the definitions are ours, the drain hook needs no place in the spec.
-        let may_add = view.pool.operator.leaves_hooks_to_us()
-            && view.scope.settings.hooks.add_drain_hook
-            && view.scope.stage != PoolStage::Releasing;
-        if may_add && !wanted.has_drain_hook(view) && wanted.names.insert(DRAIN_HOOK.to_owned()) {
-            wanted.valid.extend(DeclaredHook::drain().validate());
+        // Where the definitions are ours, our hooks need no place in the spec.
+        if view.pool.operator.leaves_hooks_to_us() && view.scope.stage != PoolStage::Releasing {
+            for own in own_hooks(view) {
+                if let Ok(hook) = own.validate()
+                    && !wanted.serves(hook.transition, view)
+                    && wanted.names.insert(own.name)
+                {
+                    wanted.valid.push(hook);
+                }
+            }
         }
         wanted
     }
 
-    pub fn has_drain_hook(&self, view: &PoolView) -> bool {
-        self.valid.iter().any(|hook| view.drains_with(hook))
+    pub fn serves(&self, transition: Transition, view: &PoolView) -> bool {
+        self.valid.iter().any(|hook| view.serves(hook, transition))
     }
+}
+
+/// Those that the policy asks us to add.
+pub fn own_hooks(view: &PoolView) -> Vec<DeclaredHook> {
+    let settings = &view.scope.settings.hooks;
+    let drain = settings.add_drain_hook.then(DeclaredHook::drain);
+    drain
+        .into_iter()
+        .chain(settings.add_launch_hook.then(DeclaredHook::join))
+        .collect()
 }

@@ -26,6 +26,8 @@ use super::hooks::declared;
 use crate::model::action::Action;
 use crate::model::api::names;
 use crate::model::api::policy_status::PoolReport;
+use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::course::Course;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::known::Known;
 use crate::model::facts::pool_view::PoolView;
@@ -37,7 +39,7 @@ use crate::plan::pool::scale_in::ScaleIn;
 /// Nothing wakes a pool when its last drain ends or its last pair goes.
 const LEFTOVER_POLL: Span = secs(1);
 
-pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
+pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
     let mut plan = Plan::new(now);
     let scope = &view.scope;
     // The claim goes on first and comes off last, so that a release can always tell what is left to undo.
@@ -58,7 +60,7 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
     if may_act && scope.stage == PoolStage::Active {
         scale_in = scale_in::plan(view, &mut plan);
     }
-    let upkeep = ownership::plan(
+    let mut upkeep = ownership::plan(
         view,
         &hooks,
         scale_in,
@@ -84,7 +86,18 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport) {
         plan.wake_at(now + LEFTOVER_POLL);
     }
     keep_one_write_per_object(&mut plan);
-    (plan, report::report(view, hooks.condition, upkeep))
+    let course = upkeep
+        .course
+        .take()
+        .unwrap_or_else(|| unplanned_course(view));
+    (plan, report::report(view, hooks, upkeep), course)
+}
+
+fn unplanned_course(view: &PoolView) -> Course {
+    if view.pool.operator == Operator::Eks || view.scope.stage != PoolStage::Active {
+        return Course::idle();
+    }
+    Course::unread(&RolloutState::of(&view.pool.infra.meta).unwrap_or_default())
 }
 
 /// Whether the pool is selected, or still has something of ours to be rid of.

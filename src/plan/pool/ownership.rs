@@ -28,7 +28,7 @@ pub fn plan(
             deletion::plan(view, hooks, plan);
             return Upkeep {
                 provisioned: deletion::condition(view, hooks),
-                rollout: None,
+                ..Upkeep::default()
             };
         }
         (Operator::HandingBack, _) => hand_back::plan(view, plan),

@@ -2,19 +2,24 @@
 
 use super::upkeep::Upkeep;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
-use crate::model::api::policy::Ownership;
+use crate::model::api::policy::{Ownership, Strategy};
 use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::known::Known;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, Owner, Pairing, Pool, Scope};
 use crate::model::facts::tracked_pool::GroupProblem;
+use crate::model::ids::Key;
+use crate::model::text::line;
 use crate::plan::Plan;
+use crate::plan::hooks::declared;
+use crate::plan::pool::rollout::peers;
+use crate::plan::pool::rollout::refresh::RETIRE_NEEDS_DISABLE;
 
-pub fn report(view: &PoolView, hooks: Condition, upkeep: Upkeep) -> PoolReport {
+pub fn report(view: &PoolView, hooks: declared::Outcome, upkeep: Upkeep) -> PoolReport {
     let mut conditions = vec![
         group_ready(view),
         workload_reachable(&view.scope, view.workload_failure.as_deref()),
-        hooks,
+        hooks.condition,
         pairs_managed(view.pool.pairing),
         paused(&view.scope),
     ];
@@ -22,6 +27,8 @@ pub fn report(view: &PoolView, hooks: Condition, upkeep: Upkeep) -> PoolReport {
         conditions.push(owned(&view.pool));
     }
     conditions.extend(upkeep.provisioned);
+    conditions.extend(hooks.launch_condition);
+    conditions.extend(rollout_configured(view));
     conditions.extend(drains_on_deletion(view.pool.operator));
     let members: Vec<_> = view
         .snapshot
@@ -141,4 +148,35 @@ fn drains_on_deletion(operator: Operator) -> Option<Condition> {
         }
         Operator::Eks => None,
     }
+}
+
+/// Only where the policy asks for more than a plain refresh.
+fn rollout_configured(view: &PoolView) -> Option<Condition> {
+    let kind = ConditionType::RolloutConfigured;
+    let rollout = &view.scope.settings.rollout;
+    let retires = rollout.strategy == Strategy::Retire;
+    if !retires && rollout.after.is_none() {
+        return None;
+    }
+    let cycle = peers::after(&view.pool.machine_pool.meta.key, &view.peers).cycle;
+    Some(if view.pool.operator == Operator::Eks {
+        Condition::met(
+            kind,
+            Reason::ManagedPool,
+            "EKS rolls this pool, whatever the policy says",
+        )
+    } else if retires && view.is_refreshed_by_capa() {
+        Condition::unmet(kind, Reason::RefreshNotDisabled, RETIRE_NEEDS_DISABLE)
+            .with_fix("set it; until then CAPA starts instance refreshes, and nothing is retired")
+    } else if !cycle.is_empty() {
+        let names = line(
+            &Vec::from_iter(cycle.iter().map(Key::to_string)).join(", "),
+            500,
+        );
+        let message =
+            format!("rollout.after makes a cycle with {names}, which this pool does not wait for");
+        Condition::unmet(kind, Reason::Cycle, message).with_fix("narrow the selector")
+    } else {
+        Condition::met(kind, Reason::AsDeclared, "")
+    })
 }

@@ -44,7 +44,7 @@ fn a_report_waits_until_everything_has_been_tried() {
         let world = Fixture::serving();
         let mut view = world.pool_view();
         change(&mut view);
-        let (plan, report) = pool::plan(&view, world.now);
+        let (plan, report, _) = pool::plan(&view, world.now);
         assert_eq!(
             [None, Some(&report)].map(|last| is_worth_writing(&view, &plan, last)),
             first_and_later,

@@ -10,6 +10,7 @@ use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
 use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::course::Course;
 use crate::model::facts::group::GroupSnapshot;
 use crate::model::facts::known::Known;
 use crate::model::facts::launch_template::LaunchFacts;
@@ -25,6 +26,8 @@ pub struct Upkeep {
     /// Only under Full.
     pub provisioned: Option<Condition>,
     pub rollout: Option<RolloutReport>,
+    /// `None` if the rollout has not been planned.
+    pub course: Option<Course>,
 }
 
 /// EKS rolls its own groups, so the rollout is only reported.
@@ -35,6 +38,7 @@ pub fn eks(view: &PoolView, plan: &mut Plan) -> Upkeep {
     Upkeep {
         provisioned: None,
         rollout: Some(rollout::eks::report(view, facts, snapshot, plan)),
+        course: None,
     }
 }
 
@@ -56,11 +60,12 @@ pub fn shared(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) -> Up
         obstacle: None,
         may_end_instances: hooks.may_end_instances,
     };
-    let report = rollout::plan(&inputs, &mut state, &mut writes);
+    let (report, course) = rollout::plan(&inputs, &mut state, &mut writes);
     record_then_write(view, &state, writes, plan);
     Upkeep {
         provisioned: None,
         rollout: Some(report),
+        course: Some(course),
     }
 }
 
@@ -101,7 +106,7 @@ pub fn full(
     );
     made.refused = made.refused.or(refused_resize);
 
-    let mut report = None;
+    let mut rolled = None;
     // Until the takeover is recorded, the rules of Shared would judge a pool that CAPA no longer runs.
     if state.full.is_some() {
         let obstacle = made.template.clone().map(|obstacle| obstacle.message);
@@ -113,15 +118,17 @@ pub fn full(
             obstacle,
             may_end_instances: hooks.may_end_instances,
         };
-        report = Some(rollout::plan(&inputs, &mut state, &mut writes));
+        rolled = Some(rollout::plan(&inputs, &mut state, &mut writes));
     }
     if record_then_write(view, &state, writes, plan) && view.bootstrap != Known::Unknown {
         hand_back::record_tags_for_capa(view, plan);
         capi_fields::status(view, &made, plan);
     }
+    let (rollout, course) = rolled.unzip();
     Upkeep {
         provisioned: Some(made.condition()),
-        rollout: report,
+        rollout,
+        course,
     }
 }
 
@@ -139,8 +146,8 @@ fn unread(view: &PoolView) -> Upkeep {
         ..RolloutReport::default()
     };
     Upkeep {
-        provisioned: None,
         rollout: view.launch_failure.clone().map(unknown),
+        ..Upkeep::default()
     }
 }
 

@@ -18,10 +18,11 @@ pub struct CapacityRead<'a> {
     pub previous: Option<&'a GroupSnapshot>,
 }
 
-/// Whether a budget or a wait for a replacement goes by the desired capacity. Under NTH's settings none does, and its role may not read it.
+/// Whether a budget, a rollout or a wait for a replacement goes by the desired capacity. Under NTH's settings none does, and its role may not read it.
 pub fn is_needed(settings: &Settings) -> bool {
     settings.disruption.max_nodes != MaxNodes::NO_LIMIT
         || settings.drain.wait_for_replacement > Span::ZERO
+        || settings.replaces_unasked()
 }
 
 /// IAM's refusal of the last read, which is worth another try only with a listing by tag.
@@ -44,7 +45,7 @@ pub fn add(listing: &mut GroupListing, read: &CapacityRead) {
         match (&read.described, known) {
             (Ok(described), _) => match described.iter().find(|(one, _)| one.name == group.name) {
                 Some((described, listed)) => {
-                    (group.desired, group.desired_unread) = (described.desired, None);
+                    take_figures(group, described);
                     leave_out_untagged(group, members, listed, known, read);
                 }
                 None => {
@@ -53,12 +54,18 @@ pub fn add(listing: &mut GroupListing, read: &CapacityRead) {
                 }
             },
             (Err(failure), Some(known)) if failure.is_transient() => {
-                (group.desired, group.desired_unread) = (known.desired, None);
+                take_figures(group, known);
                 group.untagged.clone_from(&known.untagged);
             }
             (Err(failure), _) => group.desired_unread = Some(failure.clone()),
         }
     }
+}
+
+fn take_figures(group: &mut Group, from: &Group) {
+    (group.desired, group.desired_unread) = (from.desired, None);
+    group.shape.clone_from(&from.shape);
+    group.other_templates.clone_from(&from.other_templates);
 }
 
 /// An instance without the tag would pass for a missing one for ever. Until a listing has had time to show it, it may be a new member.

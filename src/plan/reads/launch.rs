@@ -1,7 +1,10 @@
 //! How much of a pool's launch template has to be read.
 
 use crate::model::facts::lag;
-use crate::model::facts::launch_template::{Found, LaunchFacts, Query, Refresh, Template};
+use crate::model::facts::launch_template::{
+    Found, GroupTemplates, LATEST, LaunchFacts, Query, Refresh, Template, TemplateRef,
+    TemplateVersion,
+};
 use crate::model::facts::scope::Operator;
 use crate::model::facts::tracked_pool::TrackedPool;
 use crate::model::failure::Fallible;
@@ -73,4 +76,48 @@ pub fn after_lookup(
         }
         _ => answer.clone().map_err(|failure| failure.to_string()),
     }
+}
+
+/// Standalone: what is known of a version that cannot change, and so is not read again.
+pub fn settled_version(
+    known: &GroupTemplates,
+    named: &TemplateRef,
+) -> Option<Option<TemplateVersion>> {
+    let number = named.number()?;
+    let version = known.versions.get(named)?;
+    // One that was not found may only have been too new.
+    let has_successor = known
+        .versions
+        .keys()
+        .any(|other| other.id == named.id && other.number() > Some(number));
+    (version.is_some() || has_successor).then(|| version.clone())
+}
+
+/// Standalone: adds one answer to a read. A latest version that has shown is not undone by a read that may be older.
+pub fn add_version(
+    read: &mut GroupTemplates,
+    known: &GroupTemplates,
+    named: TemplateRef,
+    mut version: Option<TemplateVersion>,
+) {
+    if named.version == LATEST
+        && let Some(Some(held)) = known.versions.get(&named)
+        && version
+            .as_ref()
+            .is_some_and(|version| version.number < held.number)
+        && !lag::shows(Some(read.read_at), known.since)
+    {
+        version = Some(held.clone());
+    }
+    if known.versions.get(&named) != Some(&version) {
+        read.since = read.read_at;
+    }
+    if let Some(version) = &version {
+        let numbered = TemplateRef {
+            id: named.id.clone(),
+            version: version.number.to_string(),
+        };
+        read.versions.insert(numbered, Some(version.clone()));
+    }
+    read.versions.insert(named, version);
 }

@@ -18,6 +18,7 @@ use crate::model::facts::scope::PoolStage;
 use crate::model::facts::workload::{Answer, Pod};
 use crate::model::time::{Span, secs};
 use crate::plan::Plan;
+use crate::plan::retire::recovery;
 
 /// How long the Node of a terminated instance may stay for its pods to be cleared and its volumes detached.
 pub const CLEARING: Span = secs(30);
@@ -163,6 +164,7 @@ pub fn clean_up(pass: &mut Pass) {
         _ if !hooks_done || (view.member().is_some() && !view.is_terminating()) => {
             pass.plan.poll_group(view, since, secs(2))
         }
+        _ if recovery::keeps_place(pass) => pass.show(Wait::Workloads),
         _ => pass.finish(Phase::Completed, REASON),
     }
 }

@@ -4,17 +4,18 @@ use super::causes::demand::{Certainty, Demand};
 use super::pass::Pass;
 use super::wait::Wait;
 use crate::model::api::names;
-use crate::model::api::policy::Response;
+use crate::model::api::policy::{Response, Strategy};
 use crate::model::api::retirement::CauseKind;
+use crate::model::facts::course::{Age, RolloutTurn};
+use crate::model::facts::findings::InRollout;
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::known::Known;
 use crate::model::facts::lag;
 use crate::model::facts::scope::PoolStage;
-use crate::model::failure::Class;
 use crate::model::lane::Lane;
 use crate::model::time::secs;
 use crate::plan::admission::calendar;
-use crate::plan::admission::departure::Application;
+use crate::plan::admission::departure::{Application, Purpose};
 use crate::plan::admission::refusal::Refusal;
 
 /// Lowers each chosen demand to a report unless it may go on, and applies for admission where that is all that it lacks.
@@ -26,6 +27,7 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
     {
         return;
     }
+    refuse_out_of_turn(pass, demands);
     refuse_without_hook(pass, demands);
     let Some(application) = application(pass, demands) else {
         let mut demands = demands.iter();
@@ -87,10 +89,78 @@ fn application(pass: &Pass, demands: &[Demand]) -> Option<Application> {
         drains: response >= Response::Drain
             && !pass.view.is_down()
             && pass.view.node != Known::Absent,
-        remediates: chosen
-            .iter()
-            .all(|demand| demand.kind == CauseKind::Remediation),
+        purpose: purpose(&chosen),
     })
+}
+
+/// A cause with rules of its own has them only if no cause without them asks as much.
+fn purpose(chosen: &[&Demand]) -> Purpose {
+    let all = |kinds: &[CauseKind]| chosen.iter().all(|demand| kinds.contains(&demand.kind));
+    if all(&[CauseKind::Unhealthy]) {
+        Purpose::Repair
+    } else if all(&[CauseKind::Unhealthy, CauseKind::Remediation]) {
+        Purpose::Remediation
+    } else if all(&[CauseKind::Expired]) {
+        Purpose::Expiry
+    } else {
+        Purpose::Other
+    }
+}
+
+/// Lowers `Outdated` and `Expired` where the pool's rollout forbids them, and where they would pass on another cause's admission.
+fn refuse_out_of_turn(pass: &mut Pass, demands: &mut [Demand]) {
+    let view = pass.view;
+    let has = |kinds: &[CauseKind]| {
+        demands
+            .iter()
+            .any(|demand| needs_admission(demand) && kinds.contains(&demand.kind))
+    };
+    let is_repaired = has(&[CauseKind::Unhealthy, CauseKind::Remediation]);
+    let has_others = demands.iter().any(|demand| {
+        demand.choice.is_some_and(|choice| !choice.needs_window) && needs_admission(demand)
+    });
+    let rollout = view.findings.rollout.as_ref();
+    let retires = view.scope.settings.rollout.strategy == Strategy::Retire;
+    let later = |why: &str| {
+        Some(Refusal::Rollout {
+            why: why.into(),
+            until: None,
+        })
+    };
+    for demand in demands.iter_mut().filter(|demand| needs_admission(demand)) {
+        let refusal = match (demand.kind, rollout) {
+            (
+                CauseKind::Outdated,
+                Some(InRollout {
+                    turn: Some(RolloutTurn::Later { why, until }),
+                    ..
+                }),
+            ) => Some(Refusal::Rollout {
+                why: why.to_string(),
+                until: *until,
+            }),
+            (CauseKind::Outdated, _) if view.scope.settings.rollout.hold => {
+                later("held by the policy's rollout.hold")
+            }
+            (CauseKind::Expired, None) => Some(Refusal::Confirmation),
+            (CauseKind::Expired, Some(rollout)) if rollout.has_failed => later(
+                "the pool's rollout has failed, and a replacement would come from the same launch template",
+            ),
+            (CauseKind::Expired, Some(rollout)) if retires && rollout.age != Age::Current => {
+                later("it leaves with the pool's rollout")
+            }
+            (CauseKind::Expired, _) if is_repaired => Some(Refusal::Remediation),
+            (CauseKind::Expired, _) if has_others => calendar::closed(&view.scope, &mut pass.plan),
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            demand.response = Response::Report;
+            demand.wait = Wait::Admission {
+                refusal,
+                forced_at: None,
+            };
+        }
+    }
 }
 
 fn stop(pass: &mut Pass) -> Option<Refusal> {
@@ -137,8 +207,7 @@ fn may_be_terminated(pass: &mut Pass, demands: &[Demand]) -> bool {
     let Some(call) = view.calls.get(&Lane::Termination(view.key.id.clone())) else {
         return false;
     };
-    let failure = call.failure.as_ref();
-    if failure.is_some_and(|failure| failure.class != Class::Unavailable) {
+    if !call.may_have_landed() {
         return false;
     }
     let mut acting = demands

@@ -6,6 +6,7 @@ use crate::model::api::names;
 use crate::model::api::names::node;
 use crate::model::api::retirement::{Cause, CauseKind, Outcome};
 use crate::model::api::taint::Taint;
+use crate::model::facts::course::Age;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::{CORDON_MARK as CORDON, MarkPart, Node, NodeEdit};
@@ -48,6 +49,7 @@ fn includes(part: MarkPart, mark: &str) -> bool {
         MarkPart::ScaleDown => mark == SCALE_DOWN,
         MarkPart::LoadBalancers => mark == LOAD_BALANCERS,
         MarkPart::Taints => mark.starts_with(TAINT),
+        MarkPart::Outdated => false,
     }
 }
 
@@ -193,6 +195,53 @@ pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
     }
     plan.act(WorkloadWrite::EditNode(all), reason);
     false
+}
+
+/// Steers pods away from an outdated Node, so that each moves once. The key is ours, so it needs no record.
+/// It has a patch of its own, which gives way to the others and which nothing waits for.
+pub fn follow_age(view: &InstanceView, plan: &mut Plan) {
+    let is_wanted = match view.findings.rollout.as_ref().map(|rollout| rollout.age) {
+        _ if view.scope.paused || view.is_terminating() || view.is_gone() => return,
+        _ if !view.scope.stage.is_selected() => false,
+        Some(Age::Stale) => true,
+        Some(Age::Current) => false,
+        Some(Age::Unread) | None => return,
+    };
+    let is_marking = pending(view).is_some_and(|call| call.in_flight)
+        || plan
+            .steps
+            .iter()
+            .any(|step| matches!(Lane::of(&step.action), Lane::Marks(_)));
+    let Some(node) = view
+        .node
+        .present()
+        .filter(|node| node.is_tainted_outdated() != is_wanted && !is_marking)
+    else {
+        return;
+    };
+    let mut taints = node.taints.clone();
+    taints.retain(|taint| taint.key != names::OUTDATED);
+    if is_wanted {
+        taints.push(Taint {
+            key: names::OUTDATED.into(),
+            effect: "PreferNoSchedule".into(),
+            ..Taint::default()
+        });
+    }
+    let edit = NodeEdit {
+        part: MarkPart::Outdated,
+        edit: node.meta.edit(),
+        cordoned: None,
+        excluded_from_load_balancers: None,
+        exclusion_value: String::new(),
+        taints: Some(taints),
+    };
+    let reason = if is_wanted {
+        "it is out of date"
+    } else {
+        "it is no longer ours to roll"
+    };
+    plan.act(WorkloadWrite::EditNode(edit), reason);
 }
 
 /// All the marks of a Node that is being drained.

@@ -24,6 +24,7 @@ pub mod pods;
 pub mod record;
 #[cfg(test)]
 mod record_tests;
+pub mod recovery;
 pub mod replacement;
 #[cfg(test)]
 mod replacement_tests;
@@ -84,6 +85,7 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     };
     if view.open_record().is_none() && draft.record.spec.causes.iter().all(is_over) {
         idle::unmark_if_back(view, &mut plan);
+        marks::follow_age(view, &mut plan);
         return Decision {
             plan,
             draft: None,
@@ -103,9 +105,11 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
         }
     }
     let mut pass = Pass::new(view, context, draft.record, plan);
+    recovery::follow(&mut pass);
     advance(&mut pass);
     pass.show_missed_replacement();
     pass.show_refused_marks();
+    marks::follow_age(view, &mut pass.plan);
     Decision {
         plan: pass.plan,
         application: pass.application,

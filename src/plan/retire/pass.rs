@@ -1,5 +1,7 @@
 //! One pass over a retirement: what it sees, and what it has decided so far.
 
+use std::sync::Arc;
+
 use super::answers::Heartbeats;
 use super::causes::Verdict;
 use super::marks;
@@ -9,10 +11,10 @@ use super::turns::Turn;
 use super::wait::{MARKS_REFUSED, Wait, missed_replacement};
 use crate::model::api::names::node::EXCLUDE_FROM_LOAD_BALANCERS;
 use crate::model::api::policy::Drain;
-use crate::model::api::retirement::{CauseKind, Outcome, Phase, Record, Spec, Status};
+use crate::model::api::retirement::{Cause, CauseKind, Outcome, Phase, Record, Spec, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::scope::PoolStage;
-use crate::model::facts::workload::{MarkPart, Node};
+use crate::model::facts::workload::{MarkPart, Node, Pod};
 use crate::model::ids::Key;
 use crate::model::lane::{Call, Lane};
 use crate::model::text::line;
@@ -41,6 +43,9 @@ pub struct Context {
     /// Why its pool's last admission has refused it.
     pub refusal: Option<Refusal>,
     pub is_admission_stored: bool,
+    pub are_workloads_stored: bool,
+    /// All pods of the controllers in `status.workloads`. `None` while they cannot be seen.
+    pub workload_pods: Option<Vec<Arc<Pod>>>,
     /// What that admission has said of its replacement.
     pub supply: Option<Supply>,
     pub heartbeats: Heartbeats,
@@ -139,9 +144,14 @@ impl<'a> Pass<'a> {
 
     /// When its group was first seen or said to terminate the instance.
     pub fn terminated_at(&self) -> Option<Time> {
-        let mut standing = self.spec.causes.iter().filter(|cause| !cause.withdrawn);
-        let termination = standing.find(|cause| cause.kind == CauseKind::Termination)?;
-        Some(termination.noticed_at)
+        Some(self.standing(CauseKind::Termination)?.noticed_at)
+    }
+
+    pub fn standing(&self, kind: CauseKind) -> Option<&Cause> {
+        self.spec
+            .causes
+            .iter()
+            .find(|cause| cause.kind == kind && !cause.withdrawn)
     }
 
     pub fn is_termination_ours(&self) -> bool {

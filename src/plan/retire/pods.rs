@@ -140,6 +140,11 @@ impl Pods {
         }
     }
 
+    /// Whether a drain tells the pod to leave, sooner or later.
+    pub fn is_evicted(&self, pod: &Pod) -> bool {
+        matches!(self.by_rules(pod), Treatment::Evict { .. })
+    }
+
     /// The agent's own pod, if it runs here and may be drained.
     pub fn ourselves(&self) -> Option<&Arc<Pod>> {
         let uid = self.own_pod_uid.as_ref()?;

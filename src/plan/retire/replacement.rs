@@ -8,7 +8,7 @@ use super::causes::Verdict;
 use super::end;
 use super::pass::Pass;
 use super::wait::Wait;
-use crate::model::api::retirement::Replacement;
+use crate::model::api::retirement::{CauseKind, Replacement};
 use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::known::Known;
 use crate::model::facts::lifecycle::{HookStep, Stage};
@@ -134,6 +134,13 @@ fn hook_fails_at(pass: &Pass, since: Time) -> Time {
     unanswered.min(last_heartbeat.map_or(Time::NEVER, |limit| since + limit / 2))
 }
 
+/// Whoever ends an outdated member, its replacement is the rollout's. An order or a repair goes by its own rules, though.
+fn is_for_rollout(pass: &Pass) -> bool {
+    let is_outdated = pass.standing(CauseKind::Outdated).is_some();
+    let is_for_it = pass.status.cause == Some(CauseKind::Outdated) || !pass.is_termination_ours();
+    pass.status.refresh.is_some() || (is_outdated && is_for_it)
+}
+
 /// Continues with how the wait has ended.
 fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> {
     let supply = pass.context.supply.as_ref();
@@ -149,7 +156,14 @@ fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> 
     }
     let refresh = supply.map_or(Known::Unknown, |supply| supply.refresh.clone());
     if pass.status.refresh.is_none() && !pass.is_termination_ours() {
-        pass.status.refresh = refresh.present().cloned();
+        // One that has just been cancelled may have taken it unseen.
+        let failed = pass
+            .view
+            .findings
+            .rollout
+            .as_ref()
+            .and_then(|rollout| rollout.failed_refresh.as_ref());
+        pass.status.refresh = refresh.present().or(failed).cloned();
     }
     pass.status.launch_seen |= supply.is_some_and(|supply| supply.has_launched);
     if progress == Some(Progress::NotTried) && !pass.status.launch_seen {
@@ -169,7 +183,7 @@ fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> 
         if progress.is_some() {
             pass.status.replacement.get_or_insert(Replacement::Awaited);
         }
-    } else if pass.status.refresh.is_some() {
+    } else if is_for_rollout(pass) {
         pass.status.replacement = Some(Replacement::Overdue);
         pass.status.launch_seen |= progress == Some(Progress::Starting);
         until = deadline.unwrap_or(Time::NEVER);
@@ -185,11 +199,8 @@ fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> 
         progress => Wait::Replacement {
             progress: progress.unwrap_or(Progress::NotLaunched(None)),
             until,
-            failed_refresh: pass
-                .status
-                .refresh
-                .clone()
-                .filter(|_| pass.status.replacement == Some(Replacement::Overdue)),
+            is_overdue: pass.status.replacement == Some(Replacement::Overdue),
+            refresh: pass.status.refresh.clone(),
         },
     })
 }

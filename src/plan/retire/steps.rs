@@ -15,6 +15,7 @@ use crate::model::api::policy::{AtDeadline, Response};
 use crate::model::api::retirement::Outcome;
 use crate::model::facts::known::Known;
 use crate::model::time::{Span, Time, secs};
+use crate::plan::retire::recovery;
 
 /// Each pass runs these from the top until one stops it, so a step has to be safe to repeat.
 /// A step between `take_turn` and `evict` needs no bound of its own: the timeout ends its wait.
@@ -25,9 +26,11 @@ const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     cordon,
     skip_if_excluded,
     list_pods,
+    note_workloads,
     await_replacement,
     take_turn,
     list_namespaces,
+    store_workloads,
     gather_cordons,
     leave_load_balancers,
     await_pre_drain_hooks,
@@ -92,6 +95,8 @@ fn find_node(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         Known::Unknown => return wait(Wait::Cluster(view.workload_failure.clone())),
         Known::Absent => {}
     }
+    // The replacement can start while the Node is waited for.
+    start_replacement(pass, verdict)?;
     let of_lead = pass
         .spec
         .causes
@@ -153,6 +158,21 @@ fn list_pods(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
     pass.unplanned_pods = pass.context.pods.as_ref();
     if pass.unplanned_pods.is_none() {
         return wait(Wait::PodList);
+    }
+    Continue(())
+}
+
+fn note_workloads(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
+    if let Some(pods) = pass.unplanned_pods {
+        recovery::note(pass, pods);
+    }
+    Continue(())
+}
+
+/// After a crash, the evicted pods could no longer tell whose they were.
+fn store_workloads(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    if !pass.status.workloads.is_empty() && !pass.context.are_workloads_stored && !verdict.urgent {
+        return wait(Wait::WorkloadsUnstored);
     }
     Continue(())
 }

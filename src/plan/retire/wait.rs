@@ -41,8 +41,11 @@ pub enum Wait {
     Replacement {
         progress: Progress,
         until: Time,
-        failed_refresh: Option<String>,
+        /// A rollout has taken the instance, and has failed for this.
+        is_overdue: bool,
+        refresh: Option<String>,
     },
+    WorkloadsUnstored,
     DrainTurn,
     Namespaces,
     OtherCordons,
@@ -63,6 +66,7 @@ pub enum Wait {
     InstanceEnd,
     CleanUp,
     ClusterForCleanUp,
+    Workloads,
 }
 
 impl Wait {
@@ -122,15 +126,19 @@ impl Wait {
             Self::Termination(Some(refusal)) => {
                 (Queued, format!("cannot start the replacement: {refusal}"))
             }
-            Self::Replacement {
-                progress,
-                until,
-                failed_refresh,
-            } => (
-                WaitingForReplacement,
-                awaited_replacement(progress, *until, failed_refresh.as_deref()),
-            ),
-            Self::DrainTurn => (
+            Self::Replacement { progress, until, is_overdue, refresh } => {
+   let state = replacement_state(progress);
+   let rollout = refresh.as_ref().map_or("a rollout".into(), |id| format!("the rollout {id}"));
+   let message = if *is_overdue {
+      format!("its replacement is overdue, and as {rollout} took it, the node keeps its pods while the hook holds; {state}")
+   } else {
+      format!("waiting for its replacement until {}; {state}", until.whole_seconds())
+   };
+   (WaitingForReplacement, message)
+ }
+ Self::WorkloadsUnstored => (Cordoned, "recording the workloads that it moves".into()),
+ Self::Workloads => (Phase::WaitingForWorkloads, "the instance is gone; its place is kept until the pods that it has moved are Ready".into()),
+ Self::DrainTurn => (
                 Queued,
                 "the cluster is at its limit of concurrent drains".into(),
             ),
@@ -199,21 +207,14 @@ impl Wait {
     }
 }
 
-fn awaited_replacement(progress: &Progress, until: Time, failed_refresh: Option<&str>) -> String {
-    let state = match progress {
+fn replacement_state(progress: &Progress) -> String {
+    match progress {
         Progress::LaunchFails(why) => format!("its launch fails: {}", line(why, 300)),
         Progress::NotLaunched(Some(why)) => {
             format!("the group lists none, and cannot be asked why: {why}")
         }
         Progress::NotLaunched(None) | Progress::NotTried => "the group has launched none".into(),
         Progress::Starting | Progress::Usable(_) => "it has no usable Node yet".into(),
-    };
-    let until = until.whole_seconds();
-    match failed_refresh {
-        Some(id) => format!(
-            "its replacement is overdue, and as the rollout {id} took it, the node keeps its pods while the hook holds; {state}"
-        ),
-        None => format!("waiting for its replacement until {until}; {state}"),
     }
 }
 

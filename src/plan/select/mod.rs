@@ -9,6 +9,7 @@ mod identity_tests;
 pub mod instance;
 #[cfg(test)]
 mod instance_tests;
+pub mod node_group;
 pub mod operator;
 #[cfg(test)]
 mod operator_tests;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::operator;
 use crate::model::api::frozen::Frozen;
 use crate::model::api::names;
-use crate::model::api::policy::{Pairs, Settings};
+use crate::model::api::policy::{Pairs, Settings, Strategy};
 use crate::model::api::selector::Labels;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::cluster::Cluster;
@@ -129,11 +129,20 @@ pub fn of_standalone(
 ) -> Scope {
     let policy = policies.iter().find(|policy| !policy.meta.is_deleting());
     let settings = match policy {
-        Some(policy) => Arc::new(Settings {
-            pairs: Pairs::Off,
-            drain_options: standalone.settings.drain_options.clone(),
-            ..Settings::clone(&policy.settings)
-        }),
+        Some(policy) => {
+            let mut settings = Settings {
+                pairs: Pairs::Off,
+                drain_options: standalone.settings.drain_options.clone(),
+                ..Settings::clone(&policy.settings)
+            };
+            // Or a running agent would mark again what `release` has unmarked.
+            if policy.meta.has(names::RELEASED) {
+                settings.rollout.strategy = Strategy::Refresh;
+                settings.causes.expire_after = None;
+                settings.repair = None;
+            }
+            Arc::new(settings)
+        }
         None => standalone.settings.clone(),
     };
     Scope {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::api::names;
 use crate::model::api::names::capa;
 use crate::model::api::names::standalone::NO_GROUP;
 use crate::model::facts::group::{Group, GroupListing, GroupMember, GroupSnapshot, Member};
@@ -82,7 +83,7 @@ fn has_cluster_tag(instance: &Instance, cluster: Option<&str>) -> bool {
     capa::is_owned(&instance.tags, name)
         || instance
             .tags
-            .get("eks:cluster-name")
+            .get(names::eks::CLUSTER)
             .is_some_and(|tag| tag == name)
 }
 

@@ -54,11 +54,11 @@ impl Retirements {
 
 impl Ledger<'_> {
     /// Finished ones too. A draft stands in for what is stored.
-    pub fn records(&self) -> impl Iterator<Item = &Record> {
+    pub fn records(&self) -> impl Iterator<Item = (&InstanceId, &Record)> {
         let stored = self.stored.iter();
         let undrafted = stored.filter(|(id, _)| !self.drafts.contains_key(id));
-        let drafts = self.drafts.values().map(|open| &open.draft);
-        drafts.chain(undrafted.filter_map(|(_, stored)| stored.record.as_ref().ok()))
+        let drafts = self.drafts.iter().map(|(id, open)| (id, &open.draft));
+        drafts.chain(undrafted.filter_map(|(id, stored)| Some((id, stored.record.as_ref().ok()?))))
     }
 
     /// The open ones.

@@ -48,6 +48,8 @@ pub struct OpenRetirement {
     pub pods: Option<(String, Followed<Pod>)>,
     /// The cluster's pods that have no node.
     pub unscheduled: Option<Arc<Followed<Pod>>>,
+    /// By namespace: the pods among which are the successors of those that it has moved.
+    pub successors: BTreeMap<String, Arc<Followed<Pod>>>,
     pub memory: DrainMemory,
     application: Option<Application>,
 }

@@ -58,6 +58,7 @@ pub fn plan(view: &PoolView, plan: &mut Plan) {
     let mut state = RolloutState {
         full: None,
         outdated: 0,
+        earlier: Vec::new(),
         ..RolloutState::of(&infra.meta).unwrap_or_default()
     };
     if let Some(template) = view.template() {

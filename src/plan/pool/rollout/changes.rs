@@ -1,13 +1,20 @@
 //! Notices a change that calls for a rollout, and records from when a refresh counts as the one for it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::counts::Counts;
 use super::inputs::RolloutInputs;
 use super::staleness;
 use crate::model::api::names;
 use crate::model::api::names::capa;
+use crate::model::api::policy::Strategy;
 use crate::model::api::rollout_state::RolloutState;
+use crate::model::facts::group::{GroupSnapshot, Member};
+use crate::model::facts::instance::InstanceRead;
 use crate::model::facts::launch_template::Refresh;
 use crate::model::facts::pool_view::PoolView;
+use crate::model::ids::InstanceId;
 use crate::model::time::{Time, millis};
 use crate::plan::{FRESH, Plan};
 
@@ -16,6 +23,22 @@ pub fn after_all(refreshes: &[Refresh]) -> Time {
     refreshes
         .first()
         .map_or_else(Time::default, |newest| newest.started + millis(1))
+}
+
+/// A time on AWS's clock that is later than the launch of these members, once they are read.
+/// No refresh ends a restart under Retire, so with our own clock ahead, replacements would be replaced again.
+pub fn after_launches<'a>(
+    members: impl Iterator<Item = &'a Member>,
+    reads: &BTreeMap<InstanceId, Arc<InstanceRead>>,
+    snapshot: &GroupSnapshot,
+    plan: &mut Plan,
+) -> Option<Time> {
+    let launches = Vec::from_iter(
+        members.map(|member| Some(staleness::instance(reads, member, plan)?.launched)),
+    );
+    let is_known = plan.group_is_fresh(Some(snapshot.read_at), plan.now - FRESH / 3)
+        && !launches.contains(&None);
+    is_known.then(|| launches.into_iter().flatten().max().unwrap_or_default() + millis(1))
 }
 
 /// A value of the restarted-at annotation that the state does not have yet.
@@ -34,7 +57,18 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
     let mut since = None;
     if let Some(restart) = new_restart(inputs.view, state) {
         noted.restart = Some(restart.to_owned());
-        noted.restarted_at = plan.now;
+        noted.restarted_at = match inputs.view.scope.settings.rollout.strategy {
+            Strategy::Refresh => plan.now,
+            Strategy::Retire => {
+                let members = staleness::staying(inputs.snapshot);
+                let Some(time) =
+                    after_launches(members, &inputs.view.instance_reads, inputs.snapshot, plan)
+                else {
+                    return;
+                };
+                time
+            }
+        };
         since = Some(after_all(&facts.refreshes));
     }
     match (&mut noted.full, &inputs.revision, &facts.template) {
@@ -49,9 +83,10 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
                 noted.template = template.id.clone();
                 noted.baseline = 0;
                 noted.outdated = 0;
+                noted.earlier.clear();
             }
             if let Some((outdated, changed_at)) = staleness::new_change(template, &noted) {
-                noted.outdated = outdated;
+                staleness::outdate(template, outdated, inputs.snapshot, &mut noted);
                 since = since.max(Some(changed_at));
             }
         }
@@ -76,7 +111,7 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
         let stopped = facts.refreshes.first();
         let stopped = stopped.filter(|newest| state.superseded.as_ref() == Some(&newest.id));
         noted.superseded = superseded.or(stopped).map(|refresh| refresh.id.clone());
-        noted.noticed_at = plan.now;
+        noted.begin_anew(plan.now);
         noted.since = since.max(state.since);
         noted.asked = false;
     }

@@ -1,21 +1,15 @@
 //! How many of a pool's instances are up to date, and the report that follows from it.
 
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
-use crate::model::facts::group::{GroupSnapshot, Member};
+use crate::model::api::rollout_state::restart_request;
+use crate::model::facts::course::Age;
+use crate::model::facts::group::GroupSnapshot;
 use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::text::line;
 use crate::model::time::Time;
-
-/// An instance, compared with its pool's spec.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Age {
-    Current,
-    Stale,
-    /// EC2 has not described it yet.
-    Unread,
-}
+use crate::plan::pool::rollout::roster::Entry;
 
 /// The instances that are staying. Those in a warm pool count only as stale or unread.
 #[derive(Default)]
@@ -32,6 +26,7 @@ pub struct Counts {
 }
 
 /// Where a rollout stands that is not done, and why.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
     pub phase: RolloutPhase,
     pub message: String,
@@ -63,34 +58,28 @@ pub fn bad_ending(refresh: &Refresh) -> String {
 }
 
 impl Counts {
-    pub fn add(&mut self, view: &PoolView, member: &Member, age: Age) {
+    pub fn add(&mut self, entry: &Entry) {
+        let age = entry.age;
         match age {
             Age::Stale => self.stale += 1,
             Age::Unread => self.unread += 1,
             Age::Current => {}
         }
-        let stage = member.reported.lifecycle.stage;
+        let stage = entry.stage();
         if stage.is_warm() {
             return;
         }
         self.serving += 1;
         if age == Age::Current {
             self.current += 1;
-            if stage != Stage::Pending && view.ready.contains(&member.reported.id) {
+            if stage != Stage::Pending && entry.is_usable {
                 self.ready += 1;
             }
         }
     }
 
-    pub fn report(
-        &self,
-        view: &PoolView,
-        snapshot: &GroupSnapshot,
-        progress: Option<Progress>,
-    ) -> RolloutReport {
-        let instances = self
-            .serving
-            .max(snapshot.groups.iter().map(|group| group.desired).sum());
+    pub fn report(&self, desired: i32, progress: Option<Progress>) -> RolloutReport {
+        let instances = self.serving.max(desired);
         let Progress { phase, message } = match progress {
             Some(progress) => progress,
             None if self.ready < instances => Progress::new(
@@ -103,10 +92,28 @@ impl Counts {
             percent: (self.ready * 100).checked_div(instances).unwrap_or(100),
             up_to_date: self.current,
             message: line(&message, 500),
-            observed_generation: view.pool.machine_pool.meta.generation,
-            observed_infrastructure_generation: view.pool.infra.meta.generation,
             instances,
             phase,
+            ..RolloutReport::default()
+        }
+    }
+
+    /// The same for a MachinePool, with what of its objects the report describes.
+    pub fn pool_report(
+        &self,
+        view: &PoolView,
+        snapshot: &GroupSnapshot,
+        progress: Option<Progress>,
+    ) -> RolloutReport {
+        let meta = &view.pool.machine_pool.meta;
+        RolloutReport {
+            observed_generation: meta.generation,
+            observed_infrastructure_generation: view.pool.infra.meta.generation,
+            observed_restart: restart_request(meta),
+            ..self.report(
+                snapshot.groups.iter().map(|group| group.desired).sum(),
+                progress,
+            )
         }
     }
 }

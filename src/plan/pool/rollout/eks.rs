@@ -1,13 +1,15 @@
 //! EKS rolls a managed pool by pinning a new template version on its group. That is only reported.
 
-use super::counts::{Age, Counts, Progress, bad_ending};
+use super::counts::{Counts, Progress, bad_ending};
 use super::staleness;
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
+use crate::model::facts::course::Age;
 use crate::model::facts::group::GroupSnapshot;
 use crate::model::facts::launch_template::{LaunchFacts, RefreshState};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::time::secs;
 use crate::plan::Plan;
+use crate::plan::pool::rollout::roster::Entry;
 
 pub fn report(
     view: &PoolView,
@@ -24,14 +26,11 @@ pub fn report(
         let wanted = group.and_then(|group| group.shape.template.as_ref());
         let is_pinned = wanted.is_some_and(|wanted| !wanted.version.starts_with('$'));
         let is_stale = is_pinned && wanted != member.reported.template.as_ref();
-        counts.add(
-            view,
-            member,
-            if is_stale { Age::Stale } else { Age::Current },
-        );
+        let age = if is_stale { Age::Stale } else { Age::Current };
+        counts.add(&Entry::new(member, age, None, &view.scope, &view.rollout));
     }
     let progress = match facts.refreshes.first() {
-        Some(update) if let Some(instance) = view.overdue.get(&update.id) => Some(Progress::new(
+        Some(update) if let Some(instance) = view.overdue(&update.id) => Some(Progress::new(
             RolloutPhase::Failed,
             &format!(
                 "the replacement of {instance} has no usable Node, and EKS update {} cannot be cancelled",
@@ -52,5 +51,5 @@ pub fn report(
         _ if counts.stale > 0 => Some(Progress::pending("EKS has no update running")),
         _ => None,
     };
-    counts.report(view, snapshot, progress)
+    counts.pool_report(view, snapshot, progress)
 }

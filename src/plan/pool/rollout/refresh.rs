@@ -3,7 +3,7 @@
 use super::counts::{Counts, Progress, bad_ending};
 use super::inputs::RolloutInputs;
 use super::{changes, stop};
-use crate::model::api::names;
+use crate::model::api::policy::Strategy;
 use crate::model::api::policy_status::RolloutPhase;
 use crate::model::api::rollout_state::RolloutState;
 use crate::model::facts::group::Group;
@@ -13,8 +13,11 @@ use crate::model::failure::Failure;
 use crate::model::lane::Lane;
 use crate::model::provision::{HeldInstances, Provision};
 use crate::model::time::{Time, secs};
-use crate::plan::admission::calendar;
+use crate::plan::pool::rollout::peers;
 use crate::plan::{FRESH, Plan};
+
+pub const RETIRE_NEEDS_DISABLE: &str =
+    "under Shared, Retire needs refreshPreferences.disable: true on the AWSMachinePool";
 
 /// `None` if no instance needs replacing.
 pub fn advance(
@@ -51,10 +54,15 @@ pub fn advance(
     {
         return rolling.or(Some(Progress::pending(&obstacle)));
     }
+    if let Some(reason) = state.failure() {
+        let newest = facts.refreshes.first();
+        let failed = newest.and_then(|newest| stop::failure(newest, state));
+        return rolling.or(failed).or(Some(stop::failed(reason)));
+    }
     if counts.stale == 0 && active.is_none() {
         // Its last instance may be the one that is held.
         if let Some(newest) = facts.refreshes.first()
-            && inputs.view.overdue.contains_key(&newest.id)
+            && inputs.view.overdue(&newest.id).is_some()
             && let Some(failed) = stop::failure(newest, state)
         {
             return Some(failed);
@@ -69,14 +77,10 @@ pub fn advance(
         if let Some(failed) = stop::failure(newest, state) {
             return Some(failed);
         }
-        let fix = format!(
-            "Correct the spec, or change {} on the MachinePool",
-            names::RESTARTED_AT
-        );
-        return Some(Progress::new(
-            RolloutPhase::Failed,
-            &format!("instance refresh {} {fix}", bad_ending(newest)),
-        ));
+        return Some(stop::failed(&format!(
+            "instance refresh {}",
+            bad_ending(newest)
+        )));
     }
     if let Some(hold) = hold(inputs.view, plan) {
         let message = format!("{} instances are out of date; {hold}", counts.stale);
@@ -120,16 +124,17 @@ fn settled_at(view: &PoolView, state: &RolloutState) -> Time {
 
 /// Why no refresh may start.
 fn hold(view: &PoolView, plan: &mut Plan) -> Option<String> {
-    let scope = &view.scope;
     if let Some(hold) = stop::hold(view, plan) {
         Some(hold)
+    } else if view.scope.settings.rollout.strategy == Strategy::Retire
+        && view.is_refreshed_by_capa()
+    {
+        Some(RETIRE_NEEDS_DISABLE.into())
     } else if view.pool.infra.refresh.disable {
         Some("held by refreshPreferences.disable".into())
-    } else if !scope.is_free() {
-        Some("held by a pause".into())
     } else {
-        let refusal = calendar::stop(scope, plan).or_else(|| calendar::closed(scope, plan));
-        refusal.map(|refusal| refusal.to_string())
+        let barred = stop::bar(&view.scope, plan).map(|(why, _)| why);
+        barred.or_else(|| peers::after(&view.pool.machine_pool.meta.key, &view.peers).hold)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Cancels a running instance refresh, whoever started it: for a hold or a freeze, and when a replacement does not come.
+//! Cancels a running instance refresh, whoever started it: for a hold or a freeze, and when its rollout has failed.
 
 use super::counts::{Counts, Progress};
 use super::inputs::RolloutInputs;
@@ -7,33 +7,47 @@ use crate::model::api::policy_status::RolloutPhase;
 use crate::model::api::rollout_state::{FailedRefresh, RolloutState};
 use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::facts::pool_view::PoolView;
+use crate::model::facts::scope::Scope;
 use crate::model::failure::Class;
 use crate::model::lane::Lane;
 use crate::model::provision::{HeldInstances, Provision};
-use crate::model::time::secs;
+use crate::model::time::{Time, secs};
 use crate::plan::Plan;
 use crate::plan::admission::calendar;
+use crate::plan::admission::refusal::Refusal;
+use crate::plan::pool::rollout::guard;
+
+const HELD_BY_POLICY: &str = "held by the policy's rollout.hold";
 
 /// What neither lets a refresh start nor lets one run.
 pub fn hold(view: &PoolView, plan: &mut Plan) -> Option<String> {
     let freeze = calendar::freeze(&view.scope, plan);
     if view.scope.settings.rollout.hold {
-        return Some("held by the policy's rollout.hold".into());
+        return Some(HELD_BY_POLICY.into());
     }
     freeze.map(|frozen| frozen.to_string())
 }
 
+/// Why the policy lets no refresh start and no outdated instance be retired, and until when.
+pub fn bar(scope: &Scope, plan: &mut Plan) -> Option<(String, Option<Time>)> {
+    if scope.settings.rollout.hold {
+        return Some((HELD_BY_POLICY.into(), None));
+    }
+    match calendar::stop(scope, plan).or_else(|| calendar::closed(scope, plan))? {
+        Refusal::Paused => Some(("held by a pause".into(), None)),
+        refusal => Some((refusal.to_string(), refusal.until())),
+    }
+}
+
 /// Records that the refresh has failed, if the replacement of an instance that it has taken is overdue.
 pub fn note_overdue(view: &PoolView, refresh: &Refresh, state: &mut RolloutState) {
-    if let Some(instance) = view.overdue.get(&refresh.id)
+    if let Some(instance) = view.overdue(&refresh.id)
         && state.superseded.as_ref() != Some(&refresh.id)
         && failure(refresh, state).is_none()
     {
         state.failed = Some(FailedRefresh {
             id: refresh.id.clone(),
-            reason: format!(
-                "the replacement of {instance} had no usable Node within drain.waitForReplacement"
-            ),
+            reason: guard::overdue(instance),
         });
     }
 }
@@ -69,7 +83,7 @@ pub fn running(
     let view = inputs.view;
     let is_superseded = state.superseded.as_ref() == Some(&refresh.id);
     if let Some(mut failed) = failure(refresh, state) {
-        failed.message += &cancel(inputs, refresh, "a replacement is overdue", plan);
+        failed.message += &cancel(inputs, refresh, "its rollout has failed", plan);
         return Some(failed);
     }
 
@@ -94,14 +108,22 @@ pub fn running(
 
 /// The report for a refresh that we have given up on.
 pub fn failure(refresh: &Refresh, state: &RolloutState) -> Option<Progress> {
-    let failed = state.failed.as_ref().filter(|one| one.id == refresh.id)?;
-    let message = format!(
-        "instance refresh {} failed: {}. Correct the spec, or change {} on the MachinePool",
-        failed.id,
-        failed.reason,
+    let given_up = state.failed.as_ref().filter(|one| one.id == refresh.id)?;
+    Some(failed(&format!(
+        "instance refresh {} failed: {}",
+        given_up.id, given_up.reason
+    )))
+}
+
+pub fn failed(reason: &str) -> Progress {
+    let fix = format!(
+        "Correct the spec, or try again with poolwarden rollout restart, which changes {}",
         names::RESTARTED_AT
     );
-    Some(Progress::new(RolloutPhase::Failed, &message))
+    Progress::new(
+        RolloutPhase::Failed,
+        &format!("{}. {fix}", reason.trim_end_matches('.')),
+    )
 }
 
 /// Gives what to add to the message if the refresh runs on.

@@ -12,10 +12,10 @@ use crate::plan::admission::calendar::Calendar;
 use crate::plan::retire::wait::Wait;
 
 /// Covers a lost "closed" message.
-const MAINTENANCE_WINDOW: Span = hours(24);
+pub const MAINTENANCE_WINDOW: Span = hours(24);
 
 /// The response, as far as the pool and the instance allow one of our own choosing.
-fn choose(inquiry: &Inquiry, response: Response, plan: &mut Plan) -> Option<Demand> {
+pub fn choose(inquiry: &Inquiry, response: Response, plan: &mut Plan) -> Option<Demand> {
     if inquiry.view.scope.stage != PoolStage::Active {
         return None;
     }
@@ -49,9 +49,12 @@ fn choose_for_instance(inquiry: &Inquiry, response: Response, plan: &mut Plan) -
         }
         _ if view.is_down() => {
             let demand = inquiry.chosen(response.min(Response::Replace));
-            // Nothing waits for a dead instance, apart from the guard against remediating a whole pool at once.
+            // Nothing waits for a dead instance, apart from the guards against replacing a whole pool at once.
             Some(match inquiry.cause.kind {
-                CauseKind::Remediation => demand,
+                CauseKind::Remediation
+                | CauseKind::Outdated
+                | CauseKind::Expired
+                | CauseKind::Unhealthy => demand,
                 _ => force(inquiry, demand),
             })
         }

@@ -3,6 +3,8 @@
 pub mod chosen;
 pub mod demand;
 pub mod forced;
+pub mod polled;
+pub mod routine;
 pub mod signs;
 pub mod table;
 #[cfg(test)]
@@ -16,8 +18,9 @@ use self::table::{KINDS, Pressure, rules};
 use super::evictions::Deadline;
 use super::wait::Wait;
 use crate::model::api::policy::Response;
-use crate::model::api::retirement::{Cause, Record, Spec, Status};
+use crate::model::api::retirement::{Cause, CauseKind, Record, Spec, Status};
 use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::text::line;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
 use crate::plan::retire::causes::table::AfterDrain;
@@ -56,9 +59,16 @@ pub fn observe(view: &InstanceView, record: &mut Record, now: Time) {
             found.push(Cause::new(kind, began, now));
         }
     }
-    for cause in found {
+    for mut cause in found {
+        if cause.kind == CauseKind::Unhealthy {
+            cause.id = view
+                .findings
+                .illness()
+                .map(|illness| line(&illness.what, 200));
+        }
         record.put(cause);
     }
+    polled::merge(view, record, now);
 }
 
 /// The standing cause for which a lifecycle hook holds the instance.

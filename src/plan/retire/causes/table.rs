@@ -6,6 +6,7 @@ use super::{chosen, forced};
 use crate::model::api::retirement::CauseKind;
 use crate::model::time::Time;
 use crate::plan::Plan;
+use crate::plan::retire::causes::routine;
 
 /// All that has to be decided about a cause.
 pub struct Rules {
@@ -201,6 +202,36 @@ table! {
         after_drain: AfterDrain::AwaitEnd,
         ends_at_release: true,
         cordon_is_timed: true,
+        nth: NTH_RETIREMENT,
+    },
+    Unhealthy => Rules {
+        sign: routine::shows_unhealthy,
+        judge: routine::unhealthy,
+        pressure: Pressure::None,
+        ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
+        ends_at_release: true,
+        cordon_is_timed: false,
+        nth: NTH_RETIREMENT,
+    },
+    Outdated => Rules {
+        sign: routine::shows_outdated,
+        judge: routine::outdated,
+        pressure: Pressure::None,
+        ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
+        ends_at_release: true,
+        cordon_is_timed: false,
+        nth: NTH_RETIREMENT,
+    },
+    Expired => Rules {
+        sign: routine::shows_expired,
+        judge: routine::expired,
+        pressure: Pressure::None,
+        ends_instance: false,
+        after_drain: AfterDrain::AwaitEnd,
+        ends_at_release: true,
+        cordon_is_timed: false,
         nth: NTH_RETIREMENT,
     },
 }

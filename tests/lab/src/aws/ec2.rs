@@ -32,7 +32,7 @@ fn glob(pattern: &str, text: &str) -> bool {
 }
 
 /// `values_of` gives an item's values for a filter's name.
-fn passes(params: &Value, values_of: impl Fn(&str) -> Vec<String>) -> bool {
+pub(super) fn passes(params: &Value, values_of: impl Fn(&str) -> Vec<String>) -> bool {
     list(&params["Filter"]).iter().all(|filter| {
         let values = values_of(text(&filter["Name"]));
         list(&filter["Value"])
@@ -92,6 +92,7 @@ impl World {
         }
         match action {
             "DescribeInstances" => self.describe_instances(place, params),
+            "DescribeInstanceStatus" => self.describe_statuses(place, params),
             "DescribeImages" => Ok(
                 json!({"imagesSet": self.look_up("DescribeImages", &params["ImageId"], "imageId", params)}),
             ),

@@ -38,6 +38,7 @@ impl World {
             status: "ACTIVE".into(),
             groups: vec![group.clone()],
             updates: Vec::new(),
+            repairs: false,
         };
         self.node_groups.push(node_group);
         let group = self.add_group(place, &group, cluster, desired);
@@ -81,7 +82,7 @@ impl World {
                     .map(|name| json!({"name": name}))
                     .collect();
                 Ok(
-                    json!({"nodegroup": {"nodegroupName": found.name, "clusterName": found.cluster, "status": found.status, "resources": {"autoScalingGroups": groups}}}),
+                    json!({"nodegroup": {"nodegroupName": found.name, "clusterName": found.cluster, "status": found.status, "nodeRepairConfig": {"enabled": found.repairs}, "resources": {"autoScalingGroups": groups}}}),
                 )
             }
             "ListUpdates" => Ok(

@@ -12,6 +12,7 @@ mod refresh;
 mod scaling;
 mod server;
 mod sqs;
+mod statuses;
 mod sts;
 mod templates;
 mod wire;

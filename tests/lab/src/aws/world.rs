@@ -155,6 +155,18 @@ pub struct Instance {
     pub security_groups: Vec<String>,
     /// The launch template's id, the version, and its data.
     pub template: Option<(String, usize, Value)>,
+    #[serde(default)]
+    pub events: Vec<ScheduledEvent>,
+    /// Since when its system status check has failed.
+    #[serde(default)]
+    pub impaired_since: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScheduledEvent {
+    pub not_before: i64,
+    /// `Completed` or `Canceled`.
+    pub ending: Option<String>,
 }
 
 impl Instance {
@@ -238,6 +250,7 @@ pub struct NodeGroup {
     pub groups: Vec<String>,
     /// Newest last, as `DescribeUpdate` gives them.
     pub updates: Vec<Value>,
+    pub repairs: bool,
 }
 
 #[derive(Clone, Debug, Default)]
