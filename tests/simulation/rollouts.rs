@@ -277,11 +277,12 @@ impl Sim {
         } else {
             "Refresh"
         };
-        let timeout = if self.revisions.is_the_story {
-            self.random.choice(["150s", "300s"])
+        let timeouts: &[&str] = if self.revisions.is_the_story {
+            &["150s", "300s"]
         } else {
-            None
+            &["15m"]
         };
+        let timeout = self.random.choice(timeouts);
         json!({"rollout": {"strategy": strategy, "soak": "30s"}, "hooks": {"launchTimeout": timeout}})
     }
 }

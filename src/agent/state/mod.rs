@@ -10,6 +10,8 @@ pub mod node_watch;
 pub mod pools;
 pub mod retirements;
 pub mod rollouts;
+#[cfg(test)]
+mod rollouts_tests;
 pub mod rulings;
 pub mod scopes;
 pub mod statuses;

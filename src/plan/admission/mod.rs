@@ -13,6 +13,8 @@ mod tests;
 pub mod view;
 pub mod wear;
 pub mod wear_memory;
+#[cfg(test)]
+mod wear_tests;
 pub mod week;
 
 use std::collections::{BTreeMap, BTreeSet};

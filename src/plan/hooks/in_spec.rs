@@ -30,7 +30,7 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> bool {
     let is_due = match &infra.hooks {
         None => !view.pool.operator.is_or_will_be_us(),
         Some(declared) => {
-            infra.meta.has(names::INJECTED_HOOK)
+            infra.meta.annotation(names::INJECTED_HOOK) == Some(&names_of(declared))
                 && has_only_ours(infra)
                 && names_of(declared) != names_of(&wanted)
                 && may_drop_others(view, &wanted, plan)

@@ -4,10 +4,8 @@ use super::causes::demand::{Certainty, Demand};
 use super::pass::Pass;
 use super::wait::Wait;
 use crate::model::api::names;
-use crate::model::api::policy::{Response, Strategy};
+use crate::model::api::policy::Response;
 use crate::model::api::retirement::CauseKind;
-use crate::model::facts::course::{Age, RolloutTurn};
-use crate::model::facts::findings::InRollout;
 use crate::model::facts::instance_view::Membership;
 use crate::model::facts::known::Known;
 use crate::model::facts::lag;
@@ -17,6 +15,7 @@ use crate::model::time::secs;
 use crate::plan::admission::calendar;
 use crate::plan::admission::departure::{Application, Purpose};
 use crate::plan::admission::refusal::Refusal;
+use crate::plan::retire::causes::routine;
 
 /// Lowers each chosen demand to a report unless it may go on, and applies for admission where that is all that it lacks.
 pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
@@ -107,52 +106,22 @@ fn purpose(chosen: &[&Demand]) -> Purpose {
     }
 }
 
-/// Lowers `Outdated` and `Expired` where the pool's rollout forbids them, and where they would pass on another cause's admission.
+/// Lowers what the pool's rollout forbids, and an expiry that would pass on another cause's admission.
 fn refuse_out_of_turn(pass: &mut Pass, demands: &mut [Demand]) {
-    let view = pass.view;
-    let has = |kinds: &[CauseKind]| {
-        demands
-            .iter()
-            .any(|demand| needs_admission(demand) && kinds.contains(&demand.kind))
-    };
-    let is_repaired = has(&[CauseKind::Unhealthy, CauseKind::Remediation]);
-    let has_others = demands.iter().any(|demand| {
-        demand.choice.is_some_and(|choice| !choice.needs_window) && needs_admission(demand)
-    });
-    let rollout = view.findings.rollout.as_ref();
-    let retires = view.scope.settings.rollout.strategy == Strategy::Retire;
-    let later = |why: &str| {
-        Some(Refusal::Rollout {
-            why: why.into(),
-            until: None,
-        })
-    };
+    let chosen = || demands.iter().filter(|demand| needs_admission(demand));
+    let is_repaired =
+        chosen().any(|demand| matches!(demand.kind, CauseKind::Unhealthy | CauseKind::Remediation));
+    let needs_no_window =
+        chosen().any(|demand| demand.choice.is_some_and(|choice| !choice.needs_window));
     for demand in demands.iter_mut().filter(|demand| needs_admission(demand)) {
-        let refusal = match (demand.kind, rollout) {
-            (
-                CauseKind::Outdated,
-                Some(InRollout {
-                    turn: Some(RolloutTurn::Later { why, until }),
-                    ..
-                }),
-            ) => Some(Refusal::Rollout {
-                why: why.to_string(),
-                until: *until,
-            }),
-            (CauseKind::Outdated, _) if view.scope.settings.rollout.hold => {
-                later("held by the policy's rollout.hold")
-            }
-            (CauseKind::Expired, None) => Some(Refusal::Confirmation),
-            (CauseKind::Expired, Some(rollout)) if rollout.has_failed => later(
-                "the pool's rollout has failed, and a replacement would come from the same launch template",
-            ),
-            (CauseKind::Expired, Some(rollout)) if retires && rollout.age != Age::Current => {
-                later("it leaves with the pool's rollout")
-            }
-            (CauseKind::Expired, _) if is_repaired => Some(Refusal::Remediation),
-            (CauseKind::Expired, _) if has_others => calendar::closed(&view.scope, &mut pass.plan),
-            _ => None,
-        };
+        let refusal =
+            routine::held_by_rollout(demand.kind, pass.view).or_else(|| match demand.kind {
+                CauseKind::Expired if is_repaired => Some(Refusal::Remediation),
+                CauseKind::Expired if needs_no_window => {
+                    calendar::closed(&pass.view.scope, &mut pass.plan)
+                }
+                _ => None,
+            });
         if let Some(refusal) = refusal {
             demand.response = Response::Report;
             demand.wait = Wait::Admission {

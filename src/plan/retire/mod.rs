@@ -25,6 +25,8 @@ pub mod record;
 #[cfg(test)]
 mod record_tests;
 pub mod recovery;
+#[cfg(test)]
+mod recovery_tests;
 pub mod replacement;
 #[cfg(test)]
 mod replacement_tests;

@@ -194,13 +194,16 @@ fn follow(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait, Replacement> 
         return Continue(Replacement::TimedOut);
     }
     pass.plan.poll_group(pass.view, since, secs(2));
-    Break(match progress {
-        None if pass.status.replacement.is_none() => Wait::Confirmation,
-        progress => Wait::Replacement {
-            progress: progress.unwrap_or(Progress::NotLaunched(None)),
+    if progress.is_none() && pass.status.replacement.is_none() {
+        return Break(Wait::Confirmation);
+    }
+    let progress = progress.unwrap_or(Progress::NotLaunched(None));
+    if pass.status.replacement == Some(Replacement::Overdue) {
+        return Break(Wait::Overdue {
+            progress,
             until,
-            is_overdue: pass.status.replacement == Some(Replacement::Overdue),
             refresh: pass.status.refresh.clone(),
-        },
-    })
+        });
+    }
+    Break(Wait::Replacement { progress, until })
 }

@@ -41,8 +41,11 @@ pub enum Wait {
     Replacement {
         progress: Progress,
         until: Time,
-        /// A rollout has taken the instance, and has failed for this.
-        is_overdue: bool,
+    },
+    /// With the refresh that has taken the instance, if one has.
+    Overdue {
+        progress: Progress,
+        until: Time,
         refresh: Option<String>,
     },
     WorkloadsUnstored,
@@ -126,19 +129,22 @@ impl Wait {
             Self::Termination(Some(refusal)) => {
                 (Queued, format!("cannot start the replacement: {refusal}"))
             }
-            Self::Replacement { progress, until, is_overdue, refresh } => {
-   let state = replacement_state(progress);
-   let rollout = refresh.as_ref().map_or("a rollout".into(), |id| format!("the rollout {id}"));
-   let message = if *is_overdue {
-      format!("its replacement is overdue, and as {rollout} took it, the node keeps its pods while the hook holds; {state}")
-   } else {
-      format!("waiting for its replacement until {}; {state}", until.whole_seconds())
-   };
-   (WaitingForReplacement, message)
- }
- Self::WorkloadsUnstored => (Cordoned, "recording the workloads that it moves".into()),
- Self::Workloads => (Phase::WaitingForWorkloads, "the instance is gone; its place is kept until the pods that it has moved are Ready".into()),
- Self::DrainTurn => (
+            Self::Replacement { progress, until } => {
+                let (until, state) = (until.whole_seconds(), replacement_state(progress));
+                (
+                    WaitingForReplacement,
+                    format!("waiting for its replacement until {until}; {state}"),
+                )
+            }
+            Self::Overdue {
+                progress, refresh, ..
+            } => (WaitingForReplacement, overdue(progress, refresh.as_deref())),
+            Self::WorkloadsUnstored => (Cordoned, "recording the workloads that it moves".into()),
+            Self::Workloads => (
+                Phase::WaitingForWorkloads,
+                "the instance is gone; waiting for the moved pods to be Ready".into(),
+            ),
+            Self::DrainTurn => (
                 Queued,
                 "the cluster is at its limit of concurrent drains".into(),
             ),
@@ -201,10 +207,22 @@ impl Wait {
             Self::Admission { refusal, forced_at } => {
                 refusal.until().into_iter().chain(*forced_at).min()
             }
-            Self::Replacement { until, .. } => Some(*until).filter(|end| *end != Time::NEVER),
+            Self::Replacement { until, .. } | Self::Overdue { until, .. } => {
+                Some(*until).filter(|end| *end != Time::NEVER)
+            }
             _ => None,
         };
     }
+}
+
+fn overdue(progress: &Progress, refresh: Option<&str>) -> String {
+    let why = refresh.map_or("it is out of date".into(), |id| {
+        format!("the rollout {id} took it")
+    });
+    let state = replacement_state(progress);
+    format!(
+        "its replacement is overdue, and as {why}, the node keeps its pods while the hook holds; {state}"
+    )
 }
 
 fn replacement_state(progress: &Progress) -> String {

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use fixtures::{DRAIN_HOOK, Host, merged};
 pub use lab::{CLUSTER, Lab, QUEUE};
-pub use rollouts::SECRET_TAG;
+pub use rollouts::{BAD_IMAGE, SECRET_TAG};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

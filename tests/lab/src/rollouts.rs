@@ -10,6 +10,9 @@ use crate::{CLUSTER, Host, Lab, merged, until};
 
 pub const SECRET_TAG: &str = "sigs.k8s.io/cluster-api-provider-aws/bootstrap-data-secret";
 
+/// Its instances run, and never register a Node.
+pub const BAD_IMAGE: &str = "ami-bad";
+
 impl Lab {
     /// A pool `web` that poolwarden has made from nothing.
     pub async fn owned_pool(&self, size: usize, spec: Value) -> (Agent, Vec<Host>) {
@@ -82,6 +85,57 @@ impl Lab {
                 json!({"launchTemplateVersion": number.to_string()}),
             )
             .await;
+    }
+
+    pub async fn set_image(&self, pool: &str, image: &str) {
+        let patch = json!({"spec": {"awsLaunchTemplate": {"ami": {"id": image}}}});
+        self.kube
+            .patch(&format!("awsmachinepools/{pool}"), patch)
+            .await;
+    }
+
+    pub async fn change_policy(&self, spec: Value) {
+        self.kube
+            .patch("poolpolicies/default", json!({"spec": spec}))
+            .await;
+    }
+
+    /// The instances that the agent has asked a group to terminate, in order.
+    pub fn terminated(&self) -> Vec<String> {
+        let calls = self.aws_calls("TerminateInstanceInAutoScalingGroup");
+        let accepted = calls.iter().filter(|call| call.error.is_none());
+        accepted
+            .filter_map(|call| Some(call.params["InstanceId"].as_str()?.to_owned()))
+            .collect()
+    }
+
+    /// The message of a pool's rollout, once it is in this phase and the message has this text.
+    pub async fn rollout_says(&self, pool: &str, phase: &str, text: &str) -> String {
+        let mut message = String::new();
+        until(
+            &format!("the rollout of {pool} is {phase} and says {text:?}"),
+            async || {
+                let rollout = self.pool_status(pool).await["rollout"].take();
+                message = rollout["message"].as_str().unwrap_or_default().to_owned();
+                rollout["phase"] == phase && message.contains(text)
+            },
+        )
+        .await;
+        message
+    }
+
+    /// The reasons of the Events about rollouts, in order.
+    pub async fn rollout_events(&self) -> Vec<String> {
+        let mut events = self.kube.list("events").await;
+        events.sort_by_key(|event| {
+            event["metadata"]["resourceVersion"]
+                .as_str()
+                .and_then(|version| version.parse::<u64>().ok())
+        });
+        let reasons = events
+            .iter()
+            .filter_map(|event| event["reason"].as_str()?.strip_prefix("Rollout"));
+        reasons.map(str::to_owned).collect()
     }
 
     pub async fn change_template(&self, patch: Value) {

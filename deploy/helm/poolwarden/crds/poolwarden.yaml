@@ -72,6 +72,16 @@ spec:
                     - Report
                     - Drain
                     type: string
+                  expireAfter:
+                    description: >-
+                      The age at which a pool's member is replaced, such as 720h. Each is due up to a
+                      tenth earlier. Unset or 0s means never.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
                   instanceDown:
                     default: Drain
                     description: >-
@@ -224,8 +234,9 @@ spec:
                     type: string
                   windows:
                     description: >-
-                      When poolwarden may start an instance refresh, or replace an instance ahead of
-                      a scheduled change. None means always. Orders and remediation need no window.
+                      When poolwarden may start an instance refresh, or replace an instance that is
+                      outdated, expired or ahead of a scheduled change. None means always. Orders,
+                      remediation and repair need no window.
                     items:
                       description: A time that comes back every week.
                       properties:
@@ -360,6 +371,7 @@ spec:
               hooks:
                 default:
                   addDrainHook: true
+                  addLaunchHook: false
                   launchTimeout: 15m
                   prune: false
                 description: Which lifecycle hooks poolwarden serves and keeps.
@@ -368,11 +380,18 @@ spec:
                     default: true
                     description: Adds the hook poolwarden-drain to a pool that has no terminate hook to serve.
                     type: boolean
+                  addLaunchHook:
+                    default: false
+                    description: >-
+                      Adds the hook poolwarden-join to a pool that has no launch hook to serve, so
+                      that AWS itself waits for each new Node.
+                    type: boolean
                   launchTimeout:
                     default: 15m
                     description: >-
-                      How long a served launch hook waits for a usable Node before the launch is
-                      abandoned.
+                      How long a new instance may take to have a usable Node. A served launch hook
+                      then abandons it, and a rollout fails. A Retire rollout gives moved pods as long to
+                      be Ready.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -458,28 +477,163 @@ spec:
                 - Create
                 - "Off"
                 type: string
+              repair:
+                description: >-
+                  Replaces a pool's members that stay unhealthy, one at a time. Unset repairs
+                  nothing, and {} turns it on.
+                nullable: true
+                properties:
+                  conditions:
+                    default:
+                    - after: 30m
+                      status: "False"
+                      type: Ready
+                    - after: 30m
+                      status: Unknown
+                      type: Ready
+                    - after: 30m
+                      status: "False"
+                      type: KernelReady
+                    - after: 30m
+                      status: "False"
+                      type: NetworkingReady
+                    - after: 30m
+                      status: "False"
+                      type: StorageReady
+                    - after: 30m
+                      status: "False"
+                      type: ContainerRuntimeReady
+                    - after: 10m
+                      status: "False"
+                      type: AcceleratedHardwareReady
+                    description: >-
+                      The Node conditions that call for a repair. A list replaces the defaults, which
+                      are those of EKS.
+                    items:
+                      description: A Node condition that calls for a repair once it has lasted.
+                      properties:
+                        after:
+                          default: 30m
+                          description: How long poolwarden has to see it.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 15m or 1h30m
+                            rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
+                        status:
+                          description: The status that is unhealthy. Put True and False in quotes.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: The condition's type, such as Ready or KernelReady.
+                          maxLength: 316
+                          minLength: 1
+                          type: string
+                      required:
+                      - status
+                      - type
+                      type: object
+                    maxItems: 64
+                    type: array
+                  maxUnhealthy:
+                    default: 20%
+                    description: "Nothing is repaired while more of a pool's members than this are unhealthy: a number, or a share, rounded up."
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number such as 3, or a share from 0% to 100%
+                      rule: "type(self) == int ? (self >= 0 && self < 1000000000) : self.matches('^([0-9]{1,9}|(100|[0-9]{1,2})%)$')"
+                type: object
               rollout:
                 default:
                   hold: false
                   settle: 30s
+                  soak: 5m
+                  strategy: Refresh
                 description: How changes roll out.
                 properties:
+                  after:
+                    description: >-
+                      Matches MachinePools. While the rollout of any of them is not Done, poolwarden
+                      starts no refresh and retires no outdated instance.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          description: One test of a label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label is compared.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present with these values.
+                        type: object
+                    type: object
                   hold:
                     default: false
                     description: >-
-                      poolwarden starts no instance refresh, cancels a running one, and shows the
-                      drift. The rollout resumes afterwards.
+                      poolwarden starts no instance refresh, cancels a running one, retires no
+                      outdated instance, and shows the drift. The rollout resumes afterwards.
                     type: boolean
                   settle:
                     default: 30s
                     description: >-
-                      How long a change must stand before poolwarden starts an instance refresh, so
-                      that changes close together make one.
+                      How long a change must stand before its rollout starts, so that changes close
+                      together make one.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration such as 90s, 15m or 1h30m
                       rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
+                  soak:
+                    default: 5m
+                    description: >-
+                      Under Retire, how long the canary's Node has to stay usable before the next
+                      instance is replaced.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
+                  strategy:
+                    default: Refresh
+                    description: >-
+                      Refresh leaves the order to an instance refresh. Retire replaces one canary,
+                      soaks it, and goes on zone by zone at the budget's pace. Under Shared, Retire needs
+                      refreshPreferences.disable on the AWSMachinePool.
+                    enum:
+                    - Refresh
+                    - Retire
+                    type: string
                 type: object
               selector:
                 default: {}
@@ -690,6 +844,17 @@ spec:
                           description: Chosen departures that wait for admission.
                           format: int32
                           type: integer
+                        repairMessage:
+                          description: Why nothing is repaired.
+                          type: string
+                        repairStopped:
+                          description: A repair is due, and too many members are unhealthy for it.
+                          type: boolean
+                        unhealthyNodes:
+                          description: With repair on, the members that count as unhealthy.
+                          format: int32
+                          nullable: true
+                          type: integer
                         windowCloses:
                           description: When the open window closes.
                           format: date-time
@@ -720,6 +885,62 @@ spec:
                       description: How far the pool's instances are from its spec.
                       nullable: true
                       properties:
+                        canary:
+                          description: Under Retire, how the canary of the last rollout stands.
+                          enum:
+                          - Replacing
+                          - Soaking
+                          - Passed
+                          - null
+                          nullable: true
+                          type: string
+                        groups:
+                          description: >-
+                            In standalone mode, the rollout of each group. The pool's figures are their
+                            sums.
+                          items:
+                            description: The rollout of one Auto Scaling group.
+                            properties:
+                              canary:
+                                description: How the canary of the last rollout stands.
+                                enum:
+                                - Replacing
+                                - Soaking
+                                - Passed
+                                - null
+                                nullable: true
+                                type: string
+                              instances:
+                                default: 0
+                                description: Instances that the group has or should have, without those that are leaving.
+                                format: int32
+                                type: integer
+                              message:
+                                description: What the rollout is waiting for, or why it failed.
+                                type: string
+                              name:
+                                default: ""
+                                description: The group's name.
+                                type: string
+                              phase:
+                                default: Done
+                                description: Done means that every instance is up to date and its Node usable.
+                                enum:
+                                - Done
+                                - Pending
+                                - Held
+                                - Rolling
+                                - WaitingForNodes
+                                - Failed
+                                - Unknown
+                                type: string
+                              upToDate:
+                                default: 0
+                                description: Instances that need no replacement.
+                                format: int32
+                                type: integer
+                            type: object
+                          type: array
                         instances:
                           description: Instances that the pool has or should have, without those that are leaving.
                           format: int32
@@ -737,6 +958,9 @@ spec:
                             describes.
                           format: int64
                           type: integer
+                        observedRestart:
+                          description: The request for a restart that this describes.
+                          type: string
                         percent:
                           description: The share of instances that are up to date and have a usable Node.
                           format: int32
@@ -861,7 +1085,7 @@ spec:
                       nullable: true
                       type: string
                     id:
-                      description: The hook's name or the Health event's ARN.
+                      description: The hook's name, the Health event's ARN, or what is unhealthy.
                       nullable: true
                       type: string
                     kind:
@@ -880,6 +1104,9 @@ spec:
                       - Detached
                       - Standby
                       - RootVolumeReplacement
+                      - Outdated
+                      - Expired
+                      - Unhealthy
                       type: string
                     noticedAt:
                       description: When poolwarden learned of it.
@@ -992,6 +1219,9 @@ spec:
                 - Detached
                 - Standby
                 - RootVolumeReplacement
+                - Outdated
+                - Expired
+                - Unhealthy
                 - null
                 nullable: true
                 type: string
@@ -1079,6 +1309,7 @@ spec:
                 - WaitingForHooks
                 - Drained
                 - Terminating
+                - WaitingForWorkloads
                 - Completed
                 - Cancelled
                 - Rejected
@@ -1088,6 +1319,17 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              recovery:
+                description: >-
+                  Whether the pods that they have made since are Ready. The departure keeps its
+                  place until then.
+                enum:
+                - Awaited
+                - Ready
+                - Failed
+                - null
+                nullable: true
+                type: string
               refresh:
                 description: The instance refresh or EKS update that is replacing the instance.
                 nullable: true
@@ -1113,11 +1355,43 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              unreadyPods:
+                description: The first ten of those pods that are not Ready, as namespace/name.
+                items:
+                  type: string
+                type: array
               waitingUntil:
                 description: When the wait for admission or for a replacement ends, if that is known.
                 format: date-time
                 nullable: true
                 type: string
+              workloads:
+                description: >-
+                  In a Retire rollout, the controllers that had Ready pods on the node when its
+                  drain began.
+                items:
+                  description: One controller's pods on a node that a rollout drains.
+                  properties:
+                    controller:
+                      default: ""
+                      description: Their controller's UID.
+                      type: string
+                    namespace:
+                      default: ""
+                      description: The pods' namespace.
+                      type: string
+                    notReady:
+                      default: 0
+                      description: How many were not. As many of their successors need not be either.
+                      format: int32
+                      type: integer
+                    ready:
+                      default: 0
+                      description: How many were Ready.
+                      format: int32
+                      type: integer
+                  type: object
+                type: array
             type: object
         type: object
         x-kubernetes-validations:

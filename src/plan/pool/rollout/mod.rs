@@ -9,7 +9,13 @@ pub mod guard;
 pub mod milestones;
 pub mod order;
 pub mod peers;
+#[cfg(test)]
+mod peers_tests;
 pub mod retiring;
+#[cfg(test)]
+mod retiring_tests;
+#[cfg(test)]
+mod revert_tests;
 
 pub mod counts;
 pub mod eks;
@@ -91,6 +97,8 @@ pub fn plan(
     roster.describe(state, &mut course);
     let mut report = counts.pool_report(view, snapshot, progress);
     report.canary = canary::phase(state);
+    // Also when AWS has failed the refresh, or a person has cancelled it.
+    course.has_failed |= report.phase == RolloutPhase::Failed;
     (report, course)
 }
 

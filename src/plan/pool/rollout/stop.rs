@@ -17,7 +17,7 @@ use crate::plan::admission::calendar;
 use crate::plan::admission::refusal::Refusal;
 use crate::plan::pool::rollout::guard;
 
-const HELD_BY_POLICY: &str = "held by the policy's rollout.hold";
+pub const HELD_BY_POLICY: &str = "held by the policy's rollout.hold";
 
 /// What neither lets a refresh start nor lets one run.
 pub fn hold(view: &PoolView, plan: &mut Plan) -> Option<String> {

@@ -4,7 +4,11 @@ pub mod chosen;
 pub mod demand;
 pub mod forced;
 pub mod polled;
+#[cfg(test)]
+mod polled_tests;
 pub mod routine;
+#[cfg(test)]
+mod routine_tests;
 pub mod signs;
 pub mod table;
 #[cfg(test)]

@@ -1,19 +1,23 @@
 //! The causes that a pool's own passes find: `Outdated`, `Expired` and `Unhealthy`. `None` withdraws a cause.
 
-use crate::model::api::policy::Response;
-use crate::model::api::retirement::Phase;
-use crate::model::facts::course::Age;
-use crate::model::facts::instance_view::Membership;
+use crate::model::api::policy::{Response, Strategy};
+use crate::model::api::retirement::{CauseKind, Phase};
+use crate::model::facts::course::{Age, RolloutTurn};
+use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
 use crate::model::lane::{Call, Lane};
 use crate::model::time::Time;
 use crate::plan::Plan;
 use crate::plan::admission::refusal::Refusal;
+use crate::plan::pool::rollout::stop::HELD_BY_POLICY;
 use crate::plan::retire::causes::chosen::choose;
 use crate::plan::retire::causes::demand::{Choice, Demand, Inquiry};
 use crate::plan::retire::causes::signs::Scene;
 use crate::plan::retire::wait::Wait;
+
+const FAILED: &str =
+    "the pool's rollout has failed, and a replacement would come from the same launch template";
 
 fn if_found(scene: &Scene, is_found: bool) -> Option<Time> {
     let view = scene.view;
@@ -128,4 +132,31 @@ pub fn unhealthy(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
         wear => wear.as_ref().map(|wear| wear.illness.is_some()),
     };
     judge(inquiry, holds, Response::Replace, plan)
+}
+
+/// Any replacement comes from the launch template, so what holds a change back holds these causes too.
+pub fn held_by_rollout(kind: CauseKind, view: &InstanceView) -> Option<Refusal> {
+    use CauseKind::{Expired, Outdated, Unhealthy};
+    let settings = &view.scope.settings.rollout;
+    let Some(rollout) = &view.findings.rollout else {
+        return (kind == Expired).then_some(Refusal::Confirmation);
+    };
+    let retires = settings.strategy == Strategy::Retire;
+    let (why, until) = match (kind, &rollout.turn, rollout.age) {
+        (Outdated, Some(RolloutTurn::Later { why, until }), _) => (&**why, *until),
+        (Outdated | Expired, _, Age::Stale) if settings.hold => (HELD_BY_POLICY, None),
+        (Expired, ..) if rollout.has_failed => (FAILED, None),
+        // One that is still usable is worth more than what would replace it.
+        (Unhealthy, ..) if rollout.has_failed && view.is_node_usable() => (FAILED, None),
+        (Expired, _, Age::Stale) if retires => ("it leaves with the pool's rollout", None),
+        (Expired, _, Age::Unread) if retires => (
+            "cannot tell whether it is out of date; see the pool's rollout",
+            None,
+        ),
+        _ => return None,
+    };
+    Some(Refusal::Rollout {
+        why: why.into(),
+        until,
+    })
 }

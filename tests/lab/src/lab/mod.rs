@@ -57,7 +57,7 @@ impl Lab {
                 .collect();
             world.catalogue.insert(
                 "DescribeImages",
-                (1..4).map(|n| json!({"imageId": format!("ami-{n}"), "rootDeviceName": "/dev/xvda", "blockDeviceMapping": [{"deviceName": "/dev/xvda", "ebs": {"volumeSize": 8}}]})).collect(),
+                ["1", "2", "3", "bad"].into_iter().map(|n| json!({"imageId": format!("ami-{n}"), "rootDeviceName": "/dev/xvda", "blockDeviceMapping": [{"deviceName": "/dev/xvda", "ebs": {"volumeSize": 8}}]})).collect(),
             );
         });
         let capa = match managers::capa() {

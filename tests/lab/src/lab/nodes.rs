@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::aws::{Instance, Simulator};
-use crate::kube::{ControlPlane, Kube, Moment};
-use crate::{Lab, merged, until};
+use crate::kube::{ControlPlane, Kube, Moment, items};
+use crate::{BAD_IMAGE, Lab, merged, until};
 
 impl Lab {
     /// Whether instances that start from now on register a Node.
@@ -56,6 +56,26 @@ impl Lab {
         host
     }
 
+    /// Plays node-problem-detector.
+    pub async fn set_condition(&self, host: &crate::Host, kind: &str, status: &str) {
+        let mut all = items(&conditions("True")).to_vec();
+        all.retain(|condition| condition["type"] != kind);
+        all.push(json!({"type": kind, "status": status}));
+        self.kube
+            .set_status(&format!("nodes/{}", host.node), json!({"conditions": all}))
+            .await;
+    }
+
+    /// Waits until the Node has, or no longer has, the taint of an outdated one.
+    pub async fn tainted_outdated(&self, host: &crate::Host, is_tainted: bool) {
+        let taint = json!({"key": "poolwarden.dev/outdated", "effect": "PreferNoSchedule"});
+        until(
+            &format!("{} has the outdated taint: {is_tainted}", host.node),
+            async || items(&self.node(host).await["spec"]["taints"]).contains(&taint) == is_tainted,
+        )
+        .await;
+    }
+
     pub async fn untaint(&self, host: &crate::Host) {
         let patch = json!({"spec": {"taints": null}});
         self.kube
@@ -88,7 +108,7 @@ async fn register(kube: &Kube, instance: &Instance, taints: Value) {
         json!({"cpu": "8", "memory": "32Gi", "pods": "110"}),
     );
     let status = json!({"conditions": conditions("True"), "capacity": room, "allocatable": room, "nodeInfo": {"kubeletVersion": "v1.34.0"}});
-    let labels = json!({"kubernetes.io/hostname": name, "lab": kube.namespace});
+    let labels = json!({"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": instance.zone, "lab": kube.namespace});
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": instance.provider_id(), "taints": taints}});
     if kube
         .post("nodes", &merged(node, json!({"status": status})))
@@ -129,7 +149,9 @@ pub(super) async fn follow_instances(
             } else {
                 continue;
             }
-            if !starts || *joining.lock() {
+            let data = instance.template.as_ref().map(|(.., data)| data);
+            let is_bad = data.is_some_and(|data| data["ImageId"] == BAD_IMAGE);
+            if !starts || (*joining.lock() && !is_bad) {
                 flipped.push(instance);
             }
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use lab::kube::{ControlPlane, Options, items, managers};
-use lab::{Lab, until};
+use lab::{BAD_IMAGE, Lab, until};
 use serde_json::json;
 
 const QUIET: Duration = Duration::from_secs(300);
@@ -80,6 +80,62 @@ async fn replaces_first(lab: &Lab) {
     );
 }
 
+/// The policy has no setting but a shorter launch timeout.
+async fn stops_bad_image(lab: &Lab) {
+    let hosts = lab.joined("web", 3).await;
+    for host in &hosts {
+        lab.pod(&host.id, host, json!({})).await;
+    }
+    lab.change_policy(json!({"hooks": {"launchTimeout": "10s"}}))
+        .await;
+    let ours = lab.aws_calls("StartInstanceRefresh").len();
+    lab.set_image("web", BAD_IMAGE).await;
+    lab.rollout_says("web", "Failed", "has no Node").await;
+    lab.kube
+        .annotate("awsmachinepools/web", "lab/wake", Some("1"))
+        .await;
+    lab.resyncs(4).await;
+    assert_eq!(lab.refreshes()[2..], ["Cancelled"]);
+    assert_eq!(
+        lab.aws_calls("StartInstanceRefresh").len(),
+        ours,
+        "the refresh was not CAPA's"
+    );
+    for host in &hosts {
+        assert!(lab.is_untouched(&host.id).await);
+    }
+}
+
+async fn retires_without_a_refresh(lab: &Lab) {
+    let hosts = lab.joined("web", 3).await;
+    lab.kube
+        .patch(
+            "awsmachinepools/web",
+            json!({"spec": {"refreshPreferences": {"disable": true}}}),
+        )
+        .await;
+    lab.change_policy(json!({"rollout": {"strategy": "Retire", "soak": "2s"}, "hooks": {"addLaunchHook": true, "launchTimeout": "15m"}})).await;
+    lab.pool_condition("web", "LaunchHookReady", "InPlace")
+        .await;
+    lab.set_image("web", "ami-3").await;
+    assert!(lab.run(&["rollout", "status", "web", "--wait"]).await.0);
+    assert!(
+        lab.joined("web", 3)
+            .await
+            .iter()
+            .all(|host| !hosts.contains(host))
+    );
+    assert_eq!(lab.refreshes().len(), 4);
+    lab.change_policy(json!({"rollout": {"strategy": "Refresh"}}))
+        .await;
+    lab.kube
+        .patch(
+            "awsmachinepools/web",
+            json!({"spec": {"refreshPreferences": null}}),
+        )
+        .await;
+}
+
 pub async fn run() {
     assert!(
         managers::capi().and(managers::capa()).is_some(),
@@ -151,6 +207,22 @@ pub async fn run() {
     assert_eq!(lab.aws_calls("StartInstanceRefresh").len(), 1);
     lab.change_template(json!({"ami": {"id": "ami-2"}})).await;
     timed("CAPA's own refresh has run, and no second", lab.rolled(2)).await;
+    timed(
+        "CAPA's own refresh of a bad image is stopped, and no pod is evicted",
+        stops_bad_image(&lab),
+    )
+    .await;
+    lab.set_image("web", "ami-2").await;
+    timed(
+        "the image is reverted, and CAPA's refresh for that has run",
+        lab.rolled(4),
+    )
+    .await;
+    timed(
+        "Retire rolls the pool behind our launch hook, and CAPA starts no refresh",
+        retires_without_a_refresh(&lab),
+    )
+    .await;
 
     let hosts = lab.joined("web", 3).await;
     own(&lab, "Full").await;
@@ -184,7 +256,7 @@ pub async fn run() {
     .await;
     assert_eq!((lab.kubernetes_writes(), lab.aws_writes()), before);
     assert!(
-        lab.refreshes().len() == 2 && lab.joined("web", 5).await.starts_with(&hosts),
+        lab.refreshes().len() == 4 && lab.joined("web", 5).await.starts_with(&hosts),
         "changing hands rolled the pool"
     );
 

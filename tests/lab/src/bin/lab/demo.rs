@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use lab::aws::wall_clock;
 use lab::kube::{ControlPlane, Options, name_of};
-use lab::{Host, Lab, until};
+use lab::{BAD_IMAGE, Host, Lab, until};
 use serde_json::json;
 
 const PODS: usize = 6;
@@ -54,6 +54,56 @@ async fn see_off(lab: &Lab, act: &Act, host: &Host, pods: &[String]) {
     act.tell("its pods have moved, and only then is the hook completed with CONTINUE");
     lab.removed(host).await;
     act.tell("the instance, its Node, Machine and AWSMachine are gone");
+}
+
+async fn stop_bad_image(lab: &Lab) {
+    all_ready(lab).await;
+    let act =
+        Act::begin("Someone sets an image whose nodes never join, under rollout.strategy: Retire");
+    let (good, evictions) = (lab.joined("web", 3).await, lab.watch_evictions());
+    let policy = json!({"rollout": {"strategy": "Retire"}, "hooks": {"launchTimeout": "3s"}, "drain": {"joinWait": "0s"}});
+    lab.change_policy(policy).await;
+    lab.set_image("web", BAD_IMAGE).await;
+    let canary = lab.in_state("web", "Terminating:Wait", 1).await.remove(0);
+    act.tell(format!(
+        "the canary {} waits at the hook, while its group launches the replacement",
+        canary.id
+    ));
+    act.tell(format!(
+        "Failed: {}",
+        lab.rollout_says("web", "Failed", "has no Node").await
+    ));
+    let bad = lab.in_state("web", "InService", 3).await.remove(2);
+    assert!(
+        evictions() == 0
+            && lab.is_held(&canary)
+            && lab.terminated().ends_with(std::slice::from_ref(&canary.id)),
+        "the bad image got past its canary"
+    );
+    act.tell("no pod has been evicted, and the other 2 nodes are in service");
+
+    let act = Act::begin("The image is reverted");
+    let pods = pods_on(lab, &canary).await;
+    lab.change_policy(json!({"hooks": {"launchTimeout": "15m"}}))
+        .await;
+    lab.set_image("web", "ami-1").await;
+    until("the bad instance leaves", async || {
+        lab.terminated().contains(&bad.id)
+    })
+    .await;
+    act.tell(format!(
+        "{} is replaced by an instance of the good image, which the canary's pods can move to",
+        bad.id
+    ));
+    see_off(lab, &act, &canary, &pods).await;
+    lab.rollout("Done").await;
+    let left = lab.joined("web", 3).await;
+    assert_eq!(
+        good.iter().filter(|host| left.contains(host)).count(),
+        2,
+        "the revert has replaced a good instance"
+    );
+    act.tell("Done: the other 2 nodes were never drained");
 }
 
 pub async fn run() {
@@ -156,6 +206,7 @@ pub async fn run() {
         "an old instance is left"
     );
     act.tell("Done: one instance refresh has replaced all 3");
+    stop_bad_image(&lab).await;
     assert!(
         fewest() >= PODS - 1,
         "the budget was broken: {} pods were left",

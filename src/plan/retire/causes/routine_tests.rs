@@ -1,0 +1,105 @@
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::model::api::retirement::CauseKind;
+use crate::model::facts::course::{Age, Course, RolloutTurn};
+use crate::plan::fixture::run::{check, retires};
+use crate::plan::fixture::world::{Fixture, id};
+
+const TAINTS: &str = "mark Node";
+
+fn outdated(world: Fixture, turn: Option<RolloutTurn>) -> Fixture {
+    world.with(|world| {
+        world.course.ages = Some([(id(), Age::Stale)].into());
+        world.course.turns = BTreeMap::from_iter(turn.map(|turn| (id(), turn)));
+    })
+}
+
+#[test]
+fn an_outdated_member_is_tainted_and_leaves_only_at_its_turn() {
+    let later = || {
+        Some(RolloutTurn::Later {
+            why: "later".into(),
+            until: None,
+        })
+    };
+    let queued = || outdated(Fixture::serving(), later()).retire().world;
+    let course = |course| Fixture { course, ..queued() };
+    check(
+        retires,
+        [
+            (
+                "left to a refresh",
+                outdated(Fixture::serving(), None),
+                &format!("{TAINTS} => no Retirement"),
+            ),
+            (
+                "not yet",
+                outdated(Fixture::serving(), later()),
+                &format!("{TAINTS} => Queued"),
+            ),
+            (
+                "its turn",
+                outdated(queued(), Some(RolloutTurn::Now)),
+                "terminate, cordon Node => WaitingForReplacement",
+            ),
+            (
+                "current again",
+                course(Course::idle()),
+                &format!("{TAINTS} => Cancelled"),
+            ),
+            (
+                "a new agent cannot tell yet",
+                course(Course::default()),
+                "=> Queued",
+            ),
+            (
+                "released",
+                queued().releasing(),
+                &format!("{TAINTS} => Cancelled"),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn an_expired_member_waits_for_a_window_and_for_its_pools_rollout() {
+    let expired = || Fixture::serving().policy(json!({"causes": {"expireAfter": "1h"}}));
+    let closed = || {
+        expired().policy(json!({"disruption": {"windows": [{"start": "22:00", "duration": "1h"}]}}))
+    };
+    check(
+        retires,
+        [
+            (
+                "young",
+                expired().policy(json!({"causes": {"expireAfter": "2h"}})),
+                "=> no Retirement",
+            ),
+            (
+                "old",
+                expired(),
+                "terminate, cordon Node => WaitingForReplacement",
+            ),
+            ("no window", closed(), "=> Queued"),
+            (
+                "not on the admission of a cordon",
+                closed()
+                    .policy(json!({"causes": {"rebalance": "Cordon"}}))
+                    .cause(CauseKind::Rebalance),
+                "cordon Node => Cordoned",
+            ),
+            (
+                "a change that is held",
+                outdated(expired().policy(json!({"rollout": {"hold": true}})), None),
+                &format!("{TAINTS} => Queued"),
+            ),
+            (
+                "a failed rollout",
+                expired().with(|world| world.course.has_failed = true),
+                "=> Queued",
+            ),
+        ],
+    );
+}
