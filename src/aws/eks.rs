@@ -80,6 +80,7 @@ impl Session {
             updates.push(Refresh {
                 state,
                 started,
+                ended: None,
                 reason: errors.collect::<Vec<_>>().join("; "),
                 version: None,
                 id,

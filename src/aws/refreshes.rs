@@ -27,6 +27,10 @@ fn refresh(described: types::InstanceRefresh) -> Option<Refresh> {
             .start_time()
             .and_then(|time| time.to_millis().ok())
             .map_or(Time::default(), Time),
+        ended: described
+            .end_time()
+            .and_then(|time| time.to_millis().ok())
+            .map(Time),
         version: pinned.and_then(|template| template.version.parse().ok()),
         reason: described.status_reason.unwrap_or_default(),
         id: described.instance_refresh_id?,

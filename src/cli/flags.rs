@@ -144,7 +144,7 @@ pub struct RolloutStatusArgs {
     /// Print each step until the rollout is Done or has failed
     #[arg(long, short, visible_alias = "watch")]
     pub wait: bool,
-    /// How long to wait; the rollout goes on afterwards [default: no limit]
+    /// Wait, for this long at most; the rollout goes on afterwards [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = length)]
     pub timeout: Option<Span>,
     /// With json, each report is one line

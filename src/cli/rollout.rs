@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::connect;
 use super::flags::{PoolArgs, RolloutStatusArgs};
@@ -34,8 +35,8 @@ use crate::runtime::Priority;
 use crate::telemetry::logs;
 use crate::telemetry::logs::Format;
 
-/// CAPA takes a moment to turn a new spec into a new template version, and until then the pool looks Done.
-const DONE_FOR: Duration = Duration::from_secs(2);
+/// For how long `--wait` gives the agent to report a pool that has just been made.
+const FIRST_REPORT: Duration = Duration::from_secs(120);
 /// How often the pool's own objects are read while the policy stands still.
 const POLL: Duration = Duration::from_secs(2);
 
@@ -228,11 +229,19 @@ fn describe(key: &Key, rollout: &GroupRollout, format: logs::Format) -> String {
     )
 }
 
-pub async fn status(args: RolloutStatusArgs) -> anyhow::Result<()> {
+pub async fn status(mut args: RolloutStatusArgs) -> anyhow::Result<()> {
+    args.wait |= args.timeout.is_some();
     let limit = args.timeout.unwrap_or(Span::ENDLESS).to_std();
     tokio::time::timeout(limit, watch(&args))
         .await
         .map_err(|_| Unfinished)?
+}
+
+async fn exists(api: &Api, namespace: Option<&str>, name: &str) -> bool {
+    match namespace {
+        Some(namespace) => machine_pool(api, &Key::new(namespace, name)).await.is_ok(),
+        None => false,
+    }
 }
 
 async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
@@ -240,12 +249,20 @@ async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
     let (namespace, name) = parse(&args.pool);
     let changed = Arc::new(Notify::new());
     let filter = Filter {
-        namespace,
+        namespace: namespace.clone(),
         ..Filter::default()
     };
     let (policies, _watch) = follow::<Policy>(&api, kinds::POLICY, filter, &changed).await?;
+    let began = Instant::now();
+    while args.wait
+        && began.elapsed() < FIRST_REPORT
+        && find(&policies.all(), name).is_err()
+        && exists(&api, namespace.as_deref(), name).await
+    {
+        let _ = tokio::time::timeout(POLL, changed.notified()).await;
+    }
     let mut shown = String::new();
-    let mut done_since = None;
+    let mut has_rolled = false;
     loop {
         let found = find(&policies.all(), name)?;
         match look(&api, &found).await {
@@ -260,20 +277,15 @@ async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
                     "the rollout of {} has failed",
                     found.key()
                 );
-                if rollout.phase != RolloutPhase::Done {
-                    done_since = None;
-                } else if done_since
-                    .get_or_insert_with(tokio::time::Instant::now)
-                    .elapsed()
-                    >= DONE_FOR
-                {
+                has_rolled |= rollout.phase == RolloutPhase::Rolling;
+                // Until CAPA has turned a new spec into a template version, the pool looks Done.
+                let has_settled = began.elapsed() >= found.policy.settings.rollout.settle.to_std();
+                if rollout.phase == RolloutPhase::Done && (has_rolled || has_settled) {
                     return Ok(());
                 }
             }
             // A rollout can outlast an API server.
-            Err(error) if args.wait && error.downcast_ref().is_some_and(Failure::is_transient) => {
-                done_since = None
-            }
+            Err(error) if args.wait && error.downcast_ref().is_some_and(Failure::is_transient) => {}
             Err(error) => return Err(error),
         }
         if !args.wait {

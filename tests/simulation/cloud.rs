@@ -254,6 +254,7 @@ impl Account for Fake {
                 id: known.id.clone(),
                 state,
                 started: Time(known.started),
+                ended: known.ended.map(Time),
                 reason: String::new(),
                 version: None,
             }

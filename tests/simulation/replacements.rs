@@ -158,7 +158,10 @@ impl Sim {
     pub fn check_replacement_came_first(&mut self, id: &str) {
         self.count_places();
         self.follow_replacements();
-        let is_ordered_first = self.terms.replaces_first && self.doomed.contains_key(id);
+        // A repair drains first, and the order may have come to nothing.
+        let is_ordered_first = self.terms.replaces_first
+            && self.doomed.contains_key(id)
+            && !self.is_due_for_repair(id);
         self.promise(
             !(is_ordered_first && self.is_in_service(id) && !self.is_exempt(id)),
             format_args!("{id} was drained before its replacement was started"),

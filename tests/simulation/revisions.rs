@@ -59,8 +59,13 @@ impl Sim {
 
     pub fn follow_launches(&mut self) {
         if self.revisions.is_the_story {
-            let image = text(&self.aws.templates[0].latest().1.data["ImageId"]);
-            self.aws.launches_fail = self.revisions.flaws.get(image) == Some(&Flaw::CannotLaunch);
+            let mut images = self
+                .aws
+                .templates
+                .iter()
+                .map(|template| text(&template.latest().1.data["ImageId"]));
+            self.aws.launches_fail =
+                images.any(|image| self.revisions.flaws.get(image) == Some(&Flaw::CannotLaunch));
         }
     }
 

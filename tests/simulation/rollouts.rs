@@ -30,6 +30,8 @@ pub struct Try {
     moving: BTreeSet<(String, String)>,
     /// A pod that has moved from its first node cannot start.
     is_exposed: bool,
+    /// A node has left while it was not clear for which change, and may have been the canary.
+    has_unknown_canary: bool,
     /// Since when a policy's status has said that it has failed.
     failed_since: Option<i64>,
 }
@@ -63,10 +65,15 @@ impl Sim {
             .rposition(|(_, since)| *since < oldest)
             .unwrap_or(0);
         // A restart takes in every instance that is there when the agent hears of it.
-        let is_restarted = self
-            .revisions
-            .restarted_at
-            .is_some_and(|at| self.aws.instances[id].launched <= at.max(self.restart_noted_at));
+        // Under Refresh that is by the agent's clock.
+        let ahead = if self.revisions.retires {
+            0
+        } else {
+            (self.kube.now - self.aws.now).max(0)
+        };
+        let is_restarted = self.revisions.restarted_at.is_some_and(|at| {
+            self.aws.instances[id].launched <= at.max(self.restart_noted_at) + ahead
+        });
         is_restarted || history[current..].iter().any(|(wanted, _)| wanted != image)
     }
 
@@ -95,6 +102,7 @@ impl Sim {
         } else {
             "unusable outdated instances retired"
         });
+        self.last_try.has_unknown_canary |= self.aws.now < self.last_try.overlap_until;
         if !is_usable || !self.is_in_service(id) || !self.is_on_bad_try() || self.is_new(id) {
             return;
         }
@@ -155,6 +163,7 @@ impl Sim {
             .iter()
             .any(|workload| workload["controller"] == app && workload["notReady"] == 0);
         if has_moved
+            && !self.last_try.has_unknown_canary
             && self
                 .last_try
                 .moving
@@ -200,7 +209,7 @@ impl Sim {
         }
     }
 
-    fn rollout_reports(&self) -> impl Iterator<Item = &Value> {
+    pub fn rollout_reports(&self) -> impl Iterator<Item = &Value> {
         let pools = self
             .kube
             .all("poolpolicies")

@@ -164,6 +164,7 @@ impl Sim {
         sim.terms = Terms::random(&mut sim.random, sim.kube.now);
         sim.aws.launches_after_hooks = sim.random.u8(..3) == 0;
         sim.choose_story();
+        sim.aws.refreshes_in_pairs = sim.revisions.is_the_story && seed.is_multiple_of(2);
         sim.furnish();
         sim
     }
@@ -345,6 +346,9 @@ impl Sim {
                     self.last_unsettled.max(self.act_began)
                 };
                 if elapsed > MOST_TO_CONVERGE {
+                    for report in self.rollout_reports() {
+                        self.tell(format_args!("{report}"));
+                    }
                     self.broken = Some(format!(
                         "{:?} does not end: {}",
                         self.act,

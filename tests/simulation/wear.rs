@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use lab::kube::items;
+
 use serde_json::{Value, json};
 
 use crate::fleet::pool_of;
@@ -83,7 +85,16 @@ impl Sim {
 
     /// The agent is storing the admission of an instance that has no other reason to leave.
     pub fn check_worn_admission(&mut self, id: &str, admitted: i64) {
-        if self.doomed.contains_key(id) || self.is_outdated(id) || self.is_exempt(id) {
+        let causes = self
+            .kube
+            .get("retirements", id)
+            .map_or(&[][..], |stored| items(&stored["spec"]["causes"]));
+        let is_cordoned_on_advice = causes.iter().any(|cause| cause["kind"] == "Rebalance");
+        if is_cordoned_on_advice
+            || self.doomed.contains_key(id)
+            || self.is_outdated(id)
+            || self.is_exempt(id)
+        {
             return;
         }
         if self.is_expired(id) {
@@ -122,5 +133,6 @@ impl Sim {
                 self.set_health(id, "True");
             }
         }
+        self.follow_health();
     }
 }

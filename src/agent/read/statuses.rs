@@ -63,6 +63,11 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
         Err(failure) => (None, Err(failure)),
     };
     state.statuses.set(&identity, poll.clone());
+    if last.is_some() != poll.is_some() {
+        for key in repaired.iter().filter_map(Scope::pool_key) {
+            state.wakes.on(Change::Places(&AdmissionKey::Pool(key)));
+        }
+    }
     for poll in last.iter().chain(&poll) {
         if let Poll::Read(read) = poll {
             read.by_instance.keys().for_each(|id| announce(&state, id));
@@ -109,10 +114,14 @@ async fn ask_eks(state: &State, account: &dyn Account, scope: &Scope) {
     let mut answers = BTreeMap::new();
     for group in tracked.groups() {
         if let Some((cluster, name)) = node_group_of(tracked, group, &aws.instance_reads) {
-            let answer = account.node_group(cluster, name).await;
-            let answer = answer
-                .map(|found| found.repairs_itself)
-                .map_err(|failure| failure.to_string());
+            let answer = match (
+                account.node_group(cluster, name).await,
+                tracked.eks_repairs.get(&group.name),
+            ) {
+                (Ok(found), _) => Ok(found.repairs_itself),
+                (Err(failure), Some(last)) if failure.is_transient() => last.clone(),
+                (Err(failure), _) => Err(failure.to_string()),
+            };
             answers.insert(group.name.clone(), answer);
         }
     }

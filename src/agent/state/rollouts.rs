@@ -77,7 +77,10 @@ impl Rollouts {
         let trial = match &entry.courses {
             _ if !is_selected => Trial::default(),
             Some(courses) => trial_of(courses),
-            None => Trial::of(&RolloutState::of(&pool.infra.meta).unwrap_or_default()),
+            None => Trial::under(
+                scope.settings.rollout.strategy,
+                &RolloutState::of(&pool.infra.meta).unwrap_or_default(),
+            ),
         };
         let peer = Peer {
             key: key.clone(),

@@ -34,6 +34,13 @@ impl Statuses {
         }
     }
 
+    pub fn is_awaited(&self, scope: &Scope) -> bool {
+        scope
+            .aws_identity
+            .as_ref()
+            .is_ok_and(|identity| self.last(identity).is_none())
+    }
+
     /// `None` after a failure, because what was read before may no longer hold.
     pub fn set(&self, identity: &AwsIdentity, poll: Option<Poll>) {
         match poll {

@@ -98,6 +98,9 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
         )
     };
     let statuses = state.statuses.of(&view.scope);
+    for budget in budgets.values_mut() {
+        budget.awaits_statuses = state.statuses.is_awaited(&view.scope);
+    }
     for (id, member) in &snapshot.members {
         let read = aws.instance_reads.get(id);
         let status = statuses.as_ref().and_then(|read| read.by_instance.get(id));

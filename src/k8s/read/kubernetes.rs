@@ -179,6 +179,7 @@ impl Object for Pod {
                 .iter()
                 .any(|volume| volume.get("emptyDir").is_some()),
             finished: raw.status["phase"] == "Succeeded" || raw.status["phase"] == "Failed",
+            has_failed: raw.status["phase"] == "Failed",
             grace: secs(grace.unwrap_or(30)),
             claims: volumes.iter().filter_map(claim).collect(),
             meta,

@@ -88,6 +88,7 @@ pub enum Reason {
     // RolloutConfigured.
     RefreshNotDisabled,
     Cycle,
+    NoPoolSelected,
     // PairsManaged.
     Created,
     Adopted,

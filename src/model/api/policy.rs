@@ -157,6 +157,17 @@ pub struct Hooks {
     pub launch_timeout: Span,
 }
 
+impl Hooks {
+    /// No instance joins in no time, so a timeout of zero would fail every rollout.
+    pub fn rollout_timeout(&self) -> Span {
+        if self.launch_timeout > Span::ZERO {
+            self.launch_timeout
+        } else {
+            Self::default().launch_timeout
+        }
+    }
+}
+
 impl Default for Hooks {
     fn default() -> Self {
         Self {

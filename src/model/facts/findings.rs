@@ -30,6 +30,8 @@ pub struct InRollout {
 pub struct Wear {
     pub is_expired: bool,
     pub illness: Option<Illness>,
+    /// AWS has not answered, so the lack of an illness shows nothing.
+    pub is_health_unread: bool,
 }
 
 /// What is unhealthy about a member.

@@ -73,6 +73,7 @@ pub struct Refresh {
     pub id: String,
     pub state: RefreshState,
     pub started: Time,
+    pub ended: Option<Time>,
     pub reason: String,
     /// The template version that its desired configuration pins.
     pub version: Option<i64>,

@@ -1,5 +1,6 @@
 //! What one pool's rollout has to know of another's.
 
+use crate::model::api::policy::Strategy;
 use crate::model::api::rollout_state::{Ending, GivenUp, RolloutState};
 use crate::model::api::selector::{Labels, Selector};
 use crate::model::ids::Key;
@@ -40,6 +41,14 @@ pub enum TrialResult {
 }
 
 impl Trial {
+    /// A pool that has left Retire holds up no other.
+    pub fn under(strategy: Strategy, state: &RolloutState) -> Self {
+        match strategy {
+            Strategy::Retire => Self::of(state),
+            Strategy::Refresh => Self::default(),
+        }
+    }
+
     pub fn of(state: &RolloutState) -> Self {
         let current = state.attempt.as_ref().and_then(|attempt| {
             let result = match &attempt.outcome {

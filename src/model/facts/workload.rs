@@ -117,6 +117,7 @@ pub struct Pod {
     /// A mirror or DaemonSet pod, which cannot move.
     pub bound_to_node: bool,
     pub finished: bool,
+    pub has_failed: bool,
     pub is_ready: bool,
     pub has_local_data: bool,
     /// Until when it has asked not to be disrupted.

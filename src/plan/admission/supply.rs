@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::census::{Census, is_active};
 use super::view::{AdmissionView, Budget, Occupant};
 use crate::model::facts::known::Known;
-use crate::model::facts::launch_template::Refresh;
+use crate::model::facts::launch_template::{Refresh, RefreshState};
 use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time, millis, mins, secs};
@@ -17,6 +17,8 @@ use crate::plan::Plan;
 pub const LAUNCH_PATIENCE: Span = mins(3);
 /// How often a group that lacks an instance is asked why.
 const ACTIVITY_POLL: Span = secs(30);
+/// A termination that we notice this soon after a refresh was stopped is taken to be that refresh's.
+const NOTICE_LAG: Span = mins(5);
 
 /// What one waiting instance is told.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +26,7 @@ pub struct Supply {
     pub progress: Progress,
     /// The group has been seen to launch, or to try to, since the termination.
     pub has_launched: bool,
-    /// The id of the refresh that is running.
+    /// The id of the refresh that is running, or was when the instance was taken.
     pub refresh: Known<String>,
 }
 
@@ -119,7 +121,8 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
         return supplies;
     };
     let settings = &budget.scope.settings;
-    let (refreshes_read_at, refresh) = running_refresh(budget);
+    let (refreshes_read_at, refreshes) = known_refreshes(budget);
+    let refresh = refreshes.iter().find(|one| one.is_active());
     // A refresh may launch before it terminates, and an earlier instance of it may never have become usable.
     let earliest_launch = (first - settings.hooks.launch_timeout)
         .min(refresh.map_or(Time::NEVER, |refresh| refresh.started));
@@ -143,10 +146,16 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
             })
     });
 
+    // Of a refresh's batch, one node at most leaves before any new Node has worked.
+    let is_untried = refresh.is_some_and(|refresh| {
+        !newcomers(budget, refresh.started).any(|(_, new)| new.is_usable(settings))
+    });
+    let has_one_left = is_untried && census.short as usize + starting as usize > waiters.len();
+
     let newcomers = share_out(budget, &waiters);
     let mut unserved = waiters.len() - newcomers.len();
     let mut ask_by = Time::NEVER;
-    for waiter in &waiters {
+    for (turn, waiter) in waiters.iter().enumerate() {
         let progress = if let Some(newcomer) = newcomers.get(waiter.id) {
             Progress::Usable(Some(newcomer.clone()))
         } else if unserved > missing {
@@ -156,14 +165,25 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
             Progress::Starting
         } else {
             ask_by = ask_by.min(next_question(budget, waiter, plan.now));
-            without_launch(view, budget, waiter, plan)
+            match without_launch(view, budget, waiter, plan) {
+                Progress::NotTried if is_untried && (has_one_left || turn > 0) => {
+                    Progress::NotLaunched(None)
+                }
+                progress => progress,
+            }
         };
-        let has_launched = matches!(progress, Progress::LaunchFails(_))
-            || census
-                .unusable
-                .iter()
-                .any(|member| member.entered_at > Some(waiter.since));
-        let refresh = match refresh {
+        // A launch for the one that has left says nothing of whether the group launches for those that wait.
+        let has_launched = !has_one_left
+            && (matches!(progress, Progress::LaunchFails(_))
+                || census
+                    .unusable
+                    .iter()
+                    .any(|member| member.entered_at > Some(waiter.since)));
+        let stopped = refreshes.first().filter(|newest| {
+            newest.state != RefreshState::Succeeded
+                && newest.ended > Some(waiter.since - NOTICE_LAG)
+        });
+        let refresh = match refresh.or(stopped) {
             Some(refresh) => Known::Present(refresh.id.clone()),
             None if refreshes_read_at > Some(waiter.since) => Known::Absent,
             None => Known::Unknown,
@@ -208,9 +228,9 @@ fn share_out<'a>(budget: &Budget, waiters: &[Waiter<'a>]) -> BTreeMap<&'a Instan
     shares
 }
 
-/// With the time of the read that has shown it, or has shown none.
-fn running_refresh(budget: &Budget) -> (Option<Time>, Option<&Refresh>) {
-    let (read_at, refreshes) = match &budget.refreshes {
+/// Newest first, with the time of their read.
+fn known_refreshes(budget: &Budget) -> (Option<Time>, &[Refresh]) {
+    match &budget.refreshes {
         Some((read_at, refreshes)) => (Some(*read_at), refreshes.as_slice()),
         None => match budget.activities.get(&budget.name) {
             Some(activities) => (
@@ -219,8 +239,7 @@ fn running_refresh(budget: &Budget) -> (Option<Time>, Option<&Refresh>) {
             ),
             None => (None, &[][..]),
         },
-    };
-    (read_at, refreshes.iter().find(|one| one.is_active()))
+    }
 }
 
 fn activities_read_at(budget: &Budget) -> Option<Time> {

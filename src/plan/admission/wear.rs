@@ -55,6 +55,13 @@ pub fn survey(
     if let Some(lifetime) = settings.causes.lifetime() {
         find_expired(budget, lifetime, &mut survey, plan);
     }
+    if settings.repair.is_some()
+        && (budget.awaits_statuses || matches!(budget.eks_repairs, Some(Err(_))))
+    {
+        for (id, _) in serving(budget).filter(|(_, occupant)| occupant.departure.is_some()) {
+            survey.wear.entry(id.clone()).or_default().is_health_unread = true;
+        }
+    }
     if let Some(repair) = settings
         .repair
         .as_ref()

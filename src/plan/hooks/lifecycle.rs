@@ -1,5 +1,7 @@
 //! Heartbeats, and the launch hooks that we serve. Nothing here waits on a drain or on Kubernetes.
 
+use crate::model::facts::course::RolloutTurn;
+
 use super::memory::Memory;
 use crate::model::action::{AwsWrite, LifecycleAction};
 use crate::model::facts::group::Member;
@@ -166,6 +168,16 @@ fn launch_result(
             .reached(due)
             .then_some((HookResult::Continue, "its Node is usable"));
     }
+    // AWS may refuse to terminate an instance that a launch hook holds.
+    if let Some(admitted) = admitted_as_outdated(view)
+        && view.is_free()
+        && plan.group_is_fresh(view.group_read_at(), admitted)
+    {
+        return Some((
+            HookResult::Abandon,
+            "it is out of date, and has no usable Node",
+        ));
+    }
     let limit = member.since.max(memory.watching_since?) + view.scope.settings.hooks.launch_timeout;
     // In a new cluster no Node is usable until its network plugin is installed, and other instances would fare no better.
     let failed = view.is_free()
@@ -188,4 +200,10 @@ fn launch_result(
         )),
         _ => None,
     }
+}
+
+fn admitted_as_outdated(view: &InstanceView) -> Option<Time> {
+    let admission = view.open_record()?.status.admission.as_ref()?;
+    let rollout = view.findings.rollout.as_ref()?;
+    (rollout.turn == Some(RolloutTurn::Now)).then_some(admission.time)
 }

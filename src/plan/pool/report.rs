@@ -168,6 +168,11 @@ fn rollout_configured(view: &PoolView) -> Option<Condition> {
     } else if retires && view.is_refreshed_by_capa() {
         Condition::unmet(kind, Reason::RefreshNotDisabled, RETIRE_NEEDS_DISABLE)
             .with_fix("set it; until then CAPA starts instance refreshes, and nothing is retired")
+    } else if let Some(after) = &rollout.after
+        && !view.peers.iter().any(|peer| after.matches(&peer.labels))
+    {
+        Condition::unmet(kind, Reason::NoPoolSelected, "rollout.after selects no MachinePool, so it holds nothing")
+            .with_fix("correct the selector; for pools in other namespaces, run the agent with --rollout-scope=fleet")
     } else if !cycle.is_empty() {
         let names = line(
             &Vec::from_iter(cycle.iter().map(Key::to_string)).join(", "),

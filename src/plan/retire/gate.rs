@@ -19,7 +19,12 @@ use crate::plan::retire::causes::routine;
 
 /// Lowers each chosen demand to a report unless it may go on, and applies for admission where that is all that it lacks.
 pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
-    let is_let_in = pass.status.admission.is_some() || has_begun_unadmitted(pass, demands);
+    let is_new_repair = is_new_repair(pass, demands);
+    if is_new_repair {
+        pass.status.admission = None;
+    }
+    let is_let_in =
+        pass.status.admission.is_some() || (has_begun_unadmitted(pass, demands) && !is_new_repair);
     if is_out_of_our_hands(pass)
         || pass.view.scope.stage != PoolStage::Active
         || (is_let_in && may_be_terminated(pass, demands))
@@ -71,6 +76,22 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
     }
 }
 
+/// A repair must not get past its own rules on the admission of a cordon.
+fn is_new_repair(pass: &Pass, demands: &[Demand]) -> bool {
+    let status = &pass.status;
+    let chosen = Vec::from_iter(demands.iter().filter(|demand| needs_admission(demand)));
+    let admitted_at = status.admission.as_ref().map(|place| place.time);
+    let noticed_at = pass
+        .standing(CauseKind::Unhealthy)
+        .map(|cause| cause.noticed_at);
+    status.drain_started_at.is_none()
+        && !pass.is_termination_ours()
+        && !pass.view.is_terminating()
+        && admitted_at < noticed_at
+        && !chosen.is_empty()
+        && purpose(&chosen) == Purpose::Repair
+}
+
 fn needs_admission(demand: &Demand) -> bool {
     demand.choice.is_some() && demand.response > Response::Report
 }
@@ -92,9 +113,17 @@ fn application(pass: &Pass, demands: &[Demand]) -> Option<Application> {
     })
 }
 
-/// A cause with rules of its own has them only if no cause without them asks as much.
+/// A cause with rules of its own has them unless another would have the instance replaced too.
 fn purpose(chosen: &[&Demand]) -> Purpose {
-    let all = |kinds: &[CauseKind]| chosen.iter().all(|demand| kinds.contains(&demand.kind));
+    let all = |kinds: &[CauseKind]| {
+        let mut replacing = chosen
+            .iter()
+            .filter(|demand| demand.response.replaces())
+            .peekable();
+        let leads =
+            replacing.peek().is_some() || chosen.iter().all(|demand| kinds.contains(&demand.kind));
+        leads && replacing.all(|demand| kinds.contains(&demand.kind))
+    };
     if all(&[CauseKind::Unhealthy]) {
         Purpose::Repair
     } else if all(&[CauseKind::Unhealthy, CauseKind::Remediation]) {

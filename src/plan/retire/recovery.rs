@@ -69,7 +69,7 @@ pub fn follow(pass: &mut Pass) {
         .drained_at
         .or(gone_at)
         .map(|end| end + SUCCESSOR_PATIENCE);
-    let limit = pass.now - pass.view.scope.settings.hooks.launch_timeout;
+    let limit = pass.now - pass.view.scope.settings.hooks.rollout_timeout();
     let (mut unready, mut is_lacking, mut has_failed) = (BTreeSet::new(), false, false);
     for workload in &pass.status.workloads {
         let made = pods.iter().filter(|pod| {
@@ -78,10 +78,12 @@ pub fn follow(pass: &mut Pass) {
                 && pod.meta.created >= began - CLOCK_SLACK
         });
         let (done, mut starting): (Vec<_>, Vec<_>) =
-            made.partition(|pod| pod.is_ready || pod.finished);
+            made.partition(|pod| pod.is_ready || (pod.finished && !pod.has_failed));
         let has_enough = done.len() >= workload.ready as usize;
         // Later pods are another drain's or an autoscaler's, unless the controller makes ours one by one.
-        starting.retain(|pod| !has_enough || last_call.is_none_or(|end| pod.meta.created <= end));
+        starting.retain(|pod| {
+            !has_enough || (!pod.has_failed && last_call.is_none_or(|end| pod.meta.created <= end))
+        });
         let excused = workload.not_ready as usize;
         if starting.len() > excused {
             unready.extend(starting.iter().map(|pod| pod.meta.key.to_string()));

@@ -5,7 +5,7 @@ use crate::model::time::{Span, mins, secs};
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world::{Fixture, START, meta};
 
-/// Drained and gone. Each successor is its name and its age; it is Ready unless its name is `starting`.
+/// Drained and gone. Each successor is its name and its age; its name says how it does.
 fn drained(not_ready: i32, successors: &[(&str, Span)], since: Span) -> Fixture {
     let world = Fixture::serving()
         .cause(CauseKind::Outdated)
@@ -34,7 +34,9 @@ fn drained(not_ready: i32, successors: &[(&str, Span)], since: Span) -> Fixture 
                 ..meta(name)
             },
             maker: "shop".into(),
-            is_ready: *name != "starting",
+            is_ready: *name == "ready",
+            finished: *name == "rejected",
+            has_failed: *name == "rejected",
             ..Pod::default()
         };
         world.moved_pods = Some(successors.iter().map(pod).collect());
@@ -67,6 +69,16 @@ fn a_place_is_kept_until_the_moved_pods_are_ready() {
                 "WaitingForWorkloads Awaited",
             ),
             ("it never does", stuck(), "WaitingForWorkloads Failed"),
+            (
+                "the kubelet rejects them",
+                drained(0, &[("rejected", secs(1)), ("rejected", secs(2))], mins(16)),
+                "WaitingForWorkloads Failed",
+            ),
+            (
+                "it has rejected one",
+                drained(0, &[("rejected", secs(1)), ready, ready], secs(2)),
+                "Completed Ready",
+            ),
             (
                 "the rollout has stored that",
                 stuck().with(|world| world.course.running_since = None),

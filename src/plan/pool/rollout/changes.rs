@@ -99,9 +99,14 @@ pub fn note(inputs: &RolloutInputs, state: &mut RolloutState, plan: &mut Plan) {
             plan.reads.launch = true;
             return;
         }
+        // We have asked for one at most. A later one is CAPA's or a person's.
+        let asked_for = facts.refreshes.iter().rfind(|refresh| {
+            state.asked
+                && refresh.started >= state.since
+                && state.superseded.as_ref() != Some(&refresh.id)
+        });
         let is_ours = |refresh: &Refresh| {
-            state.superseded.as_ref() == Some(&refresh.id)
-                || (state.asked && refresh.started >= state.since)
+            state.superseded.as_ref() == Some(&refresh.id) || asked_for == Some(refresh)
         };
         let superseded = facts
             .refreshes

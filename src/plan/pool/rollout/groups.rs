@@ -1,6 +1,6 @@
 //! Standalone mode under Retire: compares each group's members with its launch template, and rolls them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::json;
@@ -27,13 +27,16 @@ use crate::model::failure::Class;
 use crate::model::ids::{InstanceId, Key};
 use crate::model::target::Target;
 use crate::model::text::line;
-use crate::model::time::secs;
+use crate::model::time::{Span, hours, secs};
 use crate::plan::Plan;
 use crate::plan::pool::rollout::counts::{Counts, Progress};
 use crate::plan::pool::rollout::retiring::Terms;
 use crate::plan::pool::rollout::roster::{Entry, Roster};
 use crate::plan::pool::rollout::{canary, changes, guard, milestones, retiring, staleness};
 use crate::plan::select::node_group::node_group_of;
+
+/// From its start, for how long the attempt of a group that is not listed is remembered.
+const KEPT_UNSEEN: Span = hours(30 * 24);
 
 /// A standalone agent's groups, with the policy that keeps their rollouts' state.
 pub struct GroupsView<'a> {
@@ -59,15 +62,21 @@ pub fn plan(view: &GroupsView, plan: &mut Plan) -> (Option<RolloutReport>, Cours
         .iter()
         .filter(|group| retires && is_ours_to_roll(view, group));
     let groups = Vec::from_iter(groups);
-    // A group that is out of sight for a moment must not lose its failure.
+    let names = BTreeSet::from_iter(groups.iter().map(|group| &group.name));
     for (name, state) in &stored {
-        let is_kept = state.attempt.is_some() || groups.iter().any(|group| group.name == *name);
-        if retires && is_kept {
+        // A group that is out of sight for a moment must not lose its failure.
+        let is_recent = state
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| plan.now < attempt.started_at + KEPT_UNSEEN);
+        if retires && (is_recent || names.contains(name)) {
             states.insert(name.clone(), state.clone());
         }
     }
     for group in groups {
-        let peers = Vec::from_iter(states.iter().map(|(name, state)| {
+        // One that has been deleted would hold the others up for ever.
+        let present = states.iter().filter(|(name, _)| names.contains(name));
+        let peers = Vec::from_iter(present.map(|(name, state)| {
             Arc::new(Peer {
                 key: Key::global(name),
                 trial: Trial::of(state),

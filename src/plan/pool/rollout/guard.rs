@@ -1,5 +1,6 @@
 //! Ends an attempt under either strategy: as failed when its new instances do not work, and as done when they do.
 
+use crate::model::api::policy::Strategy;
 use crate::model::api::retirement::{Recovery, Replacement};
 use crate::model::api::rollout_state::{Attempt, Ending, FailedRefresh, RolloutState};
 use crate::model::facts::course::Clocks;
@@ -19,22 +20,29 @@ const BETWEEN_LAUNCHES: Span = mins(2);
 /// Takes a running instance refresh for an attempt, whoever has started it.
 pub fn adopt(refresh: &Refresh, state: &mut RolloutState, now: Time) {
     let id = Some(&refresh.id);
-    let is_known = state
+    let watched = state
         .attempt
         .as_ref()
-        .and_then(|attempt| attempt.refresh.as_ref())
-        == id
-        || state.superseded.as_ref() == id
-        || state.failed.as_ref().map(|failed| &failed.id) == id;
-    if refresh.state == RefreshState::Running && !is_known {
-        state.attempt = Some(Attempt {
-            started_at: now,
-            // EC2 gives whole seconds.
-            launched_from: refresh.started.whole_seconds(),
-            refresh: Some(refresh.id.clone()),
-            ..Attempt::default()
-        });
+        .and_then(|attempt| attempt.refresh.as_ref());
+    let failed = state.failed.as_ref().map(|failed| &failed.id);
+    if refresh.state != RefreshState::Running || watched == id || failed == id {
+        return;
     }
+    // A superseded one may run on. What it launches from now on is judged, but not what it has taken before.
+    let is_superseded = state.superseded.as_ref() == id;
+    if is_superseded && state.attempt.is_some() {
+        return;
+    }
+    // One that resumes another may wait for ever for what that has launched.
+    let resumed = state.running();
+    // EC2 gives whole seconds.
+    let started = refresh.started.whole_seconds();
+    state.attempt = Some(Attempt {
+        started_at: resumed.map_or(now, |earlier| earlier.started_at),
+        launched_from: resumed.map_or(started, |earlier| earlier.launched_from),
+        refresh: (!is_superseded).then(|| refresh.id.clone()),
+        ..Attempt::default()
+    });
 }
 
 /// Records a failure of the running attempt. `refresh` is the group's active one. Gives the clocks for the next pass.
@@ -109,12 +117,12 @@ pub fn conclude(roster: &Roster, state: &mut RolloutState) {
 
 /// Launches that fail while a rollout rests, as between two windows, are not its failure.
 fn is_replacing(roster: &Roster, attempt: &Attempt, refresh: Option<&Refresh>, now: Time) -> bool {
-    if attempt.refresh.is_some() {
+    if attempt.refresh.is_some() || roster.scope.settings.rollout.strategy == Strategy::Refresh {
         return refresh.is_some() || !roster.departures.is_empty();
     }
     !attempt.has_passed()
         || !roster.departures.is_empty()
-        || now - roster.facts.last_finished < roster.scope.settings.hooks.launch_timeout * 2
+        || now - roster.facts.last_finished < roster.scope.settings.hooks.rollout_timeout() * 2
 }
 
 /// AWS's words, if the group is short because its launches fail.
@@ -220,7 +228,7 @@ impl Trouble<'_> {
             .into_iter()
             .chain(clocks.starved_since)
             .min()?;
-        let limit = since + roster.scope.settings.hooks.launch_timeout;
+        let limit = since + roster.scope.settings.hooks.rollout_timeout();
         let stuck = longest.and_then(|(id, _)| roster.find(id.as_str()));
         let symptom = stuck.map(Entry::complaint).or_else(|| self.symptom())?;
         if !plan.reached(limit) {

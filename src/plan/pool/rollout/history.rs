@@ -27,6 +27,7 @@ pub fn recall<'a>(facts: &'a LaunchFacts, state: &RolloutState) -> Cow<'a, Launc
         id: ended.id.clone(),
         state: known.map_or(RefreshState::Failed, |(state, _)| *state),
         started: ended.started,
+        ended: None,
         reason: String::new(),
         version: None,
     };

@@ -176,20 +176,43 @@ impl RolloutPass<'_> {
         refresh::advance(inputs, counts, state, plan)
     }
 
-    /// After a failed refresh, a node keeps its pods until a new one is usable. The instance that never was one is in the way of that,
+    /// A node that a stopped refresh has taken keeps its pods until a new one is usable. The instance that never was one is in the way of that,
     /// and the next refresh may come to it last, or wait for the held one.
-    fn clear_failed_instances(&self, state: &RolloutState, course: &mut Course, plan: &mut Plan) {
+    fn clear_failed_instances(
+        &self,
+        state: &mut RolloutState,
+        course: &mut Course,
+        plan: &mut Plan,
+    ) {
         let (roster, view) = (self.roster, self.inputs.view);
-        let Some(failed) = &state.failed else { return };
+        let newest = self
+            .inputs
+            .facts
+            .refreshes
+            .first()
+            .map(|refresh| &refresh.id);
+        let is_stopped = |id: &String| {
+            Some(id) != newest
+                || state.superseded.as_ref() == Some(id)
+                || state.failed.as_ref().is_some_and(|failed| failed.id == *id)
+        };
         let mut held = roster.departures.values().map(|record| &record.status);
-        if !held.any(|status| status.refresh.as_ref() == Some(&failed.id))
-            || state.failure().is_some()
+        if !held.any(|status| {
+            status.drain_started_at.is_none() && status.refresh.as_ref().is_some_and(is_stopped)
+        }) || state.failure().is_some()
             || !roster.can_see_nodes()
             || roster.has_unread()
             || stop::bar(&view.scope, plan).is_some()
             || !plan.reached(state.noticed_at + view.scope.settings.rollout.settle)
         {
             return;
+        }
+        // What comes in its place is on trial already.
+        if state.running().is_none() {
+            state.attempt = Some(Attempt {
+                started_at: plan.now,
+                ..roster.after_outdated()
+            });
         }
         let next = order::unusable(roster, &roster.after_outdated(), 1);
         for id in next.into_iter().chain(roster.departures.keys().copied()) {

@@ -57,7 +57,7 @@ pub fn advance(
     if let Some(reason) = state.failure() {
         let newest = facts.refreshes.first();
         let failed = newest.and_then(|newest| stop::failure(newest, state));
-        return rolling.or(failed).or(Some(stop::failed(reason)));
+        return failed.or(Some(stop::failed(reason)));
     }
     if counts.stale == 0 && active.is_none() {
         // Its last instance may be the one that is held.

@@ -9,6 +9,7 @@ use crate::model::facts::course::{Age, Course};
 use crate::model::facts::group::{Group, GroupSnapshot, Member};
 use crate::model::facts::instance::Instance;
 use crate::model::facts::lifecycle::Stage;
+use crate::model::facts::peer::Trial;
 use crate::model::facts::rollout_facts::RolloutFacts;
 use crate::model::facts::scope::{Owner, Scope};
 use crate::model::facts::workload::{Node, Readiness};
@@ -126,7 +127,7 @@ impl<'a> Roster<'a> {
         let decided = Course::unread(state);
         course.has_failed |= decided.has_failed;
         course.failed_refresh = decided.failed_refresh;
-        course.trial = decided.trial;
+        course.trial = Trial::under(self.scope.settings.rollout.strategy, state);
     }
 
     /// The members that count towards the desired capacity.

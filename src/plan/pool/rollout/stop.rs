@@ -82,7 +82,7 @@ pub fn running(
 ) -> Option<Progress> {
     let view = inputs.view;
     let is_superseded = state.superseded.as_ref() == Some(&refresh.id);
-    if let Some(mut failed) = failure(refresh, state) {
+    if let Some(mut failed) = failure(refresh, state).or(state.failure().map(failed)) {
         failed.message += &cancel(inputs, refresh, "its rollout has failed", plan);
         return Some(failed);
     }
@@ -135,6 +135,11 @@ fn cancel(
 ) -> String {
     let view = inputs.view;
     plan.reads.launch |= plan.reached(inputs.facts.read_at + secs(5));
+    if let (RefreshState::Stopping, Some(held)) = (refresh.state, view.overdue(&refresh.id)) {
+        return format!(
+            "; AWS ends its cancellation when {held} has left, which poolwarden retire --force allows"
+        );
+    }
     let (Some(group), RefreshState::Running) = (inputs.snapshot.groups.first(), refresh.state)
     else {
         return String::new();

@@ -84,11 +84,11 @@ pub fn merge(view: &InstanceView, record: &mut Record, now: Time) {
             _ if is_polled(cause) && has_message => {
                 record.spec.causes.retain(|known| !is_polled(known))
             }
-            // It has been moved.
+            // It has been moved. A later event than a message has told of may be another one.
             Some(start)
                 if standing.len() == 1
                     && !starts_at(cause, start)
-                    && (is_firm || is_polled(cause)) =>
+                    && (is_polled(cause) || (is_firm && Some(start) < cause.deadline)) =>
             {
                 record.put(Cause {
                     deadline: Some(start),

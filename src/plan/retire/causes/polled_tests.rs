@@ -81,6 +81,11 @@ fn what_ec2_lists_is_merged_with_what_health_has_said() {
                 "[50]",
             ),
             (
+                "EC2 lists only a later one",
+                listing(told(Fixture::serving()), &[(240, false)]),
+                "[50]",
+            ),
+            (
                 "the moving message is lost",
                 listing(told(Fixture::serving()), &[(20, false)]),
                 "[20]",

@@ -4,10 +4,11 @@ use crate::model::api::policy::{Response, Strategy};
 use crate::model::api::retirement::{CauseKind, Phase};
 use crate::model::facts::course::{Age, RolloutTurn};
 use crate::model::facts::instance_view::{InstanceView, Membership};
+use crate::model::facts::lag;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
-use crate::model::lane::{Call, Lane};
-use crate::model::time::Time;
+use crate::model::lane::Lane;
+use crate::model::time::{Time, secs};
 use crate::plan::Plan;
 use crate::plan::admission::refusal::Refusal;
 use crate::plan::pool::rollout::stop::HELD_BY_POLICY;
@@ -66,16 +67,22 @@ fn judge(
     let (view, status) = (inquiry.view, inquiry.status);
     let is_past_recall = view.is_terminating()
         || view.member().is_none()
-        || status.termination_requested_at.is_some()
-        || view
-            .calls
-            .get(&Lane::Termination(view.key.id.clone()))
-            .is_some_and(Call::may_have_landed);
+        || status.termination_requested_at.is_some();
+    let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
+    let unanswered = call.filter(|call| call.may_have_landed());
     match holds {
         _ if is_past_recall && view.membership != Membership::Unknown => {
             choose(inquiry, response, plan)
         }
         Some(true) => choose(inquiry, response, plan),
+        // The call is not made again, and the group is read until it is known whether it has landed.
+        Some(false)
+            if let Some(call) = unanswered
+                && (call.in_flight || !lag::shows(view.group_read_at(), call.failed_at)) =>
+        {
+            plan.poll_group(view, call.failed_at, secs(2));
+            Some(inquiry.undecided(Wait::Confirmation))
+        }
         Some(false) => None,
         // So that a new agent does not rewrite a long queue.
         None if status.phase == Phase::Queued
@@ -129,7 +136,9 @@ pub fn unhealthy(inquiry: &Inquiry, plan: &mut Plan) -> Option<Demand> {
     let view = inquiry.view;
     let holds = match &view.findings.wear {
         _ if view.scope.settings.repair.is_none() => Some(false),
-        wear => wear.as_ref().map(|wear| wear.illness.is_some()),
+        Some(wear) if wear.illness.is_some() => Some(true),
+        Some(wear) if !wear.is_health_unread => Some(false),
+        _ => None,
     };
     judge(inquiry, holds, Response::Replace, plan)
 }
@@ -148,7 +157,7 @@ pub fn held_by_rollout(kind: CauseKind, view: &InstanceView) -> Option<Refusal> 
         (Expired, ..) if rollout.has_failed => (FAILED, None),
         // One that is still usable is worth more than what would replace it.
         (Unhealthy, ..) if rollout.has_failed && view.is_node_usable() => (FAILED, None),
-        (Expired, _, Age::Stale) if retires => ("it leaves with the pool's rollout", None),
+        (Expired, _, Age::Stale) => ("it leaves with the pool's rollout", None),
         (Expired, _, Age::Unread) if retires => (
             "cannot tell whether it is out of date; see the pool's rollout",
             None,

@@ -96,6 +96,11 @@ fn an_expired_member_waits_for_a_window_and_for_its_pools_rollout() {
                 &format!("{TAINTS} => Queued"),
             ),
             (
+                "a change that is left to a refresh",
+                outdated(expired(), None),
+                &format!("{TAINTS} => Queued"),
+            ),
+            (
                 "a failed rollout",
                 expired().with(|world| world.course.has_failed = true),
                 "=> Queued",

@@ -162,7 +162,14 @@ impl World {
                 ("Cancelling", _) => self.move_refresh(index, "Cancelled", "Cancelled"),
                 _ if paused || self.refreshes_stall => {}
                 (_, Some(id)) if self.instances[&id].protected => {}
-                (_, Some(id)) => self.set_lifecycle(&id, "Terminating"),
+                (_, Some(id)) => {
+                    let second = self.groups[index].refreshes[0].to_replace.get(1).cloned();
+                    let second = second
+                        .filter(|id| self.refreshes_in_pairs && !self.instances[id].protected);
+                    for id in [id].into_iter().chain(second) {
+                        self.set_lifecycle(&id, "Terminating");
+                    }
+                }
                 (_, None) => self.move_refresh(index, "Successful", "Succeeded"),
             }
         }

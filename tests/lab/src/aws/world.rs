@@ -348,6 +348,8 @@ pub struct World {
     pub shutdown_time: Option<i64>,
     /// Refreshes replace nothing, as when new instances never turn healthy.
     pub refreshes_stall: bool,
+    /// A refresh takes two instances at a time.
+    pub refreshes_in_pairs: bool,
     pub refreshes_started: usize,
     pub calls: Vec<Call>,
     pub endings: Vec<Ending>,

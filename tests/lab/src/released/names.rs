@@ -41,13 +41,15 @@ pub fn flags() -> Names {
         else {
             continue;
         };
-        let Some((_, command)) = case.rsplit_once("__").filter(|_| !case.contains("help")) else {
+        let path = Vec::from_iter(case.split("__").skip(1).filter(|word| *word != "subcmd"));
+        if path.is_empty() || case.contains("help") {
             continue;
-        };
+        }
+        let command = path.join(" ");
         for option in options.trim_matches('"').split(' ') {
             names.insert(format!("{command} {option}"));
         }
-        for word in agent::output(&[command, "--help"]).split_whitespace() {
+        for word in agent::output(&[&path[..], &["--help"]].concat()).split_whitespace() {
             if let Some(variable) = word.strip_prefix("POOLWARDEN_") {
                 names.insert(format!(
                     "{command} POOLWARDEN_{}",

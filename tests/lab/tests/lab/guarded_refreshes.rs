@@ -1,6 +1,7 @@
 //! What stops an instance refresh whose new instances do not work, and the launch hook.
 
 use lab::aws::NO_CAPACITY;
+use lab::process::Signal;
 use lab::receiver::Receiver;
 use lab::{BAD_IMAGE, Lab, until};
 use serde_json::json;
@@ -11,7 +12,7 @@ async fn capas_refresh_of_a_bad_image_evicts_nothing_and_is_cancelled_and_report
     let data = |image: &str| lab.capa_data(Some("web-bootstrap"), json!({"ImageId": image}));
     let hosts = lab.capa_pool(3, data("ami-1")).await;
     lab.policy(json!({"hooks": {"launchTimeout": "2s"}, "rollout": {"settle": "1s"}, "drain": {"joinWait": "0s"}})).await;
-    let agent = lab
+    let mut agent = lab
         .agent_with(&["--resync-period=1s", "--webhook-url", &receiver.url])
         .await;
     lab.settled(&hosts).await;
@@ -37,7 +38,8 @@ async fn capas_refresh_of_a_bad_image_evicts_nothing_and_is_cancelled_and_report
     let (passes, findings) = lab.run(&["doctor"]).await;
     assert!(!passes && findings.contains("rollout Failed"), "{findings}");
 
-    let _agent = lab.restart_in_silence(agent).await;
+    assert!(agent.stop(Signal::TERM).await.success());
+    let _agent = lab.agent_with(&["--resync-period=1s"]).await;
     lab.capa_version(
         lab::merged(data(BAD_IMAGE), json!({"UserData": "dHdv"})),
         false,

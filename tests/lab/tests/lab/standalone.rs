@@ -135,14 +135,19 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
     }
     let log = agent.process.log();
     assert!(log.lines().all(|line| line.starts_with('{')));
-    let warnings: Vec<&str> = log
-        .lines()
-        .filter(|line| line.contains("\"WARN\""))
-        .collect();
+    let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("\"WARN\"")));
+    let denied = [
+        "sqs:GetQueueAttributes",
+        "ec2:DescribeInstanceStatus",
+        "autoscaling:DescribeLifecycleHooks",
+    ];
+    let is_named = |action| {
+        warnings
+            .iter()
+            .any(|line| line.contains(&format!("{action} is denied, so")))
+    };
     assert!(
-        warnings.len() == 2
-            && warnings[0].contains("sqs:GetQueueAttributes is denied, so")
-            && warnings[1].contains("DescribeLifecycleHooks"),
+        warnings.len() == denied.len() && denied.into_iter().all(is_named),
         "{warnings:?}"
     );
 }

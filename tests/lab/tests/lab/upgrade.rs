@@ -60,7 +60,11 @@ async fn stored(lab: &Lab) -> BTreeMap<String, Value> {
             }
             for (key, value) in meta["annotations"].as_object().into_iter().flatten() {
                 // Some hold JSON, in which the order of the keys means nothing.
-                let parsed = value.as_str().unwrap().parse().unwrap_or(value.clone());
+                let mut parsed = value.as_str().unwrap().parse().unwrap_or(value.clone());
+                // A refresh that is running comes under guard.
+                if let Some(state) = parsed.as_object_mut() {
+                    state.remove("attempt");
+                }
                 kept["annotations"][key] = if key == "poolwarden.dev/wake" {
                     Value::Null
                 } else {
