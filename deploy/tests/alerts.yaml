@@ -313,6 +313,48 @@ tests:
       - {eval_time: 220m, alertname: PoolwardenDeparturesStalled}
       - {eval_time: 220m, alertname: PoolwardenRolloutHeld}
 
+  - name: a rollout stalls across a failover's gap, until it moves
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 1x119 stale}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 2x119 stale}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x122 1x260}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x122 2x247 3x12}
+    alert_rule_test:
+      - {eval_time: 359m, alertname: PoolwardenRolloutStalled}
+      - eval_time: 361m
+        alertname: PoolwardenRolloutStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: The rollout of fleet/web has made no progress for 6 hours.}
+      - {eval_time: 371m, alertname: PoolwardenRolloutStalled}
+
+  - name: a rollout's hours count from its last step, and one that moves, fails over with a step, is held or is done is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="web"}', values: 1x440}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="web"}', values: 1x59 2x380}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="slow"}', values: 1x440}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="slow"}', values: 1x299 2x140}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="reverted"}', values: 1x440}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="reverted"}', values: 5x299 1x140}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", instance="a", namespace="fleet", pool="failover"}', values: 1x199 stale}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", instance="a", namespace="fleet", pool="failover"}', values: 2x199 stale}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", instance="b", namespace="fleet", pool="failover"}', values: _x204 1x236}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", instance="b", namespace="fleet", pool="failover"}', values: _x204 3x236}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="held"}', values: 1x199 0x59 1x180}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="held"}', values: 2x440}
+      - {series: 'poolwarden_rollout_in_progress{job="poolwarden", namespace="fleet", pool="done"}', values: 0x440}
+      - {series: 'poolwarden_rollout_up_to_date_instances{job="poolwarden", namespace="fleet", pool="done"}', values: 5x440}
+    alert_rule_test:
+      - {eval_time: 361m, alertname: PoolwardenRolloutStalled}
+      - {eval_time: 419m, alertname: PoolwardenRolloutStalled}
+      - eval_time: 431m
+        alertname: PoolwardenRolloutStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: The rollout of fleet/web has made no progress for 6 hours.}
+
   - name: a rollout is held for a week across a failover's gap, and one with a weekly window is quiet
     interval: 1m
     input_series:

@@ -163,6 +163,19 @@ groups:
         annotations:
           summary: A freeze has held departures from {{ $labels.namespace }}/{{ $labels.pool }} for 24 hours.
 
+      # changes() would miss a step between two leaders' series. The longer range sees both sides of any gap that is bridged.
+      - alert: PoolwardenRolloutStalled
+        expr: |
+          max by (job, namespace, pool) (max_over_time(poolwarden_rollout_in_progress{job="poolwarden"}[5m])) == 1
+          unless
+          max by (job, namespace, pool) (max_over_time(poolwarden_rollout_up_to_date_instances{job="poolwarden"}[10m]))
+            > min by (job, namespace, pool) (min_over_time(poolwarden_rollout_up_to_date_instances{job="poolwarden"}[10m]))
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: The rollout of {{ $labels.namespace }}/{{ $labels.pool }} has made no progress for 6 hours.
+
       # A rollout is Held between its windows, and a weekly one opens just in time.
       - alert: PoolwardenRolloutHeld
         expr: max by (job, namespace, pool) (max_over_time(poolwarden_rollout_held{job="poolwarden"}[5m])) == 1
