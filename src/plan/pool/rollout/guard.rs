@@ -198,15 +198,13 @@ impl Trouble<'_> {
                 Some(refresh) => status.refresh.as_ref() == Some(refresh),
                 None => record.rolling_since() >= Some(attempt.started_at),
             };
-            if !is_its_own {
-                continue;
-            }
-            if status.replacement == Some(Replacement::Overdue) {
+            if is_its_own && status.replacement == Some(Replacement::Overdue) {
                 let mut reason = overdue(id);
                 reason.extend(self.symptom().map(|symptom| format!("; {symptom}")));
                 return Some(Ending::NodesFailed(reason));
             }
-            if status.recovery == Some(Recovery::Failed) {
+            // Whatever has ended the instance, its pods have moved during this attempt.
+            if status.recovery == Some(Recovery::Failed) && status.drain_started_at >= Some(attempt.started_at) {
                 let pods = line(&status.unready_pods.join(", "), 280);
                 return Some(Ending::Failed(format!(
                     "pods that moved from {id} were not Ready within hooks.launchTimeout: {pods}"

@@ -249,22 +249,20 @@ async fn a_standalone_agent_rolls_a_group_to_its_launch_template() {
     version("CreateLaunchTemplateVersion", json!({"UserData": "dHdv"}));
     lab.rollout_says("nodes", "Rolling", "group web").await;
     let run = async |arguments: &[&str]| {
-        lab.spawn(lab.nth_command(arguments, &[]))
-            .exit()
-            .await
-            .success()
+        let mut command = lab.spawn(lab.nth_command(arguments, &[]));
+        assert!(command.exit().await.success(), "{arguments:?}");
     };
     let pool = format!("{}/web", lab.accounts_namespace());
     let namespace = format!("--namespace={}", lab.accounts_namespace());
-    assert!(run(&["rollout", "status", &pool, "--wait"]).await);
+    run(&["rollout", "status", &pool, "--wait"]).await;
     assert!(
         ids(&hosts).iter().all(|id| lab.terminated().contains(id)) && lab.terminated().len() == 2
     );
 
     lab.change_policy(json!({"rollout": {"hold": true}})).await;
-    assert!(run(&["rollout", "restart", "web", &namespace]).await);
+    run(&["rollout", "restart", "web", &namespace]).await;
     let hosts = lab.joined("web", 2).await;
     lab.tainted_outdated(&hosts[0], true).await;
-    assert!(run(&["release", "--standalone"]).await);
+    run(&["release", "--standalone", "--timeout=20s"]).await;
     assert_eq!(lab.node(&hosts[0]).await["spec"]["taints"], Value::Null);
 }
