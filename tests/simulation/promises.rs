@@ -246,7 +246,7 @@ impl Sim {
                 );
                 self.promise(
                     *result == HookResult::Continue
-                        || (self.is_outdated(id) && self.is_new(id))
+                        || (self.is_outdated(id) && (self.is_new(id) || self.is_exempt(id)))
                         || self
                             .flaw_of(id)
                             .is_some_and(|flaw| flaw != Flaw::BreaksPods),

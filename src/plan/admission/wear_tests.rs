@@ -115,3 +115,16 @@ fn instances_that_were_launched_together_expire_over_the_last_tenth() {
     }
     assert!(by_hour.len() > 70);
 }
+
+#[test]
+fn a_repair_is_not_called_off_while_aws_has_not_answered() {
+    for awaits_statuses in [false, true] {
+        let mut view = pool("A");
+        view.budgets[0].awaits_statuses = awaits_statuses;
+        let wear = plan(&view, START).rulings.wear.unwrap();
+        assert_eq!(
+            Vec::from_iter(wear.values().map(|wear| wear.is_health_unread)),
+            [awaits_statuses]
+        );
+    }
+}

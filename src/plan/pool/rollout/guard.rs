@@ -204,7 +204,9 @@ impl Trouble<'_> {
                 return Some(Ending::NodesFailed(reason));
             }
             // Whatever has ended the instance, its pods have moved during this attempt.
-            if status.recovery == Some(Recovery::Failed) && status.drain_started_at >= Some(attempt.started_at) {
+            if status.recovery == Some(Recovery::Failed)
+                && status.drain_started_at >= Some(attempt.started_at)
+            {
                 let pods = line(&status.unready_pods.join(", "), 280);
                 return Some(Ending::Failed(format!(
                     "pods that moved from {id} were not Ready within hooks.launchTimeout: {pods}"

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::model::api::retirement::CauseKind;
 use crate::model::facts::course::{Age, Course, RolloutTurn};
+use crate::model::time::secs;
 use crate::plan::fixture::run::{check, retires};
 use crate::plan::fixture::world::{Fixture, id};
 
@@ -107,4 +108,23 @@ fn an_expired_member_waits_for_a_window_and_for_its_pools_rollout() {
             ),
         ],
     );
+}
+
+#[test]
+fn a_repair_keeps_to_its_rules_beside_a_cause_that_only_cordons() {
+    let ill = |most: i32| {
+        let conditions = [json!({"type": "KernelReady", "status": "False", "after": "1s"})];
+        let world = Fixture::serving().policy(json!({"causes": {"rebalance": "Cordon"}, "repair": {"conditions": conditions, "maxUnhealthy": most}}));
+        let cordoned = world.cause(CauseKind::Rebalance).retire().world;
+        cordoned.with_node(|node| node.conditions = vec![("KernelReady".into(), "False".into())])
+    };
+    let is_terminated = |world: Fixture| {
+        world
+            .retire_for(secs(5))
+            .actions
+            .iter()
+            .any(|action| action == "terminate")
+    };
+    assert!(is_terminated(ill(1)));
+    assert!(!is_terminated(ill(0)));
 }

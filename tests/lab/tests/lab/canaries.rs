@@ -74,6 +74,16 @@ async fn a_pool_waits_for_those_that_it_comes_after_but_not_in_a_cycle() {
     lab.rollout_says("web", "Held", "/api is not Done").await;
     assert_eq!(lab.terminated().len(), 1);
     lab.change_policy(json!({"rollout": {"soak": "1s"}})).await;
-    assert!(lab.run(&["rollout", "status", "web", "--wait"]).await.0);
+    assert!(
+        lab.run(&["rollout", "status", "web", "--timeout=1m"])
+            .await
+            .0
+    );
     assert_eq!(lab.terminated().len(), 2);
+
+    let nobody = json!({"matchLabels": {"stage": "typo"}});
+    lab.change_policy(json!({"rollout": {"after": nobody}}))
+        .await;
+    lab.pool_condition("web", "RolloutConfigured", "NoPoolSelected")
+        .await;
 }
