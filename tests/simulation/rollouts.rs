@@ -132,6 +132,9 @@ impl Sim {
         let has_place = self.choices.usable_since.iter().any(|(new, since)| {
             *since + self.aws_lead >= began - 2000 && self.flaw_of(new).is_none()
         });
+        // So is one out of the warm pool.
+        let has_place = has_place
+            || (self.fleet == Fleet::WarmPool && instance.group.as_deref() == Some("batch"));
         let cannot_hold = self.may_lapse || self.replacements.was_blind || self.is_releasing();
         if !self.is_on_bad_try()
             || self.flaw() == Some(Flaw::BreaksPods)
@@ -162,7 +165,9 @@ impl Sim {
         let has_moved = items(&status["workloads"])
             .iter()
             .any(|workload| workload["controller"] == app && workload["notReady"] == 0);
+        // An instance that is lost before its drain has shown the agent nothing.
         if has_moved
+            && status["drainStartedAt"].is_string()
             && !self.last_try.has_unknown_canary
             && self
                 .last_try
@@ -233,9 +238,9 @@ impl Sim {
     /// Plays the person who reverts a bad image once it is reported, and who tries a good one again once all else has been mended.
     pub fn mend_rollout(&mut self, calm_since: i64) {
         let now = self.aws.now;
-        let is_failed = self
-            .rollout_reports()
-            .any(|report| report["phase"] == "Failed");
+        let is_failed = self.rollout_reports().any(|report| {
+            report["phase"] == "Failed" || report["groups"].to_string().contains("no instance left")
+        });
         self.last_try.failed_since = self
             .last_try
             .failed_since

@@ -379,5 +379,6 @@ impl Sim {
             self.wear
         ));
         (self.act, self.act_began) = (next, now);
+        self.follow_launches();
     }
 }

@@ -52,7 +52,8 @@ pub fn follow(roster: &Roster, attempt: &mut Attempt, plan: &mut Plan) {
             return;
         }
         Some(Canary::Soaking { new, since }) => match roster.find(&new) {
-            Some(entry) if !entry.is_usable => Some(Canary::Starting { new }),
+            // A new agent may have begun the soak before it knew of the departure.
+            Some(entry) if !entry.is_usable || !have_pods_moved => Some(Canary::Starting { new }),
             Some(_) if plan.reached(since + roster.scope.settings.rollout.soak) => {
                 Some(Canary::Passed)
             }

@@ -35,8 +35,8 @@ use crate::plan::pool::rollout::roster::{Entry, Roster};
 use crate::plan::pool::rollout::{canary, changes, guard, milestones, retiring, staleness};
 use crate::plan::select::node_group::node_group_of;
 
-/// From its start, for how long the attempt of a group that is not listed is remembered.
-const KEPT_UNSEEN: Span = hours(30 * 24);
+/// From its start, for how long the attempt of a group without instances counts. It may have been deleted, or be unable to launch.
+const KEPT_UNSEEN: Span = hours(24);
 
 /// A standalone agent's groups, with the policy that keeps their rollouts' state.
 pub struct GroupsView<'a> {
@@ -64,19 +64,27 @@ pub fn plan(view: &GroupsView, plan: &mut Plan) -> (Option<RolloutReport>, Cours
     let groups = Vec::from_iter(groups);
     let names = BTreeSet::from_iter(groups.iter().map(|group| &group.name));
     for (name, state) in &stored {
-        // A group that is out of sight for a moment must not lose its failure.
         let is_recent = state
             .attempt
             .as_ref()
-            .is_some_and(|attempt| plan.now < attempt.started_at + KEPT_UNSEEN);
+            .is_some_and(|attempt| !plan.reached(attempt.started_at + KEPT_UNSEEN));
         if retires && (is_recent || names.contains(name)) {
             states.insert(name.clone(), state.clone());
+            if !names.contains(name)
+                && state
+                    .attempt
+                    .as_ref()
+                    .is_some_and(|attempt| !attempt.has_passed())
+            {
+                let report = unknown(
+                    "the group has no instance left since its canary; see its scaling activities",
+                );
+                reports.push(Some((name.as_str(), report)));
+            }
         }
     }
     for group in groups {
-        // One that has been deleted would hold the others up for ever.
-        let present = states.iter().filter(|(name, _)| names.contains(name));
-        let peers = Vec::from_iter(present.map(|(name, state)| {
+        let peers = Vec::from_iter(states.iter().map(|(name, state)| {
             Arc::new(Peer {
                 key: Key::global(name),
                 trial: Trial::of(state),

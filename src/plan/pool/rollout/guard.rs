@@ -25,11 +25,11 @@ pub fn adopt(refresh: &Refresh, state: &mut RolloutState, now: Time) {
         .as_ref()
         .and_then(|attempt| attempt.refresh.as_ref());
     let failed = state.failed.as_ref().map(|failed| &failed.id);
-    if refresh.state != RefreshState::Running || watched == id || failed == id {
+    let is_superseded = state.superseded.as_ref() == id;
+    if (refresh.state != RefreshState::Running && !is_superseded) || watched == id || failed == id {
         return;
     }
-    // A superseded one may run on. What it launches from now on is judged, but not what it has taken before.
-    let is_superseded = state.superseded.as_ref() == id;
+    // A superseded one may run on, or take long to stop. What is launched meanwhile is judged, but not what it has taken before.
     if is_superseded && state.attempt.is_some() {
         return;
     }

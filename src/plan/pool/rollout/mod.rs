@@ -196,10 +196,14 @@ impl RolloutPass<'_> {
                 || state.superseded.as_ref() == Some(id)
                 || state.failed.as_ref().is_some_and(|failed| failed.id == *id)
         };
-        let mut held = roster.departures.values().map(|record| &record.status);
-        if !held.any(|status| {
-            status.drain_started_at.is_none() && status.refresh.as_ref().is_some_and(is_stopped)
-        }) || state.failure().is_some()
+        let statuses = roster.departures.values().map(|record| &record.status);
+        let held = statuses
+            .filter(|status| {
+                status.drain_started_at.is_none() && status.refresh.as_ref().is_some_and(is_stopped)
+            })
+            .count();
+        if held == 0
+            || state.failure().is_some()
             || !roster.can_see_nodes()
             || roster.has_unread()
             || stop::bar(&view.scope, plan).is_some()
@@ -214,7 +218,12 @@ impl RolloutPass<'_> {
                 ..roster.after_outdated()
             });
         }
-        let next = order::unusable(roster, &roster.after_outdated(), 1);
+        // A group that launches only after the hook is short of the held ones.
+        let next = order::unusable(
+            roster,
+            &roster.after_outdated(),
+            1 + held.min(roster.short()),
+        );
         for id in next.into_iter().chain(roster.departures.keys().copied()) {
             if roster
                 .outdated()

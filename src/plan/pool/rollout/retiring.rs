@@ -55,6 +55,11 @@ pub fn advance(
     }
     let is_over = state.running().is_none() && state.failure().is_none();
     if is_over && terms.obstacle.is_none() && roster.outdated().next().is_none() {
+        // The pool runs on the image after all, so that is no reason to hold the others.
+        let is_sound = roster.is_whole(&Attempt::default()) && roster.active().next().is_some();
+        state
+            .given_up
+            .take_if(|given_up| is_sound && Some(&*given_up.image) == terms.image);
         return roster
             .has_unread()
             .then(|| Progress::pending("reading the instances"));
@@ -166,8 +171,17 @@ fn begin(
         }
         return Err(Stopped(Progress::new(RolloutPhase::Held, &why), until));
     }
-    if own.is_some() {
-        return Ok(());
+    if let Some(attempt) = own {
+        // A write that got no answer can land after another pool has taken the canary.
+        let image = attempt
+            .image
+            .as_ref()
+            .filter(|_| is_untouched(roster, attempt));
+        let wait = image
+            .and_then(|image| peers::for_image(terms.key, terms.peers, image, state.noticed_at));
+        let Some(wait) = wait else { return Ok(()) };
+        state.attempt = None;
+        return Err(wait.into());
     }
     if !plan.reached(state.noticed_at + settings.rollout.settle) {
         return Err(Progress::pending("waiting for the change to settle").into());
