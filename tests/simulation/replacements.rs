@@ -99,6 +99,13 @@ impl Sim {
         falls.retain(|_, fell_at| now - *fell_at < STALEST_READ);
     }
 
+    /// A new standalone agent that cannot read the hooks does not count on one.
+    fn may_lack_hooks(&self) -> bool {
+        self.fleet == Fleet::Standalone
+            && self.faults.crashes > 0
+            && (self.faults.failing > 0.0 || self.faults.is_out(Link::Aws, self.aws.now))
+    }
+
     fn follow_held(&mut self, id: &str, group: &str) {
         let now = self.kube.now;
         let has_begun = self.kube.get("retirements", id).is_some_and(|stored| {
@@ -106,11 +113,10 @@ impl Sim {
                 && ((self.doomed.contains_key(id) && !self.terms.replaces_first)
                     || self.is_due_for_repair(id))
         });
-        // A new standalone agent that cannot read the hooks does not count on one.
-        let may_lack_hooks = self.fleet == Fleet::Standalone
-            && self.faults.crashes > 0
-            && (self.faults.failing > 0.0 || self.faults.is_out(Link::Aws, self.aws.now));
-        let is_exempt = self.is_exempt(id) || may_lack_hooks;
+        if self.may_lack_hooks() {
+            self.note_unhooked(id);
+        }
+        let is_exempt = self.is_exempt(id) || self.may_lack_hooks();
         let is_worn = self.is_expired(id) || self.is_due_for_repair(id);
         let known = self.aws.group(group);
         let is_refreshed =

@@ -28,6 +28,8 @@ pub struct Try {
     drained: BTreeSet<String>,
     /// By node and app: the pods that have left and have no successor yet.
     moving: BTreeSet<(String, String)>,
+    /// Those whose hooks a new standalone agent may not have known.
+    unhooked: BTreeSet<String>,
     /// A pod that has moved from its first node cannot start.
     is_exposed: bool,
     /// A node has left while it was not clear for which change, and may have been the canary.
@@ -135,7 +137,10 @@ impl Sim {
         // So is one out of the warm pool.
         let has_place = has_place
             || (self.fleet == Fleet::WarmPool && instance.group.as_deref() == Some("batch"));
-        let cannot_hold = self.may_lapse || self.replacements.was_blind || self.is_releasing();
+        let cannot_hold = self.last_try.unhooked.contains(id)
+            || self.may_lapse
+            || self.replacements.was_blind
+            || self.is_releasing();
         if !self.is_on_bad_try()
             || self.flaw() == Some(Flaw::BreaksPods)
             || !is_its_own
@@ -151,6 +156,10 @@ impl Sim {
             format_args!("a bad revision has cost the pods of {id}"),
         );
         self.count("evictions for a bad revision where the group launches afterwards");
+    }
+
+    pub fn note_unhooked(&mut self, id: &str) {
+        self.last_try.unhooked.insert(id.into());
     }
 
     /// A pod of this app has been made on a node that breaks it.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use lab::kube::items;
-
 use serde_json::{Value, json};
 
 use crate::fleet::pool_of;

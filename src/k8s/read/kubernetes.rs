@@ -180,6 +180,7 @@ impl Object for Pod {
                 .any(|volume| volume.get("emptyDir").is_some()),
             finished: raw.status["phase"] == "Succeeded" || raw.status["phase"] == "Failed",
             has_failed: raw.status["phase"] == "Failed",
+            node: raw.spec["nodeName"].as_str().unwrap_or_default().to_owned(),
             grace: secs(grace.unwrap_or(30)),
             claims: volumes.iter().filter_map(claim).collect(),
             meta,

@@ -72,6 +72,9 @@ pub struct Attempt {
     /// The image, if it is new to the pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// Under Shared: the template version that it began with, and the digest of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<(i64, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -118,6 +118,8 @@ pub struct Pod {
     pub bound_to_node: bool,
     pub finished: bool,
     pub has_failed: bool,
+    /// Empty until it is scheduled.
+    pub node: String,
     pub is_ready: bool,
     pub has_local_data: bool,
     /// Until when it has asked not to be disrupted.

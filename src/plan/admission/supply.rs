@@ -146,8 +146,12 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
             })
     });
 
+    let stopped = refreshes.first().filter(|newest| {
+        newest.state != RefreshState::Succeeded && newest.ended > Some(first - NOTICE_LAG)
+    });
+    let taker = refresh.or(stopped);
     // Of a refresh's batch, one node at most leaves before any new Node has worked.
-    let is_untried = refresh.is_some_and(|refresh| {
+    let is_untried = taker.is_some_and(|refresh| {
         !newcomers(budget, refresh.started).any(|(_, new)| new.is_usable(settings))
     });
     let has_one_left = is_untried && census.short as usize + starting as usize > waiters.len();
@@ -179,11 +183,7 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
                     .unusable
                     .iter()
                     .any(|member| member.entered_at > Some(waiter.since)));
-        let stopped = refreshes.first().filter(|newest| {
-            newest.state != RefreshState::Succeeded
-                && newest.ended > Some(waiter.since - NOTICE_LAG)
-        });
-        let refresh = match refresh.or(stopped) {
+        let refresh = match taker {
             Some(refresh) => Known::Present(refresh.id.clone()),
             None if refreshes_read_at > Some(waiter.since) => Known::Absent,
             None => Known::Unknown,

@@ -1,9 +1,8 @@
 //! Heartbeats, and the launch hooks that we serve. Nothing here waits on a drain or on Kubernetes.
 
-use crate::model::facts::course::RolloutTurn;
-
 use super::memory::Memory;
 use crate::model::action::{AwsWrite, LifecycleAction};
+use crate::model::facts::course::{Age, RolloutTurn};
 use crate::model::facts::group::Member;
 use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::facts::instance_view::InstanceView;
@@ -179,9 +178,14 @@ fn launch_result(
         ));
     }
     let limit = member.since.max(memory.watching_since?) + view.scope.settings.hooks.launch_timeout;
+    let is_outdated = view
+        .findings
+        .rollout
+        .as_ref()
+        .is_some_and(|rollout| rollout.age == Age::Stale);
     // In a new cluster no Node is usable until its network plugin is installed, and other instances would fare no better.
     let failed = view.is_free()
-        && view.findings.has_group_joined
+        && (view.findings.has_group_joined || is_outdated)
         && plan.reached(limit)
         && plan.nodes_are_fresh(view, limit)
         && plan.group_is_fresh(view.group_read_at(), limit);

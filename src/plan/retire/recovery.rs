@@ -74,6 +74,7 @@ pub fn follow(pass: &mut Pass) {
     for workload in &pass.status.workloads {
         let made = pods.iter().filter(|pod| {
             pod.maker == workload.controller
+                && Some(&pod.node) != pass.status.node.as_ref()
                 && !pod.meta.is_deleting()
                 && pod.meta.created >= began - CLOCK_SLACK
         });

@@ -251,6 +251,7 @@ fn roll(
         }),
         is_launchable: true,
         image: wanted.image.as_deref(),
+        build: None,
         template_read_at: templates.read_at,
     };
     let progress = retiring::advance(&roster, terms, stored.as_ref(), state, course, plan);

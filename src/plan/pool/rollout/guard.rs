@@ -91,7 +91,8 @@ pub fn watch(
         });
     }
     state.attempt = Some(failed);
-    Clocks::default()
+    // They run on until that is stored.
+    clocks
 }
 
 /// For when no refresh is active, no canary is being tried, and the template is as the spec says.

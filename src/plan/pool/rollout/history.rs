@@ -1,9 +1,9 @@
 //! What is known of a pool's instance refreshes beyond AWS's list, which lags and forgets.
 
-use super::inputs::RolloutInputs;
 use std::borrow::Cow;
 
 use super::counts::Counts;
+use super::inputs::RolloutInputs;
 use crate::model::api::rollout_state::{EndedRefresh, RolloutState};
 use crate::model::facts::lag;
 use crate::model::facts::launch_template::{LaunchFacts, Refresh, RefreshState};

@@ -161,6 +161,15 @@ impl RolloutPass<'_> {
                 image: view
                     .template()
                     .and_then(|template| template.latest.image.as_deref()),
+                build: view
+                    .template()
+                    .filter(|_| state.full.is_none())
+                    .map(|template| {
+                        (
+                            template.latest.number,
+                            staleness::build_of(&template.latest),
+                        )
+                    }),
                 template_read_at: facts.read_at,
             };
             return retiring::advance(roster, terms, self.stored, state, course, plan);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::api::policy_status::RolloutPhase;
 use crate::model::api::rollout_state::{Attempt, Ending, RolloutState};
-use crate::model::facts::course::{Course, RolloutTurn};
+use crate::model::facts::course::{Age, Course, RolloutTurn};
 use crate::model::facts::peer::Peer;
 use crate::model::ids::Key;
 use crate::model::text::line;
@@ -29,6 +29,8 @@ pub struct Terms<'a> {
     /// New instances get all that the spec asks for, the newest join token included.
     pub is_launchable: bool,
     pub image: Option<&'a str>,
+    /// As in `Attempt`, for the latest version.
+    pub build: Option<(i64, String)>,
     pub template_read_at: Time,
 }
 
@@ -50,6 +52,17 @@ pub fn advance(
     course: &mut Course,
     plan: &mut Plan,
 ) -> Option<Progress> {
+    // CAPA may have pruned the versions that would show a change, before we have read them.
+    let began_with = state
+        .attempt
+        .as_ref()
+        .and_then(|attempt| attempt.build.as_ref());
+    if let (Some((old_version, old)), Some((version, new))) = (began_with, &terms.build)
+        && version > old_version
+        && new != old
+    {
+        state.begin_anew(plan.now);
+    }
     if terms.obstacle.is_none() {
         follow(roster, state, plan);
     }
@@ -72,7 +85,10 @@ pub fn advance(
     let attempt = state.attempt.as_mut()?;
     for (id, record) in &roster.departures {
         // One that was admitted for an earlier change has to wait for this one's canary.
-        if record.rolling_since() >= Some(attempt.started_at) {
+        let is_current = roster
+            .find(id.as_str())
+            .is_some_and(|entry| entry.age == Age::Current);
+        if record.rolling_since() >= Some(attempt.started_at) && !is_current {
             course.turns.insert((*id).clone(), RolloutTurn::Now);
         }
     }
@@ -205,6 +221,7 @@ fn begin(
     let attempt = Attempt {
         started_at: plan.now,
         image: image.map(str::to_owned),
+        build: terms.build.clone(),
         ..roster.after_outdated()
     };
     // An instance that has come by a scale-out may take the last place, and is a canary already.
