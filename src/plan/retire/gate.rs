@@ -196,7 +196,7 @@ fn has_begun_unadmitted(pass: &Pass, demands: &[Demand]) -> bool {
     })
 }
 
-/// A call that got no answer may have landed. In a stop it is not made again, and the group is read until that is known.
+/// A call that got no answer may have landed. In a stop, or once the rollout holds the instance, it is not made again, and the group is read until that is known.
 fn may_be_terminated(pass: &mut Pass, demands: &[Demand]) -> bool {
     let view = pass.view;
     if pass.status.termination_requested_at.is_some() {
@@ -211,7 +211,10 @@ fn may_be_terminated(pass: &mut Pass, demands: &[Demand]) -> bool {
     let mut acting = demands
         .iter()
         .filter(|demand| demand.response > Response::Report);
-    if acting.any(|demand| demand.choice.is_none()) || stop(pass).is_none() {
+    let is_out_of_turn = acting
+        .clone()
+        .all(|demand| routine::held_by_rollout(demand.kind, view).is_some());
+    if acting.any(|demand| demand.choice.is_none()) || (stop(pass).is_none() && !is_out_of_turn) {
         return true;
     }
     pass.is_stopping = true;
