@@ -61,7 +61,7 @@ pub struct Budget {
     /// For an EKS managed node group: whether EKS repairs it, or why that is unknown.
     pub eks_repairs: Option<Result<bool, String>>,
     /// The poll of status checks has not been made yet, or has failed.
-    pub awaits_statuses: bool,
+    pub lacks_statuses: bool,
 }
 
 /// An instance as a budget counts it.
@@ -104,7 +104,7 @@ impl Budget {
             refreshes: None,
             repaired_at: None,
             eks_repairs: None,
-            awaits_statuses: false,
+            lacks_statuses: false,
         }
     }
 

@@ -56,7 +56,7 @@ pub fn survey(
         find_expired(budget, lifetime, &mut survey, plan);
     }
     if settings.repair.is_some()
-        && (budget.awaits_statuses || matches!(budget.eks_repairs, Some(Err(_))))
+        && (budget.lacks_statuses || matches!(budget.eks_repairs, Some(Err(_))))
     {
         for (id, _) in serving(budget).filter(|(_, occupant)| occupant.departure.is_some()) {
             survey.wear.entry(id.clone()).or_default().is_health_unread = true;

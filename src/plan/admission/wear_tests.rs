@@ -118,13 +118,13 @@ fn instances_that_were_launched_together_expire_over_the_last_tenth() {
 
 #[test]
 fn a_repair_is_not_called_off_while_aws_has_not_answered() {
-    for awaits_statuses in [false, true] {
+    for lacks_statuses in [false, true] {
         let mut view = pool("A");
-        view.budgets[0].awaits_statuses = awaits_statuses;
+        view.budgets[0].lacks_statuses = lacks_statuses;
         let wear = plan(&view, START).rulings.wear.unwrap();
         assert_eq!(
             Vec::from_iter(wear.values().map(|wear| wear.is_health_unread)),
-            [awaits_statuses]
+            [lacks_statuses]
         );
     }
 }

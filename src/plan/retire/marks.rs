@@ -239,7 +239,7 @@ pub fn follow_age(view: &InstanceView, plan: &mut Plan) {
     let reason = if is_wanted {
         "it is out of date"
     } else {
-        "it is no longer ours to roll"
+        "it is current again, or no longer ours"
     };
     plan.act(WorkloadWrite::EditNode(edit), reason);
 }

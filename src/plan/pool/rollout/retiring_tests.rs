@@ -237,7 +237,10 @@ fn new_instances_that_do_not_work_fail_the_rollout() {
         ),
         (
             "its pods do not start",
-            canary(|status| status.recovery = Some(Recovery::Failed)),
+            canary(|status| {
+                status.recovery = Some(Recovery::Failed);
+                status.drain_started_at = status.admission.as_ref().map(|place| place.time);
+            }),
             "=> Failed",
         ),
         (

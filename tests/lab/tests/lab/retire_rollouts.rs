@@ -1,6 +1,7 @@
 //! The strategy Retire, in one pool.
 
 use lab::aws::{Hook, TERMINATING};
+use lab::kube::{ControlPlane, Options};
 use lab::process::Signal;
 use lab::{BAD_IMAGE, Host, Lab, merged, until};
 use serde_json::{Value, json};
@@ -223,7 +224,9 @@ async fn outside_its_window_a_rollout_only_taints_and_release_takes_that_off() {
 
 #[tokio::test]
 async fn a_standalone_agent_rolls_a_group_to_its_launch_template() {
-    let lab = Lab::start().await.as_nth().await;
+    // Its own cluster, because `release` waits for every marked Node.
+    let plane = ControlPlane::start(Options::default()).await;
+    let lab = Lab::on(plane).await.as_nth().await;
     lab.allow(&["shared"]);
     let version = |action: &str, data: Value| {
         let params = json!({"LaunchTemplateName": "web", "LaunchTemplateData": merged(json!({"ImageId": "ami-1", "UserData": "b25l"}), data)});

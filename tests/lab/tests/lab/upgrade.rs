@@ -71,6 +71,14 @@ async fn stored(lab: &Lab) -> BTreeMap<String, Value> {
                     parsed
                 };
             }
+            // The Nodes that such a refresh has yet to replace gain our taint.
+            if let Some(taints) = kept["spec"]["taints"].as_array()
+                && taints
+                    .iter()
+                    .all(|taint| taint["key"] == "poolwarden.dev/outdated")
+            {
+                kept["spec"].as_object_mut().unwrap().remove("taints");
+            }
             if plural == "retirements" {
                 kept["status"] = lab::merged(
                     object["status"].clone(),

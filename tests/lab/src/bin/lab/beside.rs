@@ -212,6 +212,9 @@ pub async fn run() {
         stops_bad_image(&lab),
     )
     .await;
+    // Or the bad instance is given a minute in which to join after all.
+    lab.change_policy(json!({"drain": {"joinWait": "0s"}}))
+        .await;
     lab.set_image("web", "ami-2").await;
     timed(
         "the image is reverted, and CAPA's refresh for that has run",
