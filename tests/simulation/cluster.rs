@@ -54,10 +54,7 @@ impl Sim {
         };
         if let Some(pod) = pod {
             self.note_told(&pod);
-            self.note_moved_pod(
-                text(&pod["spec"]["nodeName"]),
-                text(&pod["metadata"]["labels"]["app"]),
-            );
+            self.note_moved_pod(&pod);
         }
         Ok(answer)
     }

@@ -6,6 +6,7 @@ use lab::kube::items;
 use poolwarden::internals::names;
 use serde_json::{Value, json};
 
+use crate::drains::time;
 use crate::fleet::Fleet;
 use crate::revisions::Flaw;
 use crate::scenario::Sim;
@@ -171,9 +172,12 @@ impl Sim {
             .kube
             .get("retirements", canary)
             .map_or(&Value::Null, |stored| &stored["status"]);
-        let has_moved = items(&status["workloads"])
-            .iter()
-            .any(|workload| workload["controller"] == app && workload["notReady"] == 0);
+        // Where the agent has recorded nothing, it should have.
+        let workloads = items(&status["workloads"]);
+        let has_moved = workloads.is_empty()
+            || workloads
+                .iter()
+                .any(|workload| workload["controller"] == app && workload["notReady"] == 0);
         // An instance that is lost before its drain has shown the agent nothing.
         if has_moved
             && status["drainStartedAt"].is_string()
@@ -189,8 +193,17 @@ impl Sim {
     }
 
     /// Its successor is the next pod of that app.
-    pub fn note_moved_pod(&mut self, node: &str, app: &str) {
-        self.last_try.moving.insert((node.into(), app.into()));
+    pub fn note_moved_pod(&mut self, pod: &Value) {
+        let made = time(&pod["metadata"]["creationTimestamp"]);
+        let was_settled = made < Some(self.last_try.since - self.aws_lead)
+            && pod["status"]["conditions"][0]["status"] == "True";
+        if was_settled {
+            let (node, app) = (
+                text(&pod["spec"]["nodeName"]),
+                text(&pod["metadata"]["labels"]["app"]),
+            );
+            self.last_try.moving.insert((node.into(), app.into()));
+        }
     }
 
     pub fn note_scheduled(&mut self, app: &str) {
