@@ -10,7 +10,7 @@ use crate::model::facts::launch_template::{GroupTemplates, TemplateRef};
 use crate::model::failure::Fallible;
 use crate::model::ids::Key;
 use crate::model::time::Time;
-use crate::plan::pool::rollout::groups;
+use crate::plan::pool::rollout::comparison;
 use crate::plan::reads::launch;
 use crate::runtime::PassResult;
 
@@ -28,7 +28,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     };
     let account = state.cloud.account(&tracked.source.aws_identity).await;
     let known = tracked.templates.clone().unwrap_or_default();
-    let named = groups::versions_to_read(snapshot, &policy.meta);
+    let named = comparison::versions_to_read(snapshot, &policy.meta);
     let answer = read(account.as_ref(), named, &known, state.clock.now()).await;
     state.inventory.update(&key, &tracked.source, |tracked| {
         tracked.launch_failure = answer.as_ref().err().map(ToString::to_string);

@@ -1,4 +1,4 @@
-//! Standalone mode under Retire: compares each group's members with its launch template, and rolls them.
+//! Standalone mode under Retire: rolls each group, and sums their reports up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,44 +10,28 @@ use crate::model::api::names;
 use crate::model::api::names::standalone::NO_GROUP;
 use crate::model::api::policy::Strategy;
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
-use crate::model::api::rollout_state::{RolloutState, restart_request, restarted_groups};
+use crate::model::api::rollout_state::{RolloutState, restart_request};
 use crate::model::facts::course::{Age, Course, Courses};
-use crate::model::facts::group::{Group, GroupSnapshot, Member};
+use crate::model::facts::group::Group;
 use crate::model::facts::hook::Transition;
-use crate::model::facts::instance::{Instance, InstanceRead};
-use crate::model::facts::lag;
-use crate::model::facts::launch_template::{GroupTemplates, TemplateRef, TemplateVersion};
 use crate::model::facts::meta::Meta;
 use crate::model::facts::peer::{Peer, Trial};
-use crate::model::facts::queue_address::QueueAddress;
-use crate::model::facts::rollout_facts::RolloutFacts;
-use crate::model::facts::scope::{PoolStage, Scope};
-use crate::model::facts::tracked_pool::TrackedPool;
+use crate::model::facts::scope::PoolStage;
 use crate::model::failure::Class;
-use crate::model::ids::{InstanceId, Key};
+use crate::model::ids::Key;
 use crate::model::target::Target;
 use crate::model::text::line;
 use crate::model::time::{Span, hours, secs};
 use crate::plan::Plan;
+use crate::plan::pool::rollout::comparison::{Comparison, GroupsView};
 use crate::plan::pool::rollout::counts::{Counts, Progress};
 use crate::plan::pool::rollout::retiring::Terms;
 use crate::plan::pool::rollout::roster::{Entry, Roster};
-use crate::plan::pool::rollout::{canary, changes, guard, milestones, retiring, staleness};
+use crate::plan::pool::rollout::{canary, guard, milestones, retiring, staleness};
 use crate::plan::select::node_group::node_group_of;
 
 /// From its start, for how long the attempt of a group without instances counts. It may have been deleted, or be unable to launch.
 const KEPT_UNSEEN: Span = hours(24);
-
-/// A standalone agent's groups, with the policy that keeps their rollouts' state.
-pub struct GroupsView<'a> {
-    pub scope: &'a Scope,
-    pub policy: &'a Meta,
-    pub tracked: &'a TrackedPool,
-    pub snapshot: &'a GroupSnapshot,
-    pub instance_reads: &'a BTreeMap<InstanceId, Arc<InstanceRead>>,
-    pub queues: &'a [QueueAddress],
-    pub facts: &'a RolloutFacts,
-}
 
 /// The report is `None` where nothing is ours to roll, or nothing has been read yet.
 pub fn plan(view: &GroupsView, plan: &mut Plan) -> (Option<RolloutReport>, Courses) {
@@ -120,43 +104,6 @@ pub fn plan(view: &GroupsView, plan: &mut Plan) -> (Option<RolloutReport>, Cours
 /// EKS rolls its own groups.
 fn is_ours_to_roll(view: &GroupsView, group: &Group) -> bool {
     group.name != NO_GROUP && node_group_of(view.tracked, group, view.instance_reads).is_none()
-}
-
-/// The versions that have to be read: first those that the groups launch from.
-pub fn versions_to_read(snapshot: &GroupSnapshot, policy: &Meta) -> Vec<TemplateRef> {
-    let mut named = Vec::new();
-    for group in &snapshot.groups {
-        named.extend(
-            group
-                .shape
-                .template
-                .iter()
-                .chain(&group.other_templates)
-                .cloned(),
-        );
-    }
-    named
-        .extend(staleness::staying(snapshot).filter_map(|member| member.reported.template.clone()));
-    named.extend(
-        RolloutState::of_groups(policy)
-            .values()
-            .filter_map(last_seen),
-    );
-    named
-}
-
-fn last_seen(state: &RolloutState) -> Option<TemplateRef> {
-    (!state.template.is_empty()).then(|| TemplateRef {
-        id: state.template.clone(),
-        version: state.baseline.to_string(),
-    })
-}
-
-/// Where CAPA writes the versions, user data holds a join token. Anywhere else a change to it is a real one.
-fn differs(old: &TemplateVersion, new: &TemplateVersion) -> bool {
-    staleness::rolls(old, new)
-        || old.other_settings != new.other_settings
-        || (new.secret().is_none() && old.user_data_hash != new.user_data_hash)
 }
 
 fn unknown(message: &str) -> RolloutReport {
@@ -260,117 +207,6 @@ fn roll(
         canary: canary::phase(state),
         ..counts.report(group.desired, progress)
     })
-}
-
-/// One group, and the version that it launches from.
-struct Comparison<'a> {
-    view: &'a GroupsView<'a>,
-    group: &'a Group,
-    templates: &'a GroupTemplates,
-    named: &'a TemplateRef,
-    wanted: &'a TemplateVersion,
-}
-
-impl<'a> Comparison<'a> {
-    fn members(&self) -> impl Iterator<Item = &'a Member> {
-        staleness::staying(self.view.snapshot).filter(|member| *member.group == *self.group.name)
-    }
-
-    /// Says whether the state is up to date with the version.
-    fn note_change(&self, state: &mut RolloutState, plan: &mut Plan) -> bool {
-        match last_seen(state).map(|last| self.templates.versions.get(&last)) {
-            Some(Some(Some(last))) if !differs(last, self.wanted) => {}
-            Some(None) => {
-                plan.reads.launch = true;
-                return false;
-            }
-            _ => state.begin_anew(plan.now),
-        }
-        state.template.clone_from(&self.named.id);
-        state.baseline = self.wanted.number;
-        true
-    }
-
-    /// The same for restarts. A group that is new to us owes none.
-    fn note_restart(&self, state: &mut RolloutState, plan: &mut Plan) -> bool {
-        let policy = self.view.policy;
-        let of_group = restarted_groups(policy)
-            .remove(&self.group.name)
-            .unwrap_or_default();
-        let asked = [
-            policy.annotation(names::RESTARTED_AT).unwrap_or_default(),
-            &of_group,
-        ];
-        let known = state
-            .restart
-            .as_deref()
-            .and_then(|known| known.split_once('\n'));
-        let is_new = known.is_some_and(|(all, own)| {
-            asked
-                .iter()
-                .zip([all, own])
-                .any(|(asked, known)| !asked.is_empty() && line(asked, 100) != known)
-        });
-        if is_new {
-            let view = self.view;
-            let Some(time) =
-                changes::after_launches(self.members(), view.instance_reads, view.snapshot, plan)
-            else {
-                return false;
-            };
-            state.restarted_at = time;
-            state.begin_anew(plan.now);
-        }
-        state.restart = Some(asked.map(|value| line(value, 100)).join("\n"));
-        true
-    }
-
-    fn age(
-        &self,
-        member: &Member,
-        instance: &Instance,
-        state: &RolloutState,
-        plan: &mut Plan,
-    ) -> Age {
-        if instance.launched < state.restarted_at {
-            return Age::Stale;
-        }
-        let from = member.reported.template.as_ref();
-        let named = self
-            .group
-            .other_templates
-            .iter()
-            .find(|other| from.is_some_and(|from| from.id == other.id))
-            .unwrap_or(self.named);
-        let versions = &self.templates.versions;
-        let (Some(Some(wanted)), Some(own)) = (
-            versions.get(named),
-            from.map_or(Some(&None), |from| versions.get(from)),
-        ) else {
-            plan.reads.launch |= plan.reached(self.templates.read_at + secs(1));
-            return Age::Unread;
-        };
-        let is_different = match own {
-            Some(own) => differs(own, wanted),
-            None => staleness::shows_difference(instance, self.group, wanted),
-        };
-        if !is_different {
-            return Age::Current;
-        }
-        // A new member may come of a change that the reads do not show yet.
-        let may_be_ahead = member.not_before.is_some()
-            && from.is_some_and(|from| from.id != named.id || from.number() > Some(wanted.number));
-        let read_at = self.templates.read_at.min(self.view.snapshot.read_at);
-        if may_be_ahead
-            && member.since > state.noticed_at
-            && !lag::shows(Some(read_at), member.since)
-        {
-            plan.reads.group |= plan.reached(self.view.snapshot.read_at + secs(2));
-            plan.reads.launch |= plan.reached(self.templates.read_at + secs(2));
-            return Age::Unread;
-        }
-        Age::Stale
-    }
 }
 
 /// The phase and message are those of the group that needs attention most.

@@ -4,6 +4,7 @@
 
 pub mod canary;
 pub mod changes;
+pub mod comparison;
 pub mod groups;
 pub mod guard;
 pub mod milestones;
