@@ -30,6 +30,10 @@ pub struct Revisions {
     pub history: Vec<(String, i64)>,
     /// When a restart was last asked for.
     pub restarted_at: Option<i64>,
+    /// By pool under Shared: the last outdated version that was stored when the image last changed.
+    noted: BTreeMap<&'static str, Value>,
+    /// By pool under Shared: when a change last came before the one before it had been stored.
+    pub overtaken_at: BTreeMap<&'static str, i64>,
 }
 
 impl Sim {
@@ -129,6 +133,7 @@ impl Sim {
         for group in self.rolled_groups() {
             let mut patch = json!({"spec": {"awsLaunchTemplate": {"ami": {"id": image}}}});
             if !self.is_full(group) {
+                self.note_overtaken(group);
                 patch["status"] = json!({"launchTemplateVersion": self.add_version(group)});
             }
             if self.fleet != Fleet::Standalone {
@@ -143,6 +148,17 @@ impl Sim {
             );
         }
         true
+    }
+
+    fn note_overtaken(&mut self, group: &'static str) {
+        let Some(pool) = self.kube.get("awsmachinepools", group) else {
+            return;
+        };
+        let state = text(&pool["metadata"]["annotations"][names::ROLLOUT_STATE]);
+        let outdated = serde_json::from_str::<Value>(state).unwrap_or_default()["outdated"].take();
+        if self.revisions.noted.insert(group, outdated.clone()) == Some(outdated) {
+            self.revisions.overtaken_at.insert(group, self.aws.now);
+        }
     }
 
     /// CAPA keeps only the default version and the two newest.

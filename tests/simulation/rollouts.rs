@@ -77,7 +77,15 @@ impl Sim {
         let is_restarted = self.revisions.restarted_at.is_some_and(|at| {
             self.aws.instances[id].launched <= at.max(self.restart_noted_at) + ahead
         });
-        is_restarted || history[current..].iter().any(|(wanted, _)| wanted != image)
+        // Nothing tells any more what a version had that was pruned before the agent could store it.
+        let instance = &self.aws.instances[id];
+        let overtaken_at = instance
+            .group
+            .as_deref()
+            .and_then(|group| self.revisions.overtaken_at.get(group));
+        let is_forgotten =
+            self.revisions.retires && overtaken_at.is_some_and(|at| instance.launched <= *at);
+        is_restarted || is_forgotten || history[current..].iter().any(|(wanted, _)| wanted != image)
     }
 
     fn is_on_bad_try(&self) -> bool {
