@@ -31,7 +31,7 @@ pub struct Revisions {
     /// When a restart was last asked for.
     pub restarted_at: Option<i64>,
     /// By pool under Shared: the last outdated version that was stored when the image last changed.
-    noted: BTreeMap<&'static str, Value>,
+    pub noted: BTreeMap<&'static str, Value>,
     /// By pool under Shared: when a change last came before the one before it had been stored.
     pub overtaken_at: BTreeMap<&'static str, i64>,
 }
