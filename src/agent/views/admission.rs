@@ -98,8 +98,9 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
         )
     };
     let statuses = state.statuses.of(&view.scope);
+    let lacks_statuses = state.statuses.is_awaited(&view.scope);
     for budget in budgets.values_mut() {
-        budget.lacks_statuses = state.statuses.is_awaited(&view.scope);
+        budget.lacks_statuses = lacks_statuses;
     }
     for (id, member) in &snapshot.members {
         let read = aws.instance_reads.get(id);

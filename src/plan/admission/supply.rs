@@ -154,7 +154,7 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
     let is_untried = taker.is_some_and(|refresh| {
         !newcomers(budget, refresh.started).any(|(_, new)| new.is_usable(settings))
     });
-    let has_one_left = is_untried && census.short as usize + starting as usize > waiters.len();
+    let has_one_left = is_untried && missing > waiters.len();
 
     let newcomers = share_out(budget, &waiters);
     let mut unserved = waiters.len() - newcomers.len();

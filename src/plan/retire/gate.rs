@@ -115,14 +115,12 @@ fn application(pass: &Pass, demands: &[Demand]) -> Option<Application> {
 
 /// A cause with rules of its own has them unless another would have the instance replaced too.
 fn purpose(chosen: &[&Demand]) -> Purpose {
+    let any_replaces = chosen.iter().any(|demand| demand.response.replaces());
     let all = |kinds: &[CauseKind]| {
-        let mut replacing = chosen
+        let mut deciding = chosen
             .iter()
-            .filter(|demand| demand.response.replaces())
-            .peekable();
-        let leads =
-            replacing.peek().is_some() || chosen.iter().all(|demand| kinds.contains(&demand.kind));
-        leads && replacing.all(|demand| kinds.contains(&demand.kind))
+            .filter(|demand| demand.response.replaces() || !any_replaces);
+        deciding.all(|demand| kinds.contains(&demand.kind))
     };
     if all(&[CauseKind::Unhealthy]) {
         Purpose::Repair

@@ -73,6 +73,18 @@ macro_rules! table {
     };
 }
 
+/// What the causes that a pool's own passes find have in common. Each gives its own sign and judge.
+const ROUTINE: Rules = Rules {
+    sign: |_| None,
+    judge: |_, _| None,
+    pressure: Pressure::None,
+    ends_instance: false,
+    after_drain: AfterDrain::AwaitEnd,
+    ends_at_release: true,
+    cordon_is_timed: false,
+    nth: NTH_RETIREMENT,
+};
+
 table! {
     Termination => Rules {
         sign: signs::termination,
@@ -207,32 +219,17 @@ table! {
     Unhealthy => Rules {
         sign: routine::shows_unhealthy,
         judge: routine::unhealthy,
-        pressure: Pressure::None,
-        ends_instance: false,
-        after_drain: AfterDrain::AwaitEnd,
-        ends_at_release: true,
-        cordon_is_timed: false,
-        nth: NTH_RETIREMENT,
+        ..ROUTINE
     },
     Outdated => Rules {
         sign: routine::shows_outdated,
         judge: routine::outdated,
-        pressure: Pressure::None,
-        ends_instance: false,
-        after_drain: AfterDrain::AwaitEnd,
-        ends_at_release: true,
-        cordon_is_timed: false,
-        nth: NTH_RETIREMENT,
+        ..ROUTINE
     },
     Expired => Rules {
         sign: routine::shows_expired,
         judge: routine::expired,
-        pressure: Pressure::None,
-        ends_instance: false,
-        after_drain: AfterDrain::AwaitEnd,
-        ends_at_release: true,
-        cordon_is_timed: false,
-        nth: NTH_RETIREMENT,
+        ..ROUTINE
     },
 }
 
