@@ -72,6 +72,8 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
     }
 
     lab.kube.delete("machines/deleted").await;
+    // The notices wait for no place, and would take the only one first.
+    lab.blocked(&workers[0]).await;
     lab.send(|world| world.spot_warning(&workers[1].id, 0));
     lab.send(|world| world.scheduled_change(&[&workers[2].id, &unselected.id], 1800, "upcoming"));
     for host in &workers {
