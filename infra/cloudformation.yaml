@@ -345,6 +345,8 @@ Resources:
               - ec2:DescribeInstances
               - ec2:DescribeInstanceStatus
               - ec2:DescribeLaunchTemplateVersions
+              - elasticloadbalancing:DescribeTargetGroups
+              - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
           - Sid: OperateGroups
             Effect: Allow

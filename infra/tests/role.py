@@ -184,6 +184,14 @@ class Promises:
             self.assertEqual(scopes[f"autoscaling:{write}"], scopes["autoscaling:CompleteLifecycleAction"])
         self.assertIn(f"arn:{PARTITION}:eks:*:{ACCOUNT}:nodegroup/*", scopes["eks:DescribeNodegroup"])
 
+    def test_the_default_only_reads_load_balancers(self):
+        statements = self.granted("default")["shared"].values()
+        scopes = {action: statement["Resource"] for statement in statements for action in statement["Action"]}
+        self.assertEqual(
+            {action: scope for action, scope in scopes.items() if action.startswith("elasticloadbalancing:")},
+            {"elasticloadbalancing:DescribeTargetGroups": "*", "elasticloadbalancing:DescribeTargetHealth": "*"},
+        )
+
     def test_roles_alone_do_not_turn_rollouts_on(self):
         self.assertEqual(self.granted("roles").keys(), {"shared", "optional-pass-roles"})
 
