@@ -23,6 +23,8 @@ standalone:
   # Empty leaves it to MANAGED_TAG in env, and then to aws-node-termination-handler/managed.
   managedTag: ""
   clusterName: ""
+  # Grants what a surge needs: patch on every pod, and list and watch on Deployments. See docs/security.md.
+  allowSurge: true
   # aws-node-termination-handler's variables, such as TAINT_NODE: true.
   env: {}
 

@@ -46,6 +46,16 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list]
+  {{- /* "helm upgrade --reuse-values" can leave the key out, and that counts as true. */}}
+  {{- if ne (toString .Values.standalone.allowSurge) "false" }}
+  # To surge: without its pod-template-hash label, a leaving pod gets a successor before it is evicted.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  {{- end }}
   {{- else }}
   {{- include "poolwarden.ownRules" . | nindent 2 }}
   # For the workload clusters' kubeconfigs, bootstrap data and the keys of static identities.
