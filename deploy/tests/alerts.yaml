@@ -80,6 +80,54 @@ tests:
             exp_annotations: {summary: Pods were forced out or lost in a retirement for Requested.}
       - {eval_time: 40m, alertname: PoolwardenDeadlineMissed}
 
+  - name: a workload stays down across a failover until it recovers, and a short outage is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_workloads_down{job="poolwarden", instance="a", namespace="fleet", pool="web"}', values: 1x2 stale}
+      - {series: 'poolwarden_workloads_down{job="poolwarden", instance="b", namespace="fleet", pool="web"}', values: _x3 2x6 0x5}
+      - {series: 'poolwarden_workloads_down{job="poolwarden", namespace="fleet", pool="batch"}', values: 1x4 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PoolwardenWorkloadDown}
+      - eval_time: 5m
+        alertname: PoolwardenWorkloadDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations: {summary: Drains in fleet/web have left workloads without a Ready pod for 5 minutes.}
+      - {eval_time: 10m, alertname: PoolwardenWorkloadDown}
+
+  - name: a refused surge fires for a while, and other outcomes and a restart are quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_surges_total{job="poolwarden", outcome="Refused"}', values: 0x19 1x34 0x5}
+      - {series: 'poolwarden_surges_total{job="poolwarden", outcome="Started"}', values: 0+1x60}
+      - {series: 'poolwarden_surges_total{job="poolwarden", outcome="PutBack"}', values: 0+1x60}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: PoolwardenSurgeRefused}
+      - eval_time: 20m
+        alertname: PoolwardenSurgeRefused
+        exp_alerts: &surge-refused
+          - exp_labels: {severity: warning, job: poolwarden}
+            exp_annotations: {summary: "A drain evicted without a surge, because it could not patch pods or read Deployments."}
+      - {eval_time: 47m, alertname: PoolwardenSurgeRefused, exp_alerts: *surge-refused}
+      - {eval_time: 51m, alertname: PoolwardenSurgeRefused}
+      - {eval_time: 58m, alertname: PoolwardenSurgeRefused}
+
+  - name: a wait for load balancers that timed out fires for a while, and deregistrations and a restart are quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_load_balancer_waits_total{job="poolwarden", outcome="TimedOut"}', values: 0x19 1x34 0x5}
+      - {series: 'poolwarden_load_balancer_waits_total{job="poolwarden", outcome="Deregistered"}', values: 0+1x60}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: PoolwardenLoadBalancerWaitTimedOut}
+      - eval_time: 20m
+        alertname: PoolwardenLoadBalancerWaitTimedOut
+        exp_alerts: &wait-timed-out
+          - exp_labels: {severity: warning, job: poolwarden}
+            exp_annotations: {summary: "A wait for load balancers has timed out, so connections may have been cut."}
+      - {eval_time: 47m, alertname: PoolwardenLoadBalancerWaitTimedOut, exp_alerts: *wait-timed-out}
+      - {eval_time: 51m, alertname: PoolwardenLoadBalancerWaitTimedOut}
+      - {eval_time: 58m, alertname: PoolwardenLoadBalancerWaitTimedOut}
+
   - name: repairs and no messages
     interval: 1m
     input_series:

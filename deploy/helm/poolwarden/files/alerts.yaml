@@ -50,6 +50,29 @@ groups:
         annotations:
           summary: Pods were forced out or lost in a retirement for {{ $labels.cause }}.
 
+      - alert: PoolwardenWorkloadDown
+        expr: max by (job, namespace, pool) (poolwarden_workloads_down{job="poolwarden"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Drains in {{ $labels.namespace }}/{{ $labels.pool }} have left workloads without a Ready pod for 5 minutes.
+
+      # Here and in the next rule, the series starts at 0, so its first step shows as an increase.
+      - alert: PoolwardenSurgeRefused
+        expr: sum by (job) (increase(poolwarden_surges_total{job="poolwarden", outcome="Refused"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain evicted without a surge, because it could not patch pods or read Deployments.
+
+      - alert: PoolwardenLoadBalancerWaitTimedOut
+        expr: sum by (job) (increase(poolwarden_load_balancer_waits_total{job="poolwarden", outcome="TimedOut"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A wait for load balancers has timed out, so connections may have been cut.
+
       # On a busy fleet the resync sometimes beats a message that is on its way, so the share counts too.
       - alert: PoolwardenResyncRepairingTooMuch
         expr: |
