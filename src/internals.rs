@@ -28,3 +28,5 @@ pub use crate::model::provision::{HeldInstances, LaunchData, Provision};
 pub use crate::model::time::{Span, Time, secs};
 pub use crate::runtime::Clock;
 pub use crate::telemetry::{logs, metrics};
+
+pub use crate::model::facts::target_group::{TargetGroup, TargetState};

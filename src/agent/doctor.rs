@@ -7,12 +7,13 @@ use std::time::Duration;
 use super::state::State;
 use super::views::instance::{instance_view, instances_of};
 use crate::k8s::workload::Workload;
-use crate::model::api::policy::{Ownership, Strategy};
+use crate::model::api::policy::{Ownership, Strategy, Surge};
 use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::mode::Mode;
 use crate::model::facts::scope::{Operator, PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
+use crate::model::time::Span;
 use crate::plan::reads::capacity;
 
 /// One selected pool, as `doctor` judges it.
@@ -40,6 +41,8 @@ pub struct ClusterCheck {
     pub key: Key,
     pub workload: Arc<Workload>,
     pub is_selected: bool,
+    /// A policy of its namespace has not turned `drain.surge` off.
+    pub surges: bool,
     /// Worker Nodes that nothing looks after.
     pub unprotected: Vec<String>,
 }
@@ -52,6 +55,7 @@ pub struct Usage {
     pub counts_capacity: bool,
     /// A policy has the strategy Retire.
     pub retires: bool,
+    pub waits_for_load_balancers: bool,
 }
 
 /// Everything that the agent looks after, once it has been read.
@@ -104,13 +108,20 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
             let usage = snapshot.accounts.entry(identity.clone()).or_default();
             usage.full |= can_be_full && scope.settings.ownership == Ownership::Full;
             usage.retires |= scope.settings.rollout.strategy == Strategy::Retire;
+            usage.waits_for_load_balancers |=
+                scope.settings.drain.wait_for_load_balancers > Span::ZERO;
             usage.counts_capacity |= capacity::is_needed(&scope.settings);
         }
     }
     let mut selected: BTreeSet<Key> = pools.into_values().map(|scope| scope.cluster_key).collect();
     for (key, workload) in workloads {
         let unprotected = unprotected_nodes(state, &key, &workload, &mut selected);
+        let policies = state.management.policies.within(&key.namespace);
         snapshot.clusters.push(ClusterCheck {
+            surges: policies.is_empty()
+                || policies
+                    .iter()
+                    .any(|policy| policy.settings.drain.surge != Surge::Off),
             is_selected: selected.contains(&key),
             key,
             workload,

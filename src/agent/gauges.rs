@@ -26,6 +26,7 @@ pub fn measure(state: &State) {
         &all.cluster_reachable,
         &all.open_retirements,
         &all.blocked_drains,
+        &all.workloads_down,
         &all.hook_headroom,
         &all.places,
         &all.free_places,
@@ -99,6 +100,7 @@ fn measure_pool(key: &Key, report: &PoolReport) {
         .with_label_values(&pool)
         .set(report.problems().next().is_none().into());
     all.blocked_drains.with_label_values(&pool).set(0);
+    all.workloads_down.with_label_values(&pool).set(0);
     if let Some(rollout) = &report.rollout
         && rollout.phase != RolloutPhase::Unknown
     {
@@ -132,16 +134,18 @@ fn measure_retirements(state: &State) {
     let all = metrics();
     let mut least_headroom = BTreeMap::new();
     for key in state.retirements.keys() {
-        let Some(record) = state
-            .retirements
-            .recorded(&key)
-            .record
-            .filter(|record| !record.is_finished())
-        else {
+        let Some(record) = state.retirements.recorded(&key).record else {
             continue;
         };
         let status = &record.status;
         let pool = [key.namespace, record.spec.pool.clone().unwrap_or_default()];
+        let down = status.outages.iter().filter(|outage| outage.is_confirmed());
+        all.workloads_down
+            .with_label_values(&pool)
+            .add(down.count() as i64);
+        if record.is_finished() {
+            continue;
+        }
         let held = causes::held_by_hook(&record);
         if status.phase == Phase::WaitingForReplacement {
             let admitted_at = status.admission.as_ref().map(|admission| admission.time);

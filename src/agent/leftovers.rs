@@ -5,15 +5,34 @@ use super::views::instance::instance_view;
 use crate::k8s::management::Management;
 use crate::model::api::names;
 use crate::model::facts::mode::{Mode, Standalone};
-use crate::model::ids::InstanceKey;
+use crate::model::ids::{InstanceId, InstanceKey};
 use crate::plan::pool::standalone::is_back;
 
 /// The objects that still carry a mark of ours, by kind and name.
 pub fn leftovers(state: &State) -> Vec<String> {
-    match &state.config.mode {
+    let mut left = match &state.config.mode {
         Mode::ClusterApi => marked_objects(&state.management),
         Mode::Standalone(standalone) => marked_nodes(state, standalone),
+    };
+    left.extend(surged_pods(state));
+    left
+}
+
+fn surged_pods(state: &State) -> Vec<String> {
+    let mut left = Vec::new();
+    for (cluster, workload) in state.clusters.all() {
+        for pod in workload.surged().iter().flat_map(|store| store.all()) {
+            let id = pod.meta.label(names::SURGED).and_then(InstanceId::parse);
+            let view =
+                id.and_then(|id| instance_view(state, &InstanceKey::new(&cluster.namespace, &id)));
+            if view.is_some_and(|view| {
+                view.is_ours() && !view.is_down() && view.may_have_surged_pods()
+            }) {
+                left.push(format!("Pod {}", pod.meta.key));
+            }
+        }
     }
+    left
 }
 
 fn marked_objects(management: &Management) -> Vec<String> {

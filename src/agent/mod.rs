@@ -40,7 +40,7 @@ pub struct Agent {
     pub state: Arc<State>,
     readiness: Arc<Readiness>,
     intakes: Mutex<Vec<Arc<Intake>>>,
-    timers: [Task; 2],
+    timers: [Task; 3],
 }
 
 impl Agent {
@@ -81,6 +81,7 @@ impl Agent {
         let timers = [
             Task::spawn(resync::resync_periodically(state.clone())),
             Task::spawn(resync::look_for_waiting_hooks(state.clone())),
+            Task::spawn(resync::rest_watches(state.clone())),
         ];
         Self {
             state,
@@ -98,6 +99,7 @@ impl Agent {
         run(state, &wakes.read_activities, read::activities::pass);
         run(state, &wakes.read_blocked, read::blocked::pass);
         run(state, &wakes.read_status, read::statuses::pass);
+        run(state, &wakes.read_targets, read::targets::pass);
         run(state, &wakes.retire, act::retire::pass);
         run(state, &wakes.record, act::record::pass);
         let waits = Arc::new(act::lifecycle::Waits::default());

@@ -19,6 +19,7 @@ use crate::plan::retire::causes::forced::NOTICE;
 
 /// Half of a third of the shortest timeout that AWS allows a hook.
 const HOOK_CHECK: Duration = Duration::from_secs(5);
+const WATCH_CHECK: Duration = Duration::from_secs(5);
 const WAKES_AT_ONCE: usize = 50;
 const WAKE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -55,6 +56,16 @@ pub async fn look_for_waiting_hooks(state: Arc<State>) {
             {
                 state.inventory.want_groups(&pool, Trigger::Resync, None);
             }
+        }
+    }
+}
+
+/// A cluster at rest has no watch of pods.
+pub async fn rest_watches(state: Arc<State>) {
+    loop {
+        tokio::time::sleep(WATCH_CHECK).await;
+        for (_, workload) in state.clusters.all() {
+            workload.rest_surge_watch();
         }
     }
 }

@@ -31,6 +31,8 @@ pub enum Change<'a> {
     BlockedWanted(&'a Key),
     /// It is time to poll an account's scheduled events and status checks.
     StatusDue(&'a AwsIdentity),
+    /// A drain wants to know how its instance stands in its target groups.
+    TargetsWanted(&'a AwsIdentity),
     /// What takes a place, or asks for one.
     Places(&'a AdmissionKey),
     /// An admission wants to know why a group lacks an instance.
@@ -89,6 +91,7 @@ pub struct Wakes {
     pub read_activities: Arc<WorkQueue<GroupOfPool>>,
     pub read_blocked: Arc<WorkQueue<Key>>,
     pub read_status: Arc<WorkQueue<AwsIdentity>>,
+    pub read_targets: Arc<WorkQueue<AwsIdentity>>,
     pub admission: Arc<WorkQueue<AdmissionKey>>,
     pub propagate: Arc<WorkQueue<Key>>,
     pub policy: Arc<WorkQueue<String>>,
@@ -126,6 +129,7 @@ impl Wakes {
             Change::Rollout(pool) => self.pool.wake(pool),
             Change::BlockedWanted(pool) => self.read_blocked.wake(pool),
             Change::StatusDue(identity) => self.read_status.wake(identity),
+            Change::TargetsWanted(identity) => self.read_targets.wake(identity),
             Change::Places(key) => self.admission.wake(key),
             Change::ActivitiesWanted(group) => self.read_activities.wake(group),
             Change::HooksOutdated(pool) => self.read_hooks.wake(pool),
@@ -156,6 +160,7 @@ impl Wakes {
             read_activities: WorkQueue::new("activities", spaced(2000), retry(30)),
             read_blocked: WorkQueue::new("blocked", spaced(250), retry(10)),
             read_status: WorkQueue::new("status", spaced(1000), retry(60)),
+            read_targets: WorkQueue::new("targets", spaced(2000), retry(10)),
             admission: WorkQueue::new("admission", spaced(25), retry(5)),
             propagate: WorkQueue::new("template", spaced(100), retry(30)),
             policy: WorkQueue::new("policy", spaced(250), retry(10)),
@@ -181,6 +186,7 @@ impl Wakes {
             read_activities,
             read_blocked,
             read_status,
+            read_targets,
             admission,
             propagate,
             policy,
@@ -210,6 +216,7 @@ impl Wakes {
             read_all_groups,
             read_instances,
             read_status,
+            read_targets,
         ] {
             problems.extend(queue.wedged());
         }

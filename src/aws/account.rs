@@ -13,6 +13,7 @@ use crate::model::facts::instance_status::{InstanceStatus, StatusFilter};
 use crate::model::facts::launch_template::{
     Found, Query, Refresh, Template, TemplateRef, TemplateVersion,
 };
+use crate::model::facts::target_group::{TargetGroup, TargetState};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 
@@ -86,6 +87,14 @@ impl Account for Session {
 
     async fn try_launch(&self, template: &str, subnet: Option<&str>) -> Fallible {
         self.dry_run_launch(template, subnet).await
+    }
+
+    async fn target_groups(&self) -> Fallible<Vec<TargetGroup>> {
+        self.describe_target_groups().await
+    }
+
+    async fn targets(&self, group: &TargetGroup) -> Fallible<Vec<(InstanceId, TargetState)>> {
+        self.describe_targets(group).await
     }
 
     async fn write(&self, write: &AwsWrite) -> Fallible {

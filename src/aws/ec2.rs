@@ -81,6 +81,7 @@ fn instance(described: &types::Instance) -> Option<(InstanceId, Instance)> {
             .to_owned(),
         image: owned(described.image_id()),
         subnet: owned(described.subnet_id()),
+        vpc: owned(described.vpc_id()),
         key_name: owned(described.key_name()),
         profile: owned(
             described

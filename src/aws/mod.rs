@@ -19,6 +19,7 @@ mod session;
 mod shape;
 pub mod sqs;
 mod tags;
+mod target_groups;
 mod templates;
 mod writes;
 
@@ -37,6 +38,7 @@ use crate::model::facts::launch_template::{
     Found, Query, Refresh, Template, TemplateRef, TemplateVersion,
 };
 use crate::model::facts::queue_address::QueueAddress;
+use crate::model::facts::target_group::{TargetGroup, TargetState};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
 use crate::model::time::{Span, Time};
@@ -96,6 +98,10 @@ pub trait Account: Send + Sync {
 
     /// The dry run of a launch that Auto Scaling makes in the caller's name, before it takes a template or starts a refresh.
     async fn try_launch(&self, template: &str, subnet: Option<&str>) -> Fallible;
+    /// The ELBv2 target groups of the whole account and region whose targets are instances.
+    async fn target_groups(&self) -> Fallible<Vec<TargetGroup>>;
+    /// The instances that have yet to leave the group, once for each port. One that has been deleted has none.
+    async fn targets(&self, group: &TargetGroup) -> Fallible<Vec<(InstanceId, TargetState)>>;
     async fn write(&self, write: &AwsWrite) -> Fallible;
 }
 

@@ -17,6 +17,7 @@ pub(super) const CONFIRMING: Priority = Priority::By(Time::NEVER);
 /// AWS throttles each service apart.
 pub(super) struct Limits {
     autoscaling: RateLimit,
+    load_balancing: RateLimit,
     others: RateLimit,
 }
 
@@ -24,6 +25,7 @@ impl Limits {
     pub(super) fn new(per_second: u32) -> Self {
         Self {
             autoscaling: RateLimit::new(per_second),
+            load_balancing: RateLimit::new(per_second),
             others: RateLimit::new(per_second),
         }
     }
@@ -34,6 +36,7 @@ pub struct Session {
     pub(super) autoscaling: aws_sdk_autoscaling::Client,
     pub(super) ec2: aws_sdk_ec2::Client,
     pub(super) eks: aws_sdk_eks::Client,
+    pub(super) load_balancing: aws_sdk_elasticloadbalancingv2::Client,
     pub(super) ssm: aws_sdk_ssm::Client,
     pub(super) account: Option<String>,
     limits: Arc<Limits>,
@@ -63,6 +66,11 @@ impl Session {
                     .interceptor(Counter)
                     .build(),
             ),
+            load_balancing: aws_sdk_elasticloadbalancingv2::Client::from_conf(
+                aws_sdk_elasticloadbalancingv2::config::Builder::from(config)
+                    .interceptor(Counter)
+                    .build(),
+            ),
             ssm: aws_sdk_ssm::Client::from_conf(
                 aws_sdk_ssm::config::Builder::from(config)
                     .interceptor(Counter)
@@ -77,6 +85,8 @@ impl Session {
     fn limit(&self, action: &str) -> &RateLimit {
         if action.starts_with("autoscaling:") {
             &self.limits.autoscaling
+        } else if action.starts_with("elasticloadbalancing:") {
+            &self.limits.load_balancing
         } else {
             &self.limits.others
         }

@@ -25,6 +25,10 @@ pub struct Cli {
 /// The subcommands. The doc comments on them and on their flags are what `--help` prints.
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Say what draining nodes would meet; needs nothing installed, and changes nothing
+    ///
+    /// In a Cluster API management cluster it covers every workload cluster. It exits with 3 if a pod would block a drain or a workload would go down, and else with 1 if something could not be read.
+    Plan(PlanArgs),
     /// Run the agent
     Run(Box<RunArgs>),
     /// Print the CustomResourceDefinitions as YAML
@@ -48,6 +52,32 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Remove every pair, finalizer, pause and injected hook before an uninstall; instances, Nodes and pods stay as they are
     Release(ReleaseArgs),
+}
+
+/// The flags of `plan`.
+#[derive(Clone, Debug, Args)]
+pub struct PlanArgs {
+    /// A pool's or a Node's name, an instance's id or a Machine's name; pool/NAME, node/NAME and NAMESPACE/POOL also work [default: every worker]
+    #[arg(value_name = "POOL|NODE", value_parser = trimmed)]
+    pub subject: Option<String>,
+    /// Only the Nodes that this label selector matches, as in kubectl
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = trimmed)]
+    pub selector: Option<String>,
+    /// Take Clusters and PoolPolicies from this namespace only; pods of all namespaces count
+    #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
+    pub namespace: Option<String>,
+    /// Look at the kubeconfig's own cluster, although it has workload clusters
+    #[arg(long, env = "POOLWARDEN_STANDALONE")]
+    pub standalone: bool,
+    /// With json, the report is one line, and no list in it is shortened
+    #[arg(
+        long,
+        short,
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub output: logs::Format,
 }
 
 // Which queue and rules `setup` makes, and where.
@@ -248,7 +278,7 @@ pub struct Reach {
     /// Namespace of the Secrets that AWSClusterStaticIdentities name
     #[arg(long, env = "POOLWARDEN_CAPA_NAMESPACE", default_value = "capa-system", value_name = "NAMESPACE", value_parser = name)]
     pub capa_namespace: String,
-    /// Most calls a second per account and region, to Auto Scaling and again to the other services together; ten seconds' worth may come at once
+    /// Most calls a second per account and region, to Auto Scaling, to Elastic Load Balancing and to the other services together; ten seconds' worth may come at once
     #[arg(long, env = "POOLWARDEN_AWS_RATE", default_value_t = 20, value_name = "CALLS", value_parser = clap::value_parser!(u32).range(1..))]
     pub aws_rate: u32,
     /// Look after the cluster that the agent runs in, without Cluster API; aws-node-termination-handler's variables and flags then apply

@@ -5,6 +5,7 @@ mod doctor;
 mod flags;
 mod freeze;
 mod parse;
+mod plan;
 mod release;
 mod retire;
 mod rollout;
@@ -39,6 +40,8 @@ pub fn main() -> ExitCode {
     });
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        // The report has said why.
+        Err(error) if error.is::<plan::Obstructed>() => ExitCode::from(3),
         Err(error)
             if error
                 .downcast_ref::<std::io::Error>()
@@ -59,6 +62,7 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Plan(args) => plan::plan(args).await,
         Command::Run(args) => run::run(*args).await,
         Command::Release(args) => release::release(args).await,
         Command::Setup(args) => setup::setup(args).await,

@@ -17,7 +17,7 @@ use crate::k8s::kinds::Kind;
 use crate::k8s::store::Object;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::{Phase, Spec};
-use crate::model::facts::cluster::{Cluster, Secret};
+use crate::model::facts::cluster::Cluster;
 use crate::model::facts::machine::Machine;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::{Retirement, UnreadableRecord};
@@ -39,21 +39,8 @@ async fn instance_of_node(api: &Api, name: &str) -> Fallible<Option<InstanceId>>
 }
 
 async fn in_workload(api: &Api, cluster: &Key, node: &str) -> Option<InstanceId> {
-    let secret = api
-        .get(
-            kinds::SECRET,
-            &cluster.sibling(format!("{}-kubeconfig", cluster.name)),
-        )
-        .await
-        .ok()??;
-    let transport = api
-        .transport
-        .connect(&Secret::read(&secret).text("value")?)
-        .await
-        .ok()?;
-    instance_of_node(&api.workload(transport), node)
-        .await
-        .ok()?
+    let workload = api.open_workload(cluster).await.ok()?;
+    instance_of_node(&workload, node).await.ok()?
 }
 
 async fn find(connection: &Connection, args: &RetireArgs) -> anyhow::Result<Matches> {
@@ -271,6 +258,9 @@ async fn wait(api: &Api, key: &Key) -> anyhow::Result<()> {
         let progress = line(&format!("{:?}: {message}", status.phase), 400);
         if matches!(status.phase, Phase::Cancelled | Phase::Rejected) {
             bail!(progress);
+        }
+        if let (Phase::Completed, Some(receipt)) = (status.phase, status.receipt) {
+            println!("{receipt}");
         }
         if progress != shown {
             println!("{progress}");

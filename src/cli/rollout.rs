@@ -269,6 +269,11 @@ async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
             Ok(rollout) => {
                 let text = describe(&found.key(), &rollout, args.output);
                 if text != shown {
+                    if let (Format::Text, RolloutPhase::Done, Some(receipt)) =
+                        (args.output, &rollout.phase, &rollout.receipt)
+                    {
+                        writeln!(std::io::stdout(), "The last rollout: {}", receipt.total)?;
+                    }
                     writeln!(std::io::stdout(), "{text}")?;
                     shown = text;
                 }

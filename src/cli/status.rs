@@ -14,8 +14,8 @@ use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
 use crate::k8s::kinds::Kind;
 use crate::k8s::store::{Object, Store};
-use crate::model::api::frozen::Frozen;
 use crate::model::api::policy_status::{DisruptionReport, PoolReport, RolloutPhase};
+use crate::model::api::receipt::Outage;
 use crate::model::api::retirement::Record;
 use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
 use crate::model::ids::Key;
@@ -175,7 +175,9 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
     let mut drains = Vec::new();
     for stored in retirements {
         match &stored.record {
-            Ok(record) if record.is_finished() => {}
+            Ok(record)
+                if record.is_finished()
+                    && !record.status.outages.iter().any(Outage::is_confirmed) => {}
             Ok(record) => drains.push(drain_row(&stored.meta.key, record)),
             Err(unreadable) => drains.push(unreadable_row(&stored.meta.key, unreadable)),
         }
@@ -216,7 +218,19 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
     {
         notes.push(format!("rollout: {}", rollout.message));
     }
-    notes.extend(pool.disruption.iter().flat_map(disruption_notes));
+    if let Some(receipt) = pool
+        .rollout
+        .as_ref()
+        .and_then(|rollout| rollout.receipt.as_ref())
+    {
+        let which = if receipt.ended_at.is_some() {
+            "last rollout"
+        } else {
+            "rollout so far"
+        };
+        notes.push(format!("{which}: {}", receipt.total));
+    }
+    notes.extend(pool.disruption.iter().flat_map(DisruptionReport::notes));
     let rollout = pool.rollout.as_ref().map(|rollout| match &rollout.phase {
         RolloutPhase::Done | RolloutPhase::Unknown => rollout.phase.to_string(),
         phase => format!(
@@ -240,41 +254,6 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
     Row { cells, notes }
 }
 
-fn disruption_notes(report: &DisruptionReport) -> Vec<String> {
-    let mut notes = Vec::new();
-    if report.frozen {
-        let frozen = Frozen {
-            until: report.frozen_until,
-            reason: report.freeze_reason.clone(),
-        };
-        notes.push(frozen.to_string());
-    }
-    notes.extend(
-        report
-            .window_closes
-            .map(|end| format!("a window is open until {end}")),
-    );
-    notes.extend(
-        report
-            .next_window
-            .map(|start| format!("the next window opens at {start}")),
-    );
-    for group in &report.groups {
-        let (name, free, places) = (&group.name, group.free_places, group.places);
-        notes.push(format!("group {name}: {free} of {places} places are free"));
-    }
-    if let Some(count @ 1..) = report.unhealthy_nodes {
-        notes.push(format!("{count} members are unhealthy"));
-    }
-    if !report.repair_message.is_empty() {
-        notes.push(format!("repair: {}", report.repair_message));
-    }
-    if !report.message.is_empty() {
-        notes.push(report.message.clone());
-    }
-    notes
-}
-
 fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
     let mut notes: Vec<String> = status
         .blockers
@@ -290,6 +269,19 @@ fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
             .iter()
             .map(|pod| format!("pod {pod} has moved, and is not Ready")),
     );
+    for outage in status.outages.iter().filter(|outage| outage.is_confirmed()) {
+        let Outage {
+            namespace,
+            workload,
+            since,
+            ..
+        } = outage;
+        notes.push(format!(
+            "{workload} in {namespace} has had no Ready pod since {}",
+            since.whole_seconds()
+        ));
+    }
+    notes.extend(status.receipt.map(|receipt| format!("so far: {receipt}")));
     notes.extend(spec.reason.iter().map(|reason| format!("reason: {reason}")));
     let cells = [
         key.to_string(),

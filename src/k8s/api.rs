@@ -1,16 +1,19 @@
 //! One cluster's API: every call is bounded in number and time, counted, and fenced.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use k8s_openapi::ByteString;
 use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
 use super::raw::Raw;
+use crate::k8s::raw::field;
 use crate::model::facts::meta::{Edit, Meta};
 use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 use crate::model::ids::Key;
@@ -58,14 +61,16 @@ pub struct Filter {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
+    /// A page is parsed whole, so its size sets the peak memory of a list.
+    pub page_size: Option<u32>,
 }
 
 impl Filter {
     pub fn only(key: &Key) -> Self {
         Self {
             namespace: Some(key.namespace.clone()),
-            labels: None,
             fields: Some(format!("metadata.name={}", key.name)),
+            ..Self::default()
         }
     }
 }
@@ -169,6 +174,28 @@ impl Api {
         }
     }
 
+    /// A workload cluster by its kubeconfig Secret as it is now, for a command.
+    pub async fn open_workload(&self, cluster: &Key) -> Fallible<Self> {
+        let key = cluster.sibling(format!("{}-kubeconfig", cluster.name));
+        let secret = self.get(kinds::SECRET, &key).await?;
+        let data: BTreeMap<String, ByteString> =
+            secret.map(|secret| field(&secret.data)).unwrap_or_default();
+        let connected = match data.get("value") {
+            Some(value) => {
+                self.transport
+                    .connect(&String::from_utf8_lossy(&value.0))
+                    .await
+            }
+            None => Err(Failure::new(
+                Class::Gone,
+                "does not exist, or has no key named value",
+            )),
+        };
+        let transport =
+            connected.map_err(|failure| failure.during(format_args!("Secret {key}")))?;
+        Ok(self.workload(transport))
+    }
+
     /// A dry run answers a write with an empty object.
     pub async fn send(&self, request: &Request, priority: Priority) -> Fallible<Raw> {
         self.send_in(self.turn(priority).await, request).await
@@ -235,16 +262,22 @@ impl Api {
 
     /// One complete list.
     pub async fn list(&self, kind: Kind, filter: &Filter) -> Fallible<Vec<Raw>> {
-        let mut events = self.transport.watch(kind, filter);
         let mut all = Vec::new();
+        self.each(kind, filter, |raw| all.push(raw)).await?;
+        Ok(all)
+    }
+
+    /// The same, without holding more than a page of it.
+    pub async fn each(&self, kind: Kind, filter: &Filter, mut take: impl FnMut(Raw)) -> Fallible {
+        let mut events = self.transport.watch(kind, filter);
         loop {
             let next = tokio::time::timeout(CALL_TIMEOUT * 2, events.next())
                 .await
                 .ok()
                 .flatten();
             match next.unwrap_or_else(|| Err(Failure::new(Class::Unavailable, "no answer"))) {
-                Ok(Event::InitApply(raw)) => all.push(raw),
-                Ok(Event::InitDone) => return Ok(all),
+                Ok(Event::InitApply(raw)) => take(raw),
+                Ok(Event::InitDone) => return Ok(()),
                 Ok(_) => {}
                 Err(failure) => {
                     return Err(failure.during(format_args!("list {}", kind.full_name())));

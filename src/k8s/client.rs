@@ -153,11 +153,11 @@ impl Transport for Http {
             }
             _ => kube::Api::all_with(Client::clone(&place), &resource(kind)),
         };
-        // A page is parsed whole, so its size sets the peak memory of a list.
+
         let config = watcher::Config {
             label_selector: filter.labels.clone(),
             field_selector: filter.fields.clone(),
-            page_size: Some(250),
+            page_size: filter.page_size.or(Some(250)),
             ..Default::default()
         };
         // A watch's place in history expires routinely, and the watcher then lists again by itself.

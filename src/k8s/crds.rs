@@ -93,6 +93,9 @@ pub fn all() -> [Value; 2] {
         column("Message", "string", ".status.message", 0),
         column("Deadline", "string", ".status.deadline", 1),
         column("Outcome", "string", ".status.outcome", 1),
+        column("Moved", "integer", ".status.receipt.moved", 1),
+        column("Forced", "integer", ".status.receipt.forced", 1),
+        column("Downtime", "string", ".status.receipt.downtime", 1),
     ];
     [
         definition(kinds::POLICY, policy, policy_columns),

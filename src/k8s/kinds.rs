@@ -74,6 +74,7 @@ pub const IDENTITIES: [Kind; 3] = [
 pub const NAMESPACE: Kind = global(kind("", "v1", "Namespace", "namespaces"));
 pub const NODE: Kind = global(kind("", "v1", "Node", "nodes"));
 pub const POD: Kind = kind("", "v1", "Pod", "pods");
+pub const DEPLOYMENT: Kind = kind("apps", "v1", "Deployment", "deployments");
 pub const BUDGET: Kind = kind(
     "policy",
     "v1",

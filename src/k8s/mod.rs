@@ -15,5 +15,8 @@ mod metadata;
 pub mod raw;
 mod read;
 mod refusals;
+pub mod shared_watches;
 pub mod store;
+pub mod surge;
+pub mod survey;
 pub mod workload;

@@ -1,6 +1,6 @@
 //! One workload cluster: its client, its Nodes, and the Pods of the Nodes being drained.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -10,16 +10,20 @@ use tokio::sync::{Notify, watch};
 
 use super::api::{Api, Filter, Request, Verb};
 use super::kinds;
+use super::kinds::Kind;
 use super::raw::{Raw, field, text};
 use super::store::{Object, Store};
+use super::surge;
+use crate::k8s::shared_watches::{ByNamespace, Followed};
 use crate::model::action::WorkloadWrite;
 use crate::model::api::names;
 use crate::model::api::names::node;
 use crate::model::api::selector::Selector;
 use crate::model::facts::cluster::{Namespace, Secret};
+use crate::model::facts::deployment::Deployment;
 use crate::model::facts::workload::{Node, NodeEdit, Pod};
 use crate::model::failure::{Class, Detail, Failure, Fallible};
-use crate::model::ids::Key;
+use crate::model::ids::{InstanceId, Key};
 use crate::model::time::Span;
 use crate::runtime::{Priority, Task, Turn, WatchRetries};
 
@@ -30,6 +34,9 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 pub const NO_AWS_ID: &str = "no-aws-id";
 /// That of the anonymous ones among them.
 pub const ANONYMOUS: &str = "anonymous";
+
+/// That of the Nodes with a mark of ours.
+pub const MARKED: &str = "marked";
 
 /// The index term of such a Node's name or address.
 pub fn alias_term(alias: &str) -> String {
@@ -42,18 +49,14 @@ pub struct Workload {
     api: watch::Sender<Option<Api>>,
     namespaces: OnceLock<Followed<Namespace>>,
     unscheduled: Mutex<Weak<Followed<Pod>>>,
-    pods_by_namespace: Mutex<BTreeMap<String, Weak<Followed<Pod>>>>,
+    pods: ByNamespace<Pod>,
+    deployments: ByNamespace<Deployment>,
+    surged: Mutex<Option<Arc<Followed<Pod>>>>,
     relist: Notify,
     /// A write has failed in a way that an unreachable cluster would explain.
     suspicion: Notify,
     /// Why there is no client.
     unusable: Mutex<Option<String>>,
-}
-
-/// A store that is kept current for as long as this exists.
-pub struct Followed<T> {
-    pub store: Arc<Store<T>>,
-    _task: Task,
 }
 
 impl Workload {
@@ -63,7 +66,9 @@ impl Workload {
             api: watch::Sender::new(None),
             namespaces: OnceLock::new(),
             unscheduled: Mutex::default(),
-            pods_by_namespace: Mutex::default(),
+            pods: ByNamespace::new(),
+            deployments: ByNamespace::new(),
+            surged: Mutex::default(),
             relist: Notify::new(),
             suspicion: Notify::new(),
             unusable: Mutex::default(),
@@ -288,20 +293,61 @@ impl Workload {
         })
     }
 
-    /// The retirements that wait for pods of this namespace share one watch, which ends with the last. It wakes nobody.
+    /// It wakes nobody, or every pod of the namespace would wake every retirement.
     pub fn pods_in(&self, namespace: &str) -> Arc<Followed<Pod>> {
-        let mut shared = self.pods_by_namespace.lock();
-        shared.retain(|_, followed| followed.strong_count() > 0);
-        if let Some(followed) = shared.get(namespace).and_then(Weak::upgrade) {
-            return followed;
-        }
+        self.pods
+            .share(namespace, || self.follow_in(kinds::POD, namespace))
+    }
+
+    pub fn deployments_in(&self, namespace: &str) -> Arc<Followed<Deployment>> {
+        self.deployments
+            .share(namespace, || self.follow_in(kinds::DEPLOYMENT, namespace))
+    }
+
+    fn follow_in<T: Object>(&self, kind: Kind, namespace: &str) -> Followed<T> {
         let filter = Filter {
             namespace: Some(namespace.to_owned()),
             ..Filter::default()
         };
-        let followed = Arc::new(self.follow(Store::new(kinds::POD), filter, || {}));
-        shared.insert(namespace.to_owned(), Arc::downgrade(&followed));
-        followed
+        self.follow(Store::new(kind), filter, || {})
+    }
+
+    /// Starts the one watch of the surged pods, unless it runs. `wake` gets the instance of each that changes.
+    pub fn watch_surged(
+        &self,
+        wake: impl Fn(InstanceId) + Send + Sync + 'static,
+    ) -> Arc<Followed<Pod>> {
+        let start = || {
+            let store = Store::<Pod>::new(kinds::POD);
+            store.on_change(move |old, new| {
+                let labels = old
+                    .into_iter()
+                    .chain(new)
+                    .filter_map(|pod| pod.meta.label(names::SURGED));
+                labels.filter_map(InstanceId::parse).for_each(&wake);
+            });
+            let filter = Filter {
+                labels: Some(names::SURGED.into()),
+                ..Filter::default()
+            };
+            Arc::new(self.follow(store, filter, || {}))
+        };
+        self.surged.lock().get_or_insert_with(start).clone()
+    }
+
+    /// `None` while they are not watched.
+    pub fn surged(&self) -> Option<Arc<Store<Pod>>> {
+        Some(self.surged.lock().as_ref()?.store.clone())
+    }
+
+    /// Ends that watch once no drain holds it and nothing can be left to put back.
+    pub fn rest_surge_watch(&self) {
+        let has_marks = self.nodes.has(MARKED);
+        self.surged.lock().take_if(|watch| {
+            !has_marks
+                && Arc::strong_count(watch) == 1
+                && watch.store.all().iter().all(|pod| pod.surged.is_none())
+        });
     }
 
     /// `None` if the PodDisruptionBudget is gone, selects nothing or may not be read.
@@ -341,6 +387,12 @@ impl Workload {
         let request = match write {
             WorkloadWrite::EditNode(edit) => node_patch(edit),
             WorkloadWrite::DeleteNode(node) => Request::delete(kinds::NODE, node),
+            WorkloadWrite::Surge {
+                pod,
+                instance,
+                lineage,
+            } => surge::take(pod, instance, lineage),
+            WorkloadWrite::PutBack(pod) => surge::put_back(pod),
             WorkloadWrite::DeletePod { pod, grace } => {
                 Request::new(Verb::Delete, kinds::POD, &pod.meta.key, options(pod, grace))
             }
@@ -358,6 +410,11 @@ impl Workload {
                         .nodes
                         .pretend(&edit.edit.of.key, |node| edit.apply(node)),
                     WorkloadWrite::EditNode(edit) => return self.check_marks(edit, &raw),
+                    WorkloadWrite::Surge { .. } | WorkloadWrite::PutBack(_)
+                        if !api.is_dry_run() =>
+                    {
+                        return surge::check(&request, &raw, self.surged().as_deref());
+                    }
                     _ => {}
                 }
                 return Ok(());

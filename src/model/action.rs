@@ -12,6 +12,7 @@ use super::ids::{InstanceId, Key};
 use super::provision::Provision;
 use super::target::Target;
 use super::time::Span;
+use crate::model::facts::deployment::Lineage;
 
 /// A write to the management cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,8 +54,21 @@ pub enum ObjectWrite {
 pub enum WorkloadWrite {
     EditNode(NodeEdit),
     DeleteNode(Meta),
-    Evict { pod: Arc<Pod>, grace: Option<Span> },
-    DeletePod { pod: Arc<Pod>, grace: Option<Span> },
+    Evict {
+        pod: Arc<Pod>,
+        grace: Option<Span>,
+    },
+    DeletePod {
+        pod: Arc<Pod>,
+        grace: Option<Span>,
+    },
+    /// Takes the pod from its ReplicaSet, which then makes another.
+    Surge {
+        pod: Arc<Pod>,
+        instance: InstanceId,
+        lineage: Box<Lineage>,
+    },
+    PutBack(Arc<Pod>),
 }
 
 /// One hook's wait on one instance.
@@ -184,6 +198,12 @@ impl std::fmt::Display for Action {
             }
             Self::Workload(WorkloadWrite::DeletePod { pod, .. }) => {
                 write!(f, "delete Pod {}", pod.meta.key)
+            }
+            Self::Workload(WorkloadWrite::Surge { pod, .. }) => {
+                write!(f, "surge Pod {}", pod.meta.key)
+            }
+            Self::Workload(WorkloadWrite::PutBack(pod)) => {
+                write!(f, "put Pod {} back into its ReplicaSet", pod.meta.key)
             }
             Self::Aws(AwsWrite::Heartbeat(action)) => write!(f, "heartbeat hook {}", action.hook),
             Self::Aws(AwsWrite::Complete(action, result)) => {

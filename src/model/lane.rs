@@ -20,6 +20,8 @@ pub enum Lane {
     /// By pod UID.
     Eviction(String),
     PodDeletion(String),
+    Surge(String),
+    PutBack(String),
     /// The reads that tell which volumes will stay attached.
     Volumes,
     /// The reads of the budgets that block a drain.
@@ -80,6 +82,8 @@ impl Lane {
             Action::Workload(WorkloadWrite::DeletePod { pod, .. }) => {
                 Self::PodDeletion(pod.meta.uid.clone())
             }
+            Action::Workload(WorkloadWrite::Surge { pod, .. }) => Self::Surge(pod.meta.uid.clone()),
+            Action::Workload(WorkloadWrite::PutBack(pod)) => Self::PutBack(pod.meta.uid.clone()),
             Action::Aws(AwsWrite::Heartbeat(action)) => Self::Heartbeat(action.hook.clone()),
             Action::Aws(AwsWrite::Complete(action, _)) => Self::Completion(action.hook.clone()),
             Action::Aws(AwsWrite::Terminate {
@@ -113,12 +117,12 @@ impl Lane {
     }
 }
 
-/// A patch that failed before the Nodes were last listed may have met an outage that is over. So the cordon is tried at once, and waited for again.
+/// A patch that failed before the Nodes were last listed may have met an outage that is over. So the cordon or the surge is tried at once, and waited for again.
 pub fn without_outage(mut calls: Calls, nodes_listed_at: Option<Time>) -> Calls {
     calls.retain(|lane, call| {
         let met_outage = call.failure.as_ref().is_some_and(Failure::is_transient)
             && Some(call.failed_at) <= nodes_listed_at;
-        call.in_flight || !met_outage || !matches!(lane, Lane::Marks(_))
+        call.in_flight || !met_outage || !matches!(lane, Lane::Marks(_) | Lane::Surge(_))
     });
     calls
 }

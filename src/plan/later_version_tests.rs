@@ -134,6 +134,7 @@ fn a_later_versions_marks_stay_and_what_aws_forces_is_still_drained() {
     };
     let marked = || {
         let wanted = Marks {
+            has_surged_pods: false,
             cordon: true,
             keep: false,
             exclusion: Some("later".into()),

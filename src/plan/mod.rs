@@ -3,6 +3,7 @@
 pub mod admission;
 #[cfg(test)]
 pub mod fixture;
+pub mod forecast;
 pub mod hooks;
 #[cfg(test)]
 mod later_version_tests;

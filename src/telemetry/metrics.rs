@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    CounterVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
 const POOL: &[&str] = &["namespace", "pool"];
@@ -29,6 +30,12 @@ pub struct Metrics {
     pub hook_headroom: IntGaugeVec,
     pub deadlines_missed: IntCounterVec,
     pub lifecycle_actions: IntCounterVec,
+    pub pods_moved: IntCounterVec,
+    pub pods_forced: IntCounterVec,
+    pub workload_downtime: CounterVec,
+    pub workloads_down: IntGaugeVec,
+    pub surges: IntCounterVec,
+    pub load_balancer_waits: IntCounterVec,
     pub members: IntGaugeVec,
     pub pairs: IntGaugeVec,
     pub pool_protected: IntGaugeVec,
@@ -149,6 +156,41 @@ impl Metrics {
                 "Heartbeats and completions sent.",
                 &["action", "outcome"],
             ),
+            pods_moved: counter(
+                "pods_moved_total",
+                "Pods that have left by eviction.",
+                &["cause"],
+            ),
+            pods_forced: counter(
+                "pods_forced_total",
+                "Pods that were deleted, or evicted against their wish to finish.",
+                &["cause"],
+            ),
+            workload_downtime: register(
+                &registry,
+                CounterVec::new(
+                    opts(
+                        "workload_downtime_seconds_total",
+                        "Time in which a workload that a drain took a Ready pod from had none.",
+                    ),
+                    &["cause"],
+                ),
+            ),
+            workloads_down: gauge(
+                "workloads_down",
+                "Such workloads that have no Ready pod now.",
+                POOL,
+            ),
+            surges: counter(
+                "surges_total",
+                "Pods that were surged or put back, and drains that could not surge.",
+                &["outcome"],
+            ),
+            load_balancer_waits: counter(
+                "load_balancer_waits_total",
+                "Waits for load balancers that ended.",
+                &["outcome"],
+            ),
             members: gauge("pool_members", "Instances in a pool's groups.", POOL),
             pairs: gauge(
                 "pool_pairs",
@@ -265,6 +307,12 @@ impl Metrics {
         }
         for event in ["Started", "CanaryPassed", "Completed", "Held", "Failed"] {
             metrics.rollout_events.with_label_values(&[event]);
+        }
+        for outcome in ["Started", "PutBack", "Refused"] {
+            metrics.surges.with_label_values(&[outcome]);
+        }
+        for outcome in ["Deregistered", "TimedOut"] {
+            metrics.load_balancer_waits.with_label_values(&[outcome]);
         }
         for outcome in ["Usable", "NotTried", "TimedOut"] {
             metrics.replacement_waits.with_label_values(&[outcome]);

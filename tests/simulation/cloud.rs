@@ -11,8 +11,8 @@ use poolwarden::internals::{
     Account, AwsIdentity, AwsWrite, Class, Cloud, Failure, Fallible, Found, Group, GroupAnswer,
     GroupMember, Hook, HookResult, ImageQuery, Instance, InstanceId, InstanceState, InstanceStatus,
     LATEST, Labels, LaunchTry, Lifecycle, NodeGroup, Query, QueueAddress, Refresh, RefreshState,
-    ScheduledEvent, Shape, StatusFilter, Template, TemplateRef, TemplateVersion, Time, Transition,
-    secs,
+    ScheduledEvent, Shape, StatusFilter, TargetGroup, TargetState, Template, TemplateRef,
+    TemplateVersion, Time, Transition, secs,
 };
 
 use crate::Shared;
@@ -321,6 +321,38 @@ impl Account for Fake {
             };
             matching
                 .map(|known| (InstanceId::parse(&known.id).unwrap(), status(known)))
+                .collect()
+        })
+        .await
+    }
+
+    async fn target_groups(&self) -> Fallible<Vec<TargetGroup>> {
+        let group = |known: &aws::TargetGroup| TargetGroup {
+            name: known.name.clone(),
+            arn: known.name.clone(),
+            vpc: None,
+        };
+        self.read(Action::Targets, |world| {
+            world.target_groups.iter().map(group).collect()
+        })
+        .await
+    }
+
+    async fn targets(&self, group: &TargetGroup) -> Fallible<Vec<(InstanceId, TargetState)>> {
+        let target = |(id, state): (&String, &&str)| {
+            let state = if *state == "draining" {
+                TargetState::Draining
+            } else {
+                TargetState::Serving
+            };
+            (InstanceId::parse(id).unwrap(), state)
+        };
+        self.read(Action::Targets, |world| {
+            world
+                .target_group(&group.name)
+                .targets
+                .iter()
+                .map(target)
                 .collect()
         })
         .await

@@ -48,6 +48,9 @@ impl Sim {
             .get("pods", name)
             .filter(|pod| !is_deleting(pod))
             .cloned();
+        if let Some(pod) = &pod {
+            self.check_successor_came_first(name, pod);
+        }
         let answer = match request.verb {
             Verb::Create => self.evict(name, &request.body["deleteOptions"])?,
             _ => self.kube.delete("pods", name, &request.body)?,

@@ -39,7 +39,7 @@ impl Sim {
                 return Some(format!("Retirement {id} is open: {}", retirement["status"]));
             }
         }
-        None
+        self.orphan()
     }
 
     fn problem_of(&self, member: &Instance, pool: &str) -> Option<&'static str> {
@@ -106,7 +106,7 @@ impl Sim {
                 }
             }
         }
-        None
+        self.orphan()
     }
 
     /// An instance that came and went while the agent was blind leaves nothing that shows its Node to be ours,

@@ -6,6 +6,7 @@ use lab::standalone::MANAGED_TAG;
 use poolwarden::internals::names::capa;
 use serde_json::{Value, json};
 
+use crate::load_balancers::{PATIENCE, TARGET_GROUP};
 use crate::scenario::{DRAIN_TIMEOUT, OUR_HOOK, Sim};
 use crate::store::NAMESPACE;
 
@@ -61,6 +62,7 @@ impl Sim {
 
     pub fn furnish(&mut self) {
         self.aws.add_queue(QUEUE, Place::default());
+        self.aws.add_target_group(TARGET_GROUP, &[]);
         let timeout = if self.short_hooks { 30 } else { 150 };
         let mut hooks = vec![(OUR_HOOK, Hook::new(TERMINATING, timeout, "CONTINUE"))];
         if self.random.bool() {
@@ -198,7 +200,7 @@ impl Sim {
             "disruption": self.terms.disruption(),
             "selector": {"matchLabels": {"pool": pool}},
             "ownership": if self.is_full(pool) { "Full" } else { "Shared" },
-            "drain": {"waitForReplacement": wait, "timeout": format!("{DRAIN_TIMEOUT}ms"), "atDeadline": if self.holds { "Hold" } else { "DeletePods" }, "maxConcurrent": self.random.bool().then_some(1)},
+            "drain": {"waitForReplacement": wait, "waitForLoadBalancers": format!("{}ms", if self.balancer.exists { PATIENCE } else { 0 }), "timeout": format!("{DRAIN_TIMEOUT}ms"), "atDeadline": if self.holds { "Hold" } else { "DeletePods" }, "maxConcurrent": self.random.bool().then_some(1)},
             "causes": {"rebalance": "Cordon", "rebalanceExpiry": "40s", "request": replace, "remediation": replace, "scheduledChange": replace},
             "rollout": {"settle": if self.full { "5s" } else { "20s" }},
         });

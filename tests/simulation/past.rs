@@ -36,6 +36,7 @@ impl Sim {
                 templates: aws.templates.clone(),
                 node_groups: aws.node_groups.clone(),
                 ec2_lag: aws.ec2_lag,
+                target_groups: aws.target_groups.clone(),
                 ..World::default()
             });
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use poolwarden::internals::{AwsWrite, HeldInstances, HookResult, Provision, Request, Verb};
+use poolwarden::internals::{AwsWrite, HeldInstances, HookResult, Provision, Request, Verb, names};
 use serde_json::Value;
 
 use crate::fleet::Fleet;
@@ -17,7 +17,11 @@ pub type Tally = BTreeMap<&'static str, u64>;
 pub const LAST_LOOK: i64 = 12_000;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 40] = [
+pub const EXERCISED: [&str; 44] = [
+    "surges",
+    "surged pods put back",
+    "evictions that a successor came before",
+    "departures that load balancers were ready for",
     "outdated instances retired",
     "unusable outdated instances retired",
     "canaries of a bad revision",
@@ -134,13 +138,16 @@ impl Sim {
     }
 
     /// The timeout has passed, or a Spot deadline is no more than `lead` away. Events give whole seconds.
-    fn is_out_of_time(&self, id: &str, lead: i64) -> bool {
+    pub fn has_run_out(&self, id: &str, lead: i64) -> bool {
         let passed = |since: Option<&i64>, limit: i64| {
             since.is_some_and(|since| self.aws.now >= since + limit)
         };
-        let has_run_out = passed(self.leaving.get(id), DRAIN_TIMEOUT)
-            || passed(self.reclaims.get(id), 119_000 - lead);
-        (has_run_out && !self.holds) || self.choices.forced.contains(id)
+        passed(self.leaving.get(id), DRAIN_TIMEOUT) || passed(self.reclaims.get(id), 119_000 - lead)
+    }
+
+    /// Its pods may be deleted.
+    fn is_out_of_time(&self, id: &str, lead: i64) -> bool {
+        (self.has_run_out(id, lead) && !self.holds) || self.choices.forced.contains(id)
     }
 
     pub fn check_node_deletion(&mut self, id: &str) {
@@ -166,7 +173,10 @@ impl Sim {
             !self.is_foreign(id),
             format_args!("the foreign instance {id} was touched"),
         );
-        if node.is_some() && self.is_running(id) {
+        let puts_back = request.verb == Verb::Merge
+            && request.body["metadata"]["labels"][names::SURGED].is_null();
+        if node.is_some() && self.is_running(id) && !puts_back {
+            self.check_target_is_not("healthy", id);
             self.note_choice(id);
             self.check_replacement_came_first(id);
             self.check_rollout_may_evict(id);
@@ -240,6 +250,9 @@ impl Sim {
                         .actions
                         .iter()
                         .any(|pending| pending.hook == OUR_HOOK);
+                if ends {
+                    self.check_target_is_not("draining", id);
+                }
                 self.promise(
                     !ends || !self.has_pods(id) || self.is_out_of_time(id, 0),
                     format_args!("the hook of {id} was completed while it had pods"),

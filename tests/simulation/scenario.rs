@@ -13,6 +13,7 @@ use crate::cluster::ODD_APPS;
 use crate::drains::Life;
 use crate::faults::Faults;
 use crate::fleet::Fleet;
+use crate::load_balancers::Balancer;
 use crate::past::Past;
 use crate::promises::Tally;
 use crate::replacements::Replacements;
@@ -20,6 +21,7 @@ use crate::revisions::Revisions;
 use crate::rollouts::Try;
 use crate::rudeness::Rudeness;
 use crate::store::Store;
+use crate::surges::Solo;
 use crate::wear::Wear;
 
 pub const STEP: i64 = 500;
@@ -70,6 +72,8 @@ pub struct Sim {
     pub restart_noted_at: i64,
 
     pub wear: Wear,
+    pub solo: Solo,
+    pub balancer: Balancer,
     /// The storm's, by link.
     pub outages: [(i64, i64); 3],
     /// When each Node loses its start-up taint.
@@ -165,6 +169,9 @@ impl Sim {
         sim.aws.launches_after_hooks = sim.random.u8(..3) == 0;
         sim.choose_story();
         sim.aws.refreshes_in_pairs = sim.revisions.is_the_story && seed.is_multiple_of(2);
+        sim.solo.exists = !sim.revisions.is_the_story && sim.random.bool();
+        sim.balancer.exists = sim.random.u8(..4) == 0;
+        sim.balancer.delays = (sim.random.i64(0..40_000), sim.random.i64(0..40_000));
         sim.furnish();
         sim
     }
@@ -243,6 +250,8 @@ impl Sim {
         self.cut_watches();
         self.run_nodes();
         self.run_pods();
+        self.run_solo(self.act == Act::Storm);
+        self.run_balancer();
         self.run_machines();
         self.check_world();
         self.count_places();

@@ -39,6 +39,13 @@ pub fn is_deleting(object: &Value) -> bool {
 }
 
 pub fn matches(filter: &Filter, object: &Value) -> bool {
+    if filter
+        .labels
+        .as_ref()
+        .is_some_and(|key| object["metadata"]["labels"][key].is_null())
+    {
+        return false;
+    }
     match filter
         .fields
         .as_deref()
@@ -83,18 +90,22 @@ impl Store {
     fn commit(&mut self, plural: &'static str, mut object: Value, gone: bool) -> Value {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let old = self
+            .objects
+            .get(plural)
+            .and_then(|all| all.get(text(&object["metadata"]["name"])));
         self.watchers.retain(|watcher| {
-            let concerned =
-                watcher.plural == plural && !watcher.is_silent && matches(&watcher.filter, &object);
-            !concerned
-                || watcher
-                    .events
-                    .send(Ok(if gone {
-                        Event::Delete(raw(&object))
-                    } else {
-                        Event::Apply(raw(&object))
-                    }))
-                    .is_ok()
+            if watcher.plural != plural || watcher.is_silent {
+                return true;
+            }
+            let event = if !gone && matches(&watcher.filter, &object) {
+                Event::Apply(raw(&object))
+            } else if old.is_some_and(|old| matches(&watcher.filter, old)) {
+                Event::Delete(raw(&object))
+            } else {
+                return true;
+            };
+            watcher.events.send(Ok(event)).is_ok()
         });
         let (objects, name) = (
             self.objects.entry(plural).or_default(),

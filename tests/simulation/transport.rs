@@ -1,7 +1,5 @@
 //! The agent's way to the two simulated API servers.
 
-use crate::faults::endure;
-use crate::rudeness::Effect;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +13,8 @@ use poolwarden::internals::{
 use serde_json::Value;
 
 use crate::Shared;
-use crate::faults::{Link, call};
+use crate::faults::{Link, call, endure};
+use crate::rudeness::Effect;
 use crate::scenario::Sim;
 use crate::store::{Watcher, matches, raw};
 
@@ -48,7 +47,9 @@ fn serve(sim: &mut Sim, request: &Request) -> Fallible<Value> {
         ));
         sim.check_kubernetes_write(request);
     }
-    if plural == "pods" {
+    if plural == "pods" && request.verb == Verb::Merge {
+        sim.note_pod_patch(body);
+    } else if plural == "pods" {
         return sim.remove_pod(request);
     }
     match request.verb {

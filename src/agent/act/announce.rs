@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::agent::state::State;
+use crate::agent::views::rollout::stored_rollout;
 use crate::agent::wakes::Change;
 use crate::k8s::kinds;
 use crate::model::api::policy_status::PoolReport;
-use crate::model::api::retirement::{Outcome, Phase, Record, Replacement, Status};
+use crate::model::api::retirement::{Deregistration, Outcome, Phase, Record, Replacement, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
 use crate::model::facts::scope::Scope;
@@ -62,6 +63,10 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
         tracing::warn!(instance = %key, node = new.node, pods, "the drain has ended without these pods");
     }
     count(record, old, &cause);
+    count_workloads(new, old, &cause);
+    if let (None, Some(error)) = (&old.surge_refusal, &new.surge_refusal) {
+        tracing::warn!(instance = %key, node = new.node, error, "evicting without a surge");
+    }
 }
 
 fn count(record: &Record, old: &Status, cause: &str) {
@@ -112,6 +117,35 @@ fn count(record: &Record, old: &Status, cause: &str) {
     }
 }
 
+fn count_workloads(new: &Status, old: &Status, cause: &str) {
+    let all = metrics();
+    if let Some(receipt) = new.receipt {
+        let before = old.receipt.unwrap_or_default();
+        let grown = |now: i32, before: i32| u64::try_from(now - before).unwrap_or(0);
+        all.pods_moved
+            .with_label_values(&[cause])
+            .inc_by(grown(receipt.moved, before.moved));
+        all.pods_forced
+            .with_label_values(&[cause])
+            .inc_by(grown(receipt.forced, before.forced));
+        let downtime = (receipt.downtime - before.downtime).to_std();
+        all.workload_downtime
+            .with_label_values(&[cause])
+            .inc_by(downtime.as_secs_f64());
+    }
+    if new.surge_refusal.is_some() && old.surge_refusal.is_none() {
+        all.surges.with_label_values(&["Refused"]).inc();
+    }
+    let state = |status: &Status| Some(status.load_balancers.as_ref()?.state);
+    if let Some(end @ (Deregistration::Deregistered | Deregistration::TimedOut)) = state(new)
+        && state(old) != Some(end)
+    {
+        all.load_balancer_waits
+            .with_label_values(&[format!("{end:?}")])
+            .inc();
+    }
+}
+
 /// Tells of the milestones that a pool's rollout has reached by this report.
 pub fn announce_rollout(state: &State, scope: &Scope, pool: &Key, report: &PoolReport) {
     let management = &state.management;
@@ -122,15 +156,7 @@ pub fn announce_rollout(state: &State, scope: &Scope, pool: &Key, report: &PoolR
     ) else {
         return;
     };
-    let stored = || {
-        policy
-            .status
-            .pools
-            .iter()
-            .find(|one| one.name == report.name)?
-            .rollout
-            .clone()
-    };
+    let stored = || stored_rollout(state, scope, &report.name);
     for (milestone, group, what) in state.rollouts.milestones(pool, rollout, stored) {
         let whose = if group.is_empty() {
             format!("pool {}", pool.name)

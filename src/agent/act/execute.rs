@@ -15,8 +15,7 @@ use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::model::lane::{Calls, Lane};
 use crate::plan::{Plan, Step};
-use crate::runtime::Lanes;
-use crate::runtime::{PassResult, Priority};
+use crate::runtime::{Lanes, PassResult, Priority};
 use crate::telemetry::metrics;
 
 /// All steps at once, and waits for them: one that fails stops no other.
@@ -110,6 +109,13 @@ async fn write(state: &State, action: &Action, scope: &Scope, priority: Priority
                 )
                 .await?;
             state.damper.add();
+            match write {
+                WorkloadWrite::Surge { .. } => {
+                    metrics().surges.with_label_values(&["Started"]).inc()
+                }
+                WorkloadWrite::PutBack(_) => metrics().surges.with_label_values(&["PutBack"]).inc(),
+                _ => {}
+            }
             Ok(())
         }
     }

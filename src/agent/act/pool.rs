@@ -7,6 +7,7 @@ use crate::agent::act::announce::announce_rollout;
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::views::pool::pool_view;
+use crate::agent::views::rollout::add_receipts;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::Scope;
 use crate::model::failure::Fallible;
@@ -35,7 +36,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         calls,
         ..pool_view(&state, &scope, objects)
     };
-    let (mut plan, report) = state.rollouts.decide(&key, &scope.settings, |peers| {
+    let (mut plan, mut report) = state.rollouts.decide(&key, &scope.settings, |peers| {
         view.peers = peers;
         let (plan, report, course) = pool::plan(&view, state.clock.now());
         state.rollouts.publish(
@@ -46,6 +47,7 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
         (plan, report)
     });
     if report::is_worth_writing(&view, &plan, state.pools.report(&key).as_ref()) {
+        add_receipts(&state, &scope, &key, &mut report, &mut plan);
         announce_rollout(&state, &scope, &key, &report);
         state.pools.set_report(&key, report);
     }

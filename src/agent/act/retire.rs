@@ -1,6 +1,6 @@
 //! The loop that drains.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::announce::{announce, tell};
@@ -8,11 +8,12 @@ use super::execute::{conclude, dispatch, execute};
 use super::intake;
 use crate::agent::read;
 use crate::agent::state::State;
-use crate::agent::state::retirements::Revision;
+use crate::agent::state::retirements::{Beyond, Revision};
 use crate::agent::views::drain::drain_context;
 use crate::agent::views::instance::view_with_record;
+use crate::agent::views::workloads::watch_surged;
 use crate::agent::wakes::{Audience, Change};
-use crate::k8s::workload::Followed;
+use crate::k8s::shared_watches::Followed;
 use crate::model::api::retirement::Status;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::Pod;
@@ -21,6 +22,7 @@ use crate::model::ids::{InstanceKey, Key};
 use crate::model::lane::{Calls, Lane, without_outage};
 use crate::model::time::Time;
 use crate::plan::retire::answers::Lesson;
+use crate::plan::retire::pass::Watches;
 use crate::plan::retire::starved::BudgetSelectors;
 use crate::plan::retire::{answers, recovery, starved};
 use crate::plan::{Plan, Step, retire};
@@ -182,7 +184,10 @@ fn decide(
             budgets_to_look_up
                 .extend(blocking.filter(|key| !open.memory.budgets.contains_key(key)));
         }
-        open.successors = watch_successors(state, &view, &status);
+        watch_beyond(state, &view, &status, decision.watches, &mut open.beyond);
+        if let (Some(query), Ok(identity)) = (decision.targets_to_read, &view.scope.aws_identity) {
+            state.targets.want(identity, key, query);
+        }
         open.memory
             .follow(&status, context.pods.as_ref(), &decision.plan);
         if before != status {
@@ -217,19 +222,34 @@ fn watch_unscheduled(state: &State, view: &InstanceView) -> Option<Arc<Followed<
     Some(workload.unscheduled_pods(move || wakes.on(Change::Shared(drains.clone()))))
 }
 
-/// The earlier watches are still held, so the shared ones go on.
-fn watch_successors(
+fn watch_beyond(
     state: &State,
     view: &InstanceView,
     status: &Status,
-) -> BTreeMap<String, Arc<Followed<Pod>>> {
-    let mut watches = BTreeMap::new();
-    if recovery::is_followed(status)
-        && let Some(workload) = state.clusters.connect(&view.scope)
-    {
-        for moved in &status.workloads {
-            watches.insert(moved.namespace.clone(), workload.pods_in(&moved.namespace));
+    wanted: Watches,
+    beyond: &mut Beyond,
+) {
+    let mut namespaces = BTreeSet::from_iter(wanted.workloads.iter().map(|key| &key.namespace));
+    if recovery::is_followed(status) {
+        namespaces.extend(status.workloads.iter().map(|moved| &moved.namespace));
+    }
+    if namespaces.is_empty() && wanted.deployments.is_empty() && status.drain_started_at.is_none() {
+        *beyond = Beyond::default();
+        return;
+    }
+    if let Some(workload) = state.clusters.connect(&view.scope) {
+        for namespace in namespaces {
+            beyond
+                .pods
+                .insert(namespace.clone(), workload.pods_in(namespace));
+        }
+        for Key { namespace, .. } in &wanted.deployments {
+            beyond
+                .deployments
+                .insert(namespace.clone(), workload.deployments_in(namespace));
+            // Also where the Node's marks are refused.
+            beyond.surged = Some(watch_surged(state, &workload, &view.key.namespace));
         }
     }
-    watches
+    beyond.wanted = wanted;
 }

@@ -9,7 +9,7 @@ use crate::agent::act::execute::{conclude, dispatch};
 use crate::agent::act::pool;
 use crate::agent::read;
 use crate::agent::state::State;
-use crate::agent::views::rollout::rollout_facts;
+use crate::agent::views::rollout::{add_receipts, rollout_facts};
 use crate::k8s::api::{Request, Verb};
 use crate::k8s::kinds;
 use crate::model::api::names::standalone::HEARD_HOOKS;
@@ -52,7 +52,8 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     if let Some(report) =
         standalone::report(&view).filter(|report| is_read || report.problems().next().is_some())
     {
-        let report = PoolReport { rollout, ..report };
+        let mut report = PoolReport { rollout, ..report };
+        add_receipts(&state, &scope, &key, &mut report, &mut plan);
         announce_rollout(&state, &scope, &key, &report);
         state.pools.set_report(&key, report);
     }

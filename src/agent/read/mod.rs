@@ -11,6 +11,7 @@ pub mod launch_templates;
 pub mod statuses;
 pub mod tag_listing;
 pub mod tagged;
+pub mod targets;
 pub mod track;
 
 use crate::agent::state::State;

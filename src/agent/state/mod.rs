@@ -17,6 +17,7 @@ pub mod scopes;
 pub mod statuses;
 pub mod strangers;
 pub mod tagged;
+pub mod targets;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ use crate::agent::state::scopes::Scopes;
 use crate::agent::state::statuses::Statuses;
 use crate::agent::state::strangers::Strangers;
 use crate::agent::state::tagged::Tagged;
+use crate::agent::state::targets::Targets;
 use crate::agent::wakes::{Change, Wakes};
 use crate::aws::Cloud;
 use crate::k8s::management::Management;
@@ -54,6 +56,7 @@ pub struct State {
     pub rulings: LastRulings,
     pub rollouts: Rollouts,
     pub statuses: Statuses,
+    pub targets: Targets,
     pub cordons: Arc<Cordons>,
     pub pools: Pools,
     pub tagged: Tagged,
@@ -109,6 +112,7 @@ impl State {
             rulings: LastRulings::new(wakes.clone()),
             rollouts: Rollouts::new(config.rollout_scope, wakes.clone()),
             statuses: Statuses::default(),
+            targets: Targets::new(wakes.clone()),
             tagged: Tagged::default(),
             heard_hooks: HeardHooks::new(wakes.clone()),
             config,

@@ -36,6 +36,8 @@ struct Entry {
     done_for: Option<Spec>,
     /// By group: the last report that Events and webhooks went by.
     told: Option<BTreeMap<String, GroupRollout>>,
+    /// The last report, for its receipts.
+    last: Option<RolloutReport>,
 }
 
 type Spec = (i64, i64, String);
@@ -153,6 +155,22 @@ impl Rollouts {
 
     pub fn courses(&self, key: &Key) -> Option<Arc<Courses>> {
         self.entries.lock().get(key)?.courses.clone()
+    }
+
+    /// A new agent goes by the `stored` one.
+    pub fn with_last_report(
+        &self,
+        key: &Key,
+        stored: impl FnOnce() -> Option<RolloutReport>,
+        change: impl FnOnce(&mut RolloutReport),
+    ) {
+        if let Some(entry) = self.entries.lock().get_mut(key) {
+            change(
+                entry
+                    .last
+                    .get_or_insert_with(|| stored().unwrap_or_default()),
+            );
+        }
     }
 
     /// The milestones since the last report, each with its group and text. A new agent goes by the `stored` one.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::workloads::workloads;
 use crate::agent::state::State;
 use crate::agent::state::cordons::Expectation;
 use crate::agent::state::retirements::{OpenRetirement, Revision};
@@ -10,6 +11,7 @@ use crate::agent::wakes::{Audience, Change};
 use crate::k8s::store::Health;
 use crate::model::api::retirement::Status;
 use crate::model::api::selector::Labels;
+use crate::model::facts::drain_rule::DrainRule;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::{Pod, Readiness};
 use crate::model::ids::Key;
@@ -55,6 +57,11 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
         pods,
         cordons_pending,
         is_last_agent,
+        workloads: open
+            .map(|open| workloads(state, &open.beyond, view))
+            .unwrap_or_default(),
+        targets: open.and_then(|open| open.memory.targets.clone()),
+        is_dry_run: state.config.dry_run,
         turn: revision.turn(view),
         completed_at: open.and_then(|open| open.memory.completed_at),
         watching_pods: open.is_some_and(|open| open.pods.is_some()),
@@ -74,7 +81,7 @@ fn is_stored<T: PartialEq>(state: &State, view: &InstanceView, part: fn(&Status)
 fn workload_pods(open: &OpenRetirement, view: &InstanceView) -> Option<Vec<Arc<Pod>>> {
     let mut pods = Vec::new();
     for workload in &view.open_record()?.status.workloads {
-        let store = &open.successors.get(&workload.namespace)?.store;
+        let store = &open.beyond.pods.get(&workload.namespace)?.store;
         if !store.health.borrow().is_current() {
             return None;
         }
@@ -132,11 +139,7 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
         view,
         state.management.drain_rules.within(&view.key.namespace),
     );
-    let needs_labels = rules
-        .iter()
-        .flat_map(|rule| &rule.spec.pods)
-        .any(|term| !term.parent.is_empty());
-    let namespace_labels = if needs_labels {
+    let namespace_labels = if DrainRule::any_needs_namespaces(&rules) {
         namespace_labels(state, view, &list)
     } else {
         Some(BTreeMap::new())

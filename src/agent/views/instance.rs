@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::agent::state::retirements::Recorded;
+use crate::agent::views::workloads::surged_on;
 use crate::k8s::management::Management;
 use crate::k8s::store::Store;
 use crate::k8s::workload::{ANONYMOUS, NO_AWS_ID, alias_term};
@@ -99,6 +100,7 @@ pub fn view_with_record(
         node: Known::Unknown,
         node_name_reused: false,
         deleted_node: None,
+        surged: Some(Vec::new()),
         may_have_anonymous_node: false,
         calls: Calls::new(),
         nodes_listed_at: None,
@@ -122,6 +124,9 @@ pub fn view_with_record(
     {
         view.nodes_listed_at = health.listed_at;
         add_node(&mut view, &workload.nodes);
+        if let Known::Present(node) = &view.node {
+            view.surged = surged_on(state, &workload, key, node);
+        }
     }
     Some(view)
 }

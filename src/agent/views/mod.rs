@@ -5,3 +5,4 @@ pub mod drain;
 pub mod instance;
 pub mod pool;
 pub mod rollout;
+pub mod workloads;

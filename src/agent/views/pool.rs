@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::instance::instance_view;
 use crate::agent::state::State;
 use crate::agent::views::rollout::rollout_facts;
+use crate::agent::views::workloads::surged_on;
 use crate::k8s::management::Management;
 use crate::k8s::store::pool_term;
 use crate::k8s::workload::Workload;
@@ -12,7 +13,7 @@ use crate::model::api::names::capi;
 use crate::model::facts::group::Member;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
-use crate::model::facts::scope::{Pool, Scope};
+use crate::model::facts::scope::{Pool, PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::lane::Calls;
 use crate::plan::pool::is_draining;
@@ -69,6 +70,7 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
     add_objects(&mut view, &state.management, key);
     if let Some(workload) = state.clusters.connect(scope) {
         add_nodes(&mut view, &workload);
+        add_surged(&mut view, state, &workload);
     }
     add_taints(&mut view);
     add_unlisted(&mut view, state);
@@ -118,6 +120,17 @@ fn add_nodes(view: &mut PoolView, workload: &Workload) {
     view.nodes_listed = view.rollout.nodes_listed_at.is_some()
         || (view.snapshot.is_none() && workload.has_listed_nodes());
     view.workload_failure = workload.failure();
+}
+
+/// A pool is not let go while a pod of it has no controller.
+fn add_surged(view: &mut PoolView, state: &State, workload: &Workload) {
+    if view.scope.stage == PoolStage::Active || view.workload_failure.is_some() {
+        return;
+    }
+    for (id, node) in &view.rollout.nodes {
+        let key = InstanceKey::new(&view.scope.cluster_key.namespace, id);
+        view.leftovers += surged_on(state, workload, &key, node).map_or(1, |pods| pods.len());
+    }
 }
 
 /// The taints of a cluster that cannot be reached do not hold up a release.

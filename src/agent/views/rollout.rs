@@ -5,9 +5,13 @@ use crate::agent::state::inventory::AwsFacts;
 use crate::agent::views::instance::node_of;
 use crate::k8s::management::Management;
 use crate::k8s::store::pool_term;
+use crate::model::api::policy_status::{PoolReport, RolloutReport};
 use crate::model::facts::rollout_facts::RolloutFacts;
 use crate::model::facts::scope::Scope;
 use crate::model::ids::{AdmissionKey, Key};
+use crate::plan::Plan;
+use crate::plan::pool::rollout::receipt;
+use crate::plan::pool::rollout::receipt::Item;
 
 pub fn rollout_facts(state: &State, scope: &Scope, pool: &Key, aws: &AwsFacts) -> RolloutFacts {
     let admission = AdmissionKey::Pool(pool.clone());
@@ -70,4 +74,34 @@ fn add_pauses(facts: &mut RolloutFacts, management: &Management, pool: &Key) {
             facts.paused.extend(aws.instance.clone());
         }
     }
+}
+
+/// Gives the report its receipts.
+pub fn add_receipts(
+    state: &State,
+    scope: &Scope,
+    pool: &Key,
+    report: &mut PoolReport,
+    plan: &mut Plan,
+) {
+    let Some(rollout) = &mut report.rollout else {
+        return;
+    };
+    let items = state
+        .retirements
+        .admit(&AdmissionKey::Pool(pool.clone()), |ledger| {
+            Vec::from_iter(ledger.records().filter_map(|(_, record)| Item::of(record)))
+        });
+    let stored = || stored_rollout(state, scope, &report.name);
+    state.rollouts.with_last_report(pool, stored, |last| {
+        receipt::follow(rollout, last, &items, plan);
+        last.clone_from(rollout);
+    });
+}
+
+/// As the policy's status has it, which a new agent goes on from.
+pub fn stored_rollout(state: &State, scope: &Scope, pool: &str) -> Option<RolloutReport> {
+    let policy = state.management.policy_of(scope)?;
+    let mut pools = policy.status.pools.iter();
+    pools.find(|one| one.name == pool)?.rollout.clone()
 }

@@ -21,6 +21,7 @@ use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::hook::{DeclaredHook, HookResult};
 use crate::model::facts::instance_status::StatusFilter;
 use crate::model::facts::launch_template::{LATEST, TemplateRef};
+use crate::model::facts::target_group::TargetGroup;
 use crate::model::failure::{Class, Detail, Failure, Fallible};
 use crate::model::ids::InstanceId;
 use crate::model::provision::{HeldInstances, Provision, Sizes, TagChange};
@@ -63,6 +64,7 @@ fn judge(
         let action = action.as_str();
         let is_optional = standalone
             || action.starts_with("sqs:")
+            || action.starts_with("elasticloadbalancing:")
             || action == "autoscaling:DescribeScalingActivities"
             || action == "ec2:DescribeInstanceStatus"
             || (action == "autoscaling:CancelInstanceRefresh" && !usage.full);
@@ -159,7 +161,12 @@ pub async fn queues(
     }
 }
 
-async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fallible> {
+async fn probe(
+    account: &dyn Account,
+    region: &str,
+    usage: &Usage,
+    standalone: bool,
+) -> Vec<Fallible> {
     let name = format!("poolwarden-doctor-{:016x}", fastrand::u64(..));
     let (group, instance) = (
         || name.clone(),
@@ -231,6 +238,23 @@ async fn probe(account: &dyn Account, usage: &Usage, standalone: bool) -> Vec<Fa
     }
     if !standalone || usage.counts_capacity {
         answers.push(account.unfinished_launch(&name).await.map(drop));
+    }
+    if usage.waits_for_load_balancers {
+        let arn = format!(
+            "arn:aws:elasticloadbalancing:{region}:{}:targetgroup/poolwarden-doctor/0000000000000000",
+            account.id().unwrap_or("000000000000".into())
+        );
+        answers.push(account.target_groups().await.map(drop));
+        answers.push(
+            account
+                .targets(&TargetGroup {
+                    name: group(),
+                    arn,
+                    vpc: None,
+                })
+                .await
+                .map(drop),
+        );
     }
     if usage.full {
         let changes = [
@@ -317,6 +341,7 @@ pub async fn permissions(
             &aws_identity.to_string(),
             probe(
                 cloud.account(aws_identity).await.as_ref(),
+                &aws_identity.region,
                 usage,
                 standalone,
             )

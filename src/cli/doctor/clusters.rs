@@ -38,6 +38,7 @@ const CLUSTER_API: Rights = &[
 ];
 const REMEDIATION: Rights = &[("cluster.x-k8s.io", "machines/status", "patch")];
 const BUDGETS: Rights = &[("policy", "poddisruptionbudgets", "get list")];
+const SURGE: Rights = &[("", "pods", "patch"), ("apps", "deployments", "list watch")];
 const STANDALONE: Rights = &[("", "configmaps", "create")];
 const ELECTION: Rights = &[("coordination.k8s.io", "leases", "get create patch")];
 const WORKLOAD: Rights = &[
@@ -289,6 +290,10 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
     rights(&api, &whose, &[WORKLOAD], None, true, findings).await;
     let budgets = format!("{whose}: seeing which pods and nodes a budget blocks");
     rights(&api, &budgets, &[BUDGETS], None, false, findings).await;
+    if cluster.surges {
+        let surge = format!("{whose}: starting a pod's successor before its eviction");
+        rights(&api, &surge, &[SURGE], None, false, findings).await;
+    }
     for label in ["app.kubernetes.io/name", "k8s-app"] {
         let filter = Filter {
             labels: Some(format!("{label}=aws-node-termination-handler")),

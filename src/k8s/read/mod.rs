@@ -18,3 +18,4 @@ mod capi;
 mod fields;
 mod kubernetes;
 mod own;
+mod pod;

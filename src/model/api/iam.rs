@@ -38,6 +38,9 @@ pub fn loss_without(action: &str) -> &'static str {
         "DescribeInstanceStatus" => {
             "a scheduled change whose message is lost is missed, and so is an impaired instance"
         }
+        "DescribeTargetGroups" | "DescribeTargetHealth" => {
+            "drain.waitForLoadBalancers always lasts to its bound"
+        }
         "StartInstanceRefresh" => "no rollout is started",
         "CancelInstanceRefresh" => "a freeze, a hold or a failure does not stop a running refresh",
         "DescribeScalingActivities" => {

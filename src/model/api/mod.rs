@@ -3,12 +3,14 @@
 pub mod condition;
 pub mod disruption;
 pub mod drain_options;
+pub mod forecast;
 pub mod frozen;
 pub mod iam;
 pub mod names;
 pub mod policy;
 pub mod policy_status;
 pub mod queue_setup;
+pub mod receipt;
 pub mod repair;
 pub mod retirement;
 pub mod rollout_state;

@@ -30,6 +30,16 @@ pub const ADDITIONAL_TAGS: &str = "poolwarden.dev/additional-tags";
 pub const ADDITIONAL_GROUPS: &str = "poolwarden.dev/additional-security-groups";
 /// On an AWSMachine: the tags and security groups that it has from its template.
 pub const PROPAGATED: &str = "poolwarden.dev/propagated";
+/// On a pod, set by its user: "true" asks for a surge, and "false" forbids one.
+pub const SURGE: &str = "poolwarden.dev/surge";
+/// The label of a surged pod: the id of the instance that it is leaving.
+pub const SURGED: &str = "poolwarden.dev/surged";
+/// On such a pod: the value of the label that it has lost, and the rest of what putting it back takes.
+pub const KEPT_HASH: &str = "poolwarden.dev/pod-template-hash";
+pub const SURGED_FROM: &str = "poolwarden.dev/surged-from";
+/// The label by which a Deployment's ReplicaSet knows its pods.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
 pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/poolwarden";
 pub const PRE_TERMINATE_HOOK: &str =
     "pre-terminate.delete.hook.machine.cluster.x-k8s.io/poolwarden";
@@ -97,6 +107,19 @@ pub mod node {
         "node.kubernetes.io/exclude-from-external-load-balancers";
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+    /// The label of a zone, and its forerunner.
+    pub const ZONES: [&str; 2] = [
+        "topology.kubernetes.io/zone",
+        "failure-domain.beta.kubernetes.io/zone",
+    ];
+    /// The labels in which other tools name a Node's pool.
+    pub const POOLS: [&str; 4] = [
+        "eks.amazonaws.com/nodegroup",
+        "alpha.eksctl.io/nodegroup-name",
+        "karpenter.sh/nodepool",
+        "kops.k8s.io/instancegroup",
+    ];
+    pub const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
     pub const STARTUP_TAINTS: [&str; 5] = [
         "node.cloudprovider.kubernetes.io/uninitialized",
         "node.cluster.x-k8s.io/uninitialized",

@@ -110,6 +110,10 @@ pub struct Drain {
     pub exclude_from_load_balancers: bool,
     /// The time between that label and the first eviction. Before a deadline, pods still leave in time.
     pub load_balancer_delay: Span,
+    /// The longest wait for the instance to stop taking new connections in every ELBv2 target group before the first eviction, and again for its deregistration to end before it is let go. 0s asks no load balancer. Two-minute notices do not wait.
+    pub wait_for_load_balancers: Span,
+    /// Which Deployment pods get a Ready successor before they are evicted. Annotated: those with the annotation poolwarden.dev/surge: "true". Auto: also those whose Deployment has no other Ready pod that stays, unless it has Recreate, maxSurge 0, a claim or a host port. In YAML, write "Off" in quotes.
+    pub surge: Surge,
     /// How long to wait, once the pods are gone, for their volumes to detach. nodeVolumeDetachTimeoutSeconds on a Machine or MachinePool beats it.
     pub volume_detach_timeout: Span,
     /// Lets pods marked do-not-disrupt or not safe-to-evict finish, until the timeout or deadline.
@@ -127,10 +131,20 @@ impl Default for Drain {
             gather: Span::ZERO,
             exclude_from_load_balancers: true,
             load_balancer_delay: Span::ZERO,
+            wait_for_load_balancers: Span::ZERO,
+            surge: Surge::Annotated,
             volume_detach_timeout: mins(2),
             respect_do_not_disrupt: true,
         }
     }
+}
+
+/// Which pods get a successor before they leave.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Surge {
+    Off,
+    Annotated,
+    Auto,
 }
 
 /// What happens to pods that are still there when time runs out.

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
 use crate::model::api::condition::ConditionType;
+use crate::model::api::frozen::Frozen;
+use crate::model::api::receipt::RolloutReceipt;
 use crate::model::time::Time;
 
 /// What poolwarden sees of the selected pools.
@@ -132,6 +134,9 @@ pub struct RolloutReport {
     /// Under Retire, how the canary of the last rollout stands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<CanaryPhase>,
+    /// What the running or last rollout has cost the workloads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<RolloutReceipt>,
     /// In standalone mode, the rollout of each group. The pool's figures are their sums.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<GroupRollout>,
@@ -155,6 +160,9 @@ pub struct GroupRollout {
     /// How the canary of the last rollout stands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<CanaryPhase>,
+    /// What the running or last rollout has cost the workloads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<RolloutReceipt>,
 }
 
 /// How far the first instance of a rollout has come.
@@ -184,6 +192,42 @@ pub enum RolloutPhase {
 impl fmt::Display for RolloutPhase {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+impl DisruptionReport {
+    /// What is worth a line of its own.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.frozen {
+            let frozen = Frozen {
+                until: self.frozen_until,
+                reason: self.freeze_reason.clone(),
+            };
+            notes.push(frozen.to_string());
+        }
+        notes.extend(
+            self.window_closes
+                .map(|end| format!("a window is open until {end}")),
+        );
+        notes.extend(
+            self.next_window
+                .map(|start| format!("the next window opens at {start}")),
+        );
+        for group in &self.groups {
+            let (name, free, places) = (&group.name, group.free_places, group.places);
+            notes.push(format!("group {name}: {free} of {places} places are free"));
+        }
+        if let Some(count @ 1..) = self.unhealthy_nodes {
+            notes.push(format!("{count} members are unhealthy"));
+        }
+        if !self.repair_message.is_empty() {
+            notes.push(format!("repair: {}", self.repair_message));
+        }
+        if !self.message.is_empty() {
+            notes.push(self.message.clone());
+        }
+        notes
     }
 }
 

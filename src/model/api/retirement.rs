@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::model::api::receipt::{Outage, Receipt};
 use crate::model::time::{Span, Time};
 
 /// Bounds the object whatever arrives on the queue.
@@ -144,7 +145,7 @@ pub struct Status {
     /// What the retirement is waiting for, or why it ended.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// When the wait for admission or for a replacement ends, if that is known.
+    /// When the wait for admission, a replacement or load balancers ends, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_until: Option<Time>,
     /// The cause that decides the response.
@@ -201,6 +202,21 @@ pub struct Status {
     /// The first ten of those pods that are not Ready, as namespace/name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unready_pods: Vec<String>,
+    /// How many pods the drain has moved and forced, and for how long a workload had no Ready pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Receipt>,
+    /// The workloads for which that time is still running. They are followed until 15 minutes after the retirement has ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
+    /// Why pods were evicted without the surge that they should have had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub surge_refusal: Option<String>,
+    /// The first ten surged pods that ran out of time, each with what was wrong with its successor.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub surge_timeouts: Vec<Blocker>,
+    /// How the waits of drain.waitForLoadBalancers stand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_balancers: Option<LoadBalancerWait>,
     /// When an order with force put the pods out of time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub out_of_time_at: Option<Time>,
@@ -248,6 +264,27 @@ impl Replacement {
     pub fn is_awaited(self) -> bool {
         matches!(self, Self::Awaited | Self::Overdue)
     }
+}
+
+/// The waits for an instance to leave its target groups.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LoadBalancerWait {
+    /// Registered holds the evictions, and Deregistering the instance. Deregistered and TimedOut are final.
+    pub state: Deregistration,
+    /// When the first wait began.
+    pub since: Time,
+    /// Why a wait has lasted to its bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// How far an instance has left its target groups. The names are stored, so none is ever changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Deregistration {
+    Registered,
+    Deregistering,
+    Deregistered,
+    TimedOut,
 }
 
 /// One controller's pods on a node that a rollout drains.
@@ -432,6 +469,11 @@ impl Record {
 }
 
 impl Status {
+    /// It has ended, and its receipt is final.
+    pub fn is_closed(&self) -> bool {
+        self.phase.is_final() && self.outages.is_empty()
+    }
+
     /// Its pods have been told to leave, and their successors are not known to be Ready.
     pub fn awaits_workloads(&self) -> bool {
         self.drain_started_at.is_some()

@@ -1,5 +1,7 @@
 //! Cluster API's MachineDrainRule.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::meta::Meta;
@@ -37,6 +39,14 @@ pub struct RuleTerm {
     /// Matches the Machine's Cluster or the pod's Namespace.
     #[serde(rename = "clusterSelector", alias = "namespaceSelector")]
     pub parent: Selector,
+}
+
+impl DrainRule {
+    /// Whether any of them selects pods by the labels of their namespace.
+    pub fn any_needs_namespaces(rules: &[Arc<Self>]) -> bool {
+        let mut terms = rules.iter().flat_map(|rule| &rule.spec.pods);
+        terms.any(|term| !term.parent.is_empty())
+    }
 }
 
 impl RuleTerm {

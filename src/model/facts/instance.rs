@@ -71,6 +71,7 @@ pub struct Instance {
     pub instance_type: String,
     pub image: Option<String>,
     pub subnet: Option<String>,
+    pub vpc: Option<String>,
     pub key_name: Option<String>,
     pub profile: Option<String>,
     pub security_groups: Vec<String>,

@@ -17,8 +17,9 @@ use crate::model::api::names::capi;
 use crate::model::api::retirement::Record;
 use crate::model::facts::findings::Findings;
 use crate::model::facts::instance_status::StatusRead;
+use crate::model::facts::workload::Pod;
 use crate::model::ids::InstanceKey;
-use crate::model::lane::Calls;
+use crate::model::lane::{Call, Calls, Lane};
 use crate::model::time::{Span, Time, secs};
 
 /// An instance's place in its pool's groups.
@@ -65,6 +66,8 @@ pub struct InstanceView {
     /// Its Node is new, and another's pods have yet to move to it. `None` until its pool's admission has run.
     pub is_replacement: Option<bool>,
     pub findings: Findings,
+    /// The pods on its Node that a drain has surged, and that are not terminating. `None` until they are listed.
+    pub surged: Option<Vec<Arc<Pod>>>,
     /// The last poll of its account, unless that has failed.
     pub statuses: Option<Arc<StatusRead>>,
     /// Why the workload cluster cannot be seen. `None` also while the first connection is being made.
@@ -265,6 +268,14 @@ impl InstanceView {
     pub fn volume_detach_timeout(&self) -> Span {
         self.timeout(|set| set.volume_detach)
             .unwrap_or(self.scope.settings.drain.volume_detach_timeout)
+    }
+
+    /// One is listed, or they cannot be yet, or a patch may still land.
+    pub fn may_have_surged_pods(&self) -> bool {
+        let may_land = |(lane, call): (&Lane, &Call)| {
+            matches!(lane, Lane::Surge(_)) && (call.in_flight || call.may_have_landed())
+        };
+        self.surged.as_ref().is_none_or(|pods| !pods.is_empty()) || self.calls.iter().any(may_land)
     }
 
     pub fn has_pair(&self) -> bool {

@@ -4,7 +4,8 @@ use super::meta::{Edit, Meta};
 use crate::model::api::names;
 use crate::model::api::policy::Settings;
 use crate::model::api::taint::Taint;
-use crate::model::ids::InstanceId;
+use crate::model::facts::deployment::{Lineage, Surged};
+use crate::model::ids::{InstanceId, Key};
 use crate::model::time::{Span, Time};
 
 /// Our cordon, in the annotation that lists our marks.
@@ -132,6 +133,54 @@ pub struct Pod {
     pub maker: String,
     pub grace: Span,
     pub claims: Vec<String>,
+    pub has_host_port: bool,
+    pub has_host_path: bool,
+    /// No budget protects a pod in this phase.
+    pub is_pending: bool,
+    /// By the kubelet's clock, in whole seconds.
+    pub ready_since: Option<Time>,
+    pub criticality: Criticality,
+    /// Its controller's kind and name, such as `StatefulSet/db`. A Deployment stands for all its ReplicaSets.
+    pub workload: Option<String>,
+    /// Only for a Deployment's pod.
+    pub lineage: Option<Box<Lineage>>,
+    pub surge_wish: SurgeWish,
+    /// We have taken it from its ReplicaSet.
+    pub surged: Option<Surged>,
+}
+
+impl Pod {
+    /// A Service sends it new connections.
+    pub fn is_serving(&self) -> bool {
+        self.is_ready && !self.meta.is_deleting() && !self.finished
+    }
+
+    /// Its workload, in its namespace.
+    pub fn workload_key(&self) -> Option<Key> {
+        Some(self.meta.key.sibling(self.workload.as_ref()?))
+    }
+
+    pub fn deployment_key(&self) -> Option<Key> {
+        Some(self.meta.key.sibling(self.lineage.as_ref()?.deployment()?))
+    }
+}
+
+/// A pod's priority class, where that is one of Kubernetes' own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Criticality {
+    #[default]
+    None,
+    Cluster,
+    Node,
+}
+
+/// What a pod's annotation says about a surge.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SurgeWish {
+    #[default]
+    None,
+    Wanted,
+    Forbidden,
 }
 
 /// The answer to an eviction or a deletion. Only the pod itself shows whether it is leaving.

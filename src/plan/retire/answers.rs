@@ -8,6 +8,7 @@ use super::tries::Tries;
 use crate::model::action::{Action, AwsWrite, WorkloadWrite};
 use crate::model::api::retirement::Status;
 use crate::model::facts::milestone::Milestone;
+use crate::model::facts::target_group::TargetRead;
 use crate::model::facts::workload::{Answer, Pod};
 use crate::model::failure::{Class, Detail, Fallible};
 use crate::model::time::Time;
@@ -24,6 +25,7 @@ pub struct DrainMemory {
     pub completed_at: Option<Time>,
     pub budgets: BudgetSelectors,
     pub heartbeats: Heartbeats,
+    pub targets: Option<TargetRead>,
     has_started: bool,
 }
 
@@ -45,6 +47,7 @@ pub enum Lesson {
     TerminationRequested,
     StayingVolumes(Vec<String>),
     Budgets(BudgetSelectors),
+    Targets(TargetRead),
     /// With the class of its failure.
     Heartbeat(Option<Class>),
 }
@@ -114,6 +117,7 @@ impl DrainMemory {
             Lesson::TerminationRequested => return status.termination_requested_at = Some(now),
             Lesson::StayingVolumes(handles) => return self.staying_volumes = Some(handles),
             Lesson::Budgets(selectors) => return self.budgets.extend(selectors),
+            Lesson::Targets(read) => return self.targets = Some(read),
             Lesson::Heartbeat(failure) => {
                 self.heartbeats = match (failure, self.heartbeats) {
                     // "No active action" says that the wait has ended, or has yet to begin.
@@ -148,6 +152,9 @@ impl DrainMemory {
             self.tries = Tries::default();
         }
         self.tries.follow_cordon(status.cordoned_at);
+        if let Some(pods) = pods {
+            self.tries.forget_departures(&pods.list);
+        }
         if let Some(pods) = pods.filter(|pods| pods.failure.is_none()) {
             self.tries.see(&pods.list);
         }

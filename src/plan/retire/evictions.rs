@@ -1,5 +1,6 @@
 //! Which pods leave a node now, and how.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::pods::{Pods, Treatment};
@@ -43,6 +44,9 @@ pub enum Evict {
     OverdueOnly,
 }
 
+/// By UID: the pods that stay for a surge until they are out of time, with the reason if it is worth telling.
+pub type Held = BTreeMap<String, Option<String>>;
+
 /// What bounds one round of evictions.
 pub struct Limits<'a> {
     pub settings: &'a Drain,
@@ -72,7 +76,7 @@ impl Limits<'_> {
     }
 
     /// The drain has timed out, or the pod's grace period would no longer fit before the deadline.
-    fn is_overdue(&self, pod: &Pod, plan: &mut Plan) -> bool {
+    pub fn is_overdue(&self, pod: &Pod, plan: &mut Plan) -> bool {
         self.overtime.is_some()
             || self
                 .deadline
@@ -172,7 +176,7 @@ fn last_moment(pod: &Pod, deadline: Deadline) -> Time {
     deadline.at - (window / 2).max(mins(2))
 }
 
-pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
+pub fn plan(pods: &Pods, held: &Held, limits: &Limits, plan: &mut Plan) -> Progress {
     let mut progress = Progress::default();
     let mut leaving = Vec::new();
     let mut left_behind = Vec::new();
@@ -215,6 +219,12 @@ pub fn plan(pods: &Pods, limits: &Limits, plan: &mut Plan) -> Progress {
             && !limits.unreachable
         {
             progress.block(pod, None, why);
+            continue;
+        }
+        if !is_overdue && let Some(reason) = held.get(&pod.meta.uid) {
+            if let Some(reason) = reason {
+                progress.block(pod, None, reason);
+            }
             continue;
         }
         progress.name(pod, &pods.tries);

@@ -11,6 +11,7 @@ use crate::model::facts::workload::{Answer, Pod};
 use crate::model::ids::Key;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
+use crate::plan::retire::evictions::Held;
 
 fn pod(name: String, grace: i64) -> Pod {
     Pod {
@@ -56,7 +57,8 @@ fn a_blocked_pod_is_deleted_at_the_last_moment_that_fits_its_grace_period() {
         evict: Evict::InOrder,
         unreachable: false,
     };
-    let forced_at = |now| evictions::plan(&pods, &limits, &mut Plan::new(Time(now))).forced;
+    let forced_at =
+        |now| evictions::plan(&pods, &Held::new(), &limits, &mut Plan::new(Time(now))).forced;
     assert!(!forced_at(56_999) && forced_at(57_000));
 }
 
@@ -107,7 +109,7 @@ fn whatever_the_pods_none_is_forced_early_and_none_that_stays_is_touched() {
             unreachable: false,
         };
         let mut plan = Plan::new(Time(random.i64(0..150_000)));
-        let progress = evictions::plan(&pods, &limits, &mut plan);
+        let progress = evictions::plan(&pods, &Held::new(), &limits, &mut plan);
 
         let may_force =
             settings.at_deadline == AtDeadline::DeletePods && (timed_out || deadline.is_some());

@@ -2,7 +2,7 @@
 
 use super::causes::table::{AfterDrain, Pressure, rules};
 use super::marks::Marks;
-use super::{causes, marks};
+use super::{causes, marks, put_back};
 use crate::model::api::retirement::{CauseKind, Phase, Record};
 use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::InstanceState;
@@ -94,5 +94,9 @@ pub fn unmark_if_back(view: &InstanceView, plan: &mut Plan) {
     };
     if is_back && !view.is_down() {
         marks::set(view, &Marks::default(), plan);
+    }
+    // A drain can also leave a pod behind on an instance that lives on.
+    if is_back || completed {
+        put_back::all(view, plan);
     }
 }

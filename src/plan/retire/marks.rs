@@ -16,6 +16,8 @@ use crate::plan::Plan;
 
 const SCALE_DOWN: &str = "scale-down-disabled";
 const LOAD_BALANCERS: &str = "exclude-from-load-balancers";
+/// It changes nothing on the Node. As its last mark, it has the next agent look for surged pods.
+const SURGED_PODS: &str = "surged-pods";
 const TAINT: &str = "taint:";
 
 /// How long the patch of all marks may go unanswered before each is also tried alone.
@@ -31,6 +33,8 @@ pub struct Marks {
     /// The value for the label that takes it out of load balancers.
     pub exclusion: Option<String>,
     pub taints: Vec<Taint>,
+    /// Pods of it may have to be put back.
+    pub has_surged_pods: bool,
 }
 
 pub fn out_of_service() -> Taint {
@@ -131,6 +135,10 @@ pub fn edit(node: &Node, wanted: &Marks, part: MarkPart) -> Option<NodeEdit> {
             taints.extend(taint.cloned());
         }
     }
+    ours.remove(SURGED_PODS);
+    if ours.is_empty() && node.is_marked() && wanted.has_surged_pods {
+        ours.insert(SURGED_PODS.to_owned());
+    }
     if part != MarkPart::BareCordon {
         edit = edit.list(names::NODE_MARKS, ours);
     }
@@ -161,6 +169,7 @@ pub fn set(view: &InstanceView, wanted: &Marks, plan: &mut Plan) -> bool {
     wanted.keep = view
         .is_replacement
         .unwrap_or(node.has_mark(SCALE_DOWN) && !node.has_mark(CORDON));
+    wanted.has_surged_pods = view.may_have_surged_pods();
     // A later version's marks stay: we cannot tell whether their cause has gone.
     if view.has_unreadable_record {
         if !wanted.cordon {

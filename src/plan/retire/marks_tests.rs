@@ -5,6 +5,7 @@ use crate::model::facts::workload::{MarkPart, Node};
 
 fn all() -> Marks {
     Marks {
+        has_surged_pods: false,
         cordon: true,
         keep: false,
         exclusion: Some("poolwarden".into()),

@@ -15,12 +15,19 @@ pub mod gate;
 #[cfg(test)]
 mod gate_tests;
 pub mod idle;
+pub mod load_balancers;
+#[cfg(test)]
+mod load_balancers_tests;
 pub mod marks;
 #[cfg(test)]
 mod marks_tests;
 pub mod ourselves;
 pub mod pass;
 pub mod pods;
+pub mod put_back;
+pub mod receipt;
+#[cfg(test)]
+mod receipt_tests;
 pub mod record;
 #[cfg(test)]
 mod record_tests;
@@ -34,6 +41,10 @@ pub mod starved;
 pub mod steps;
 #[cfg(test)]
 mod steps_tests;
+pub mod surge;
+pub mod surge_rules;
+#[cfg(test)]
+mod surge_tests;
 pub mod tries;
 pub mod turns;
 #[cfg(test)]
@@ -54,8 +65,10 @@ use crate::model::api::retirement::{Cause, CauseKind, Origin, Phase, Record};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
+use crate::model::facts::target_group::TargetQuery;
 use crate::model::ids::Key;
 use crate::model::time::{Time, secs};
+use crate::plan::retire::pass::Watches;
 
 /// All that one pass has decided.
 #[derive(Debug)]
@@ -69,6 +82,8 @@ pub struct Decision {
     /// Its replacement would be started if pods had nowhere to go.
     pub watch_unscheduled: bool,
     pub claims_to_look_up: Vec<Key>,
+    pub watches: Watches,
+    pub targets_to_read: Option<TargetQuery>,
 }
 
 pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
@@ -88,14 +103,7 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     if view.open_record().is_none() && draft.record.spec.causes.iter().all(is_over) {
         idle::unmark_if_back(view, &mut plan);
         marks::follow_age(view, &mut plan);
-        return Decision {
-            plan,
-            draft: None,
-            application: None,
-            watch_pods_on: None,
-            watch_unscheduled: false,
-            claims_to_look_up: Vec::new(),
-        };
+        return follow_finished(view, context, plan);
     }
     if view.is_ours() {
         draft.place_in(&view.scope);
@@ -109,8 +117,11 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     let mut pass = Pass::new(view, context, draft.record, plan);
     recovery::follow(&mut pass);
     advance(&mut pass);
+    put_back::unwanted(&mut pass);
+    receipt::follow(&mut pass);
     pass.show_missed_replacement();
     pass.show_refused_marks();
+    pass.show_refused_surge();
     marks::follow_age(view, &mut pass.plan);
     Decision {
         plan: pass.plan,
@@ -122,6 +133,8 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
             None
         },
         claims_to_look_up: pass.claims_to_look_up,
+        watches: pass.watches,
+        targets_to_read: pass.targets_to_read,
         draft: Some(Draft {
             record: Record {
                 spec: pass.spec,
@@ -129,6 +142,41 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
             },
             renewed: draft.renewed,
         }),
+    }
+}
+
+/// A retirement does not stay open for a workload that is down, but its receipt does.
+fn follow_finished(view: &InstanceView, context: &Context, plan: Plan) -> Decision {
+    let (mut plan, mut draft, mut watches) = (plan, None, Watches::default());
+    if let Some(record) = view
+        .record
+        .as_ref()
+        .filter(|record| !record.status.is_closed())
+    {
+        let mut pass = Pass::new(view, context, record.clone(), plan);
+        receipt::follow(&mut pass);
+        let record = Record {
+            spec: pass.spec,
+            status: pass.status,
+        };
+        (plan, draft, watches) = (
+            pass.plan,
+            Some(Draft {
+                record,
+                renewed: false,
+            }),
+            pass.watches,
+        );
+    }
+    Decision {
+        plan,
+        draft,
+        watches,
+        application: None,
+        watch_pods_on: None,
+        watch_unscheduled: false,
+        claims_to_look_up: Vec::new(),
+        targets_to_read: None,
     }
 }
 

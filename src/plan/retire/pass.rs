@@ -1,5 +1,6 @@
 //! One pass over a retirement: what it sees, and what it has decided so far.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::answers::Heartbeats;
@@ -12,9 +13,12 @@ use super::wait::{MARKS_REFUSED, Wait, missed_replacement};
 use crate::model::api::names::node::EXCLUDE_FROM_LOAD_BALANCERS;
 use crate::model::api::policy::Drain;
 use crate::model::api::retirement::{Cause, CauseKind, Outcome, Phase, Record, Spec, Status};
+use crate::model::facts::deployment::Deployment;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::scope::PoolStage;
+use crate::model::facts::target_group::{TargetQuery, TargetRead};
 use crate::model::facts::workload::{MarkPart, Node, Pod};
+use crate::model::failure::Fallible;
 use crate::model::ids::Key;
 use crate::model::lane::{Call, Lane};
 use crate::model::text::line;
@@ -23,6 +27,7 @@ use crate::plan::Plan;
 use crate::plan::admission::departure::Application;
 use crate::plan::admission::refusal::Refusal;
 use crate::plan::admission::supply::Supply;
+use crate::plan::retire::wait::SURGE_REFUSED;
 
 /// A drain looks again at least this often, so a longer gap between passes is time in which we could not act.
 pub const TICK: Span = secs(5);
@@ -57,6 +62,26 @@ pub struct Context {
     pub is_last_agent: bool,
     /// Other nodes of the cluster are known to be leaving and are not cordoned yet.
     pub cordons_pending: bool,
+    pub workloads: Workloads,
+    pub targets: Option<TargetRead>,
+    pub is_dry_run: bool,
+}
+
+/// What a pass wants watched beyond its node.
+#[derive(Clone, Debug, Default)]
+pub struct Watches {
+    /// For all their pods.
+    pub workloads: BTreeSet<Key>,
+    pub deployments: BTreeSet<Key>,
+}
+
+/// What the last pass wanted watched. What has yet to be listed has no entry.
+#[derive(Clone, Debug, Default)]
+pub struct Workloads {
+    pub pods: BTreeMap<Key, Fallible<Vec<Arc<Pod>>>>,
+    pub deployments: BTreeMap<Key, Fallible<Option<Arc<Deployment>>>>,
+    /// The drained Node, and those of the Deployments' pods that we have cordoned.
+    pub leaving: BTreeSet<String>,
 }
 
 /// The working state of one call of the planner.
@@ -80,6 +105,8 @@ pub struct Pass<'a> {
     pub application: Option<Application>,
     pub watch_unscheduled: bool,
     pub claims_to_look_up: Vec<Key>,
+    pub watches: Watches,
+    pub targets_to_read: Option<TargetQuery>,
 }
 
 impl<'a> Pass<'a> {
@@ -104,6 +131,8 @@ impl<'a> Pass<'a> {
             application: None,
             watch_unscheduled: false,
             claims_to_look_up: Vec::new(),
+            watches: Watches::default(),
+            targets_to_read: None,
         }
     }
 
@@ -187,6 +216,15 @@ impl<'a> Pass<'a> {
             && !self.status.message.contains(note)
         {
             self.status.message = format!("{}; {note}", self.status.message);
+        }
+    }
+
+    /// The same for a drain that could not surge.
+    pub fn show_refused_surge(&mut self) {
+        if let Some(why) = &self.status.surge_refusal
+            && !self.status.message.contains(SURGE_REFUSED)
+        {
+            self.status.message = format!("{}; {SURGE_REFUSED}: {why}", self.status.message);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::model::api::policy::Drain;
 use crate::model::api::selector::Labels;
 use crate::model::facts::drain_rule::{DrainRule, RuleTerm};
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::Pod;
+use crate::model::facts::workload::{Criticality, Pod};
 use crate::model::ids::Key;
 use crate::plan::Plan;
 
@@ -54,6 +54,15 @@ impl Treatment {
         } else {
             0
         }
+    }
+}
+
+/// The others may need DNS and storage while they shut down, so critical pods come after every order that a rule can give.
+fn default_order(pod: &Pod) -> i64 {
+    match pod.criticality {
+        Criticality::None => 0,
+        Criticality::Cluster => i64::from(i32::MAX) + 1,
+        Criticality::Node => i64::from(i32::MAX) + 2,
     }
 }
 
@@ -107,7 +116,7 @@ impl Pods {
             (_, Some("WaitCompleted")) => Treatment::Await("a MachineDrainRule says WaitCompleted"),
 
             _ => Treatment::Evict {
-                order: rule.map_or(0, |rule| rule.order.into()),
+                order: rule.map_or(default_order(pod), |rule| rule.order.into()),
             },
         }
     }

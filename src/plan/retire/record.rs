@@ -8,14 +8,15 @@ use super::causes::table::rules;
 use super::wait::{MARKS_REFUSED, missed_replacement};
 use crate::model::action::ObjectWrite;
 use crate::model::api::names::capi;
-use crate::model::api::retirement::Outcome;
-use crate::model::api::retirement::{Cause, Phase, Record, Replacement, Spec, Status};
+use crate::model::api::receipt::Receipt;
+use crate::model::api::retirement::{
+    Blocker, Cause, Outcome, Phase, Record, Replacement, Spec, Status,
+};
 use crate::model::event::EventText;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
-use crate::model::facts::scope::PoolStage;
-use crate::model::facts::scope::Scope;
+use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::failure::{Class, Failure};
 use crate::model::ids::InstanceKey;
 use crate::model::target::Target;
@@ -118,6 +119,11 @@ pub fn status_write(
     if clock == SaveClock::InSteps && unsaved_time < CLOCK_STEP {
         worth_saving.drain_time = old.drain_time;
     }
+    // The next agent can count a running outage on from what is stored.
+    if is_same_but_for_downtime(old, new) {
+        worth_saving.receipt = old.receipt;
+        worth_saving.outages.clone_from(&old.outages);
+    }
     if worth_saving == *old {
         return None;
     }
@@ -131,6 +137,17 @@ pub fn status_write(
         of: meta.clone(),
         status,
     })
+}
+
+fn is_same_but_for_downtime(old: &Status, new: &Status) -> bool {
+    let counts = |status: &Status| {
+        status.receipt.map(|receipt| Receipt {
+            downtime: Span::ZERO,
+            ..receipt
+        })
+    };
+    let starts = |status: &Status| Vec::from_iter(status.outages.iter().map(|outage| outage.since));
+    !new.outages.is_empty() && counts(old) == counts(new) && starts(old) == starts(new)
 }
 
 /// The Events for one write of the status.
@@ -192,6 +209,25 @@ pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
             format!("Cannot mark Node {node}{why}"),
         ));
     }
+    if let (None, Some(why)) = (&old.surge_refusal, &new.surge_refusal) {
+        events.push(EventText::warning(
+            "SurgeRefused",
+            format!("Evicting from Node {node} without a surge: {why}"),
+        ));
+    }
+    for Blocker { pod, reason, .. } in new.surge_timeouts.iter().skip(old.surge_timeouts.len()) {
+        events.push(EventText::warning(
+            "SurgeTimedOut",
+            format!("Out of time; evicting {pod} although {reason}"),
+        ));
+    }
+    let overrun = |status: &Status| status.load_balancers.clone()?.message;
+    if let Some(what) = overrun(new).filter(|_| overrun(new) != overrun(old)) {
+        events.push(EventText::warning(
+            "LoadBalancersTimedOut",
+            format!("Node {node}: {what}"),
+        ));
+    }
     if let Some(pods) = left_behind(old, new) {
         events.push(EventText::warning(
             "PodsLeftBehind",
@@ -205,7 +241,16 @@ pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
         ));
     }
     match entered {
-        Some(Phase::Completed) => events.push(EventText::normal("Completed", &new.message)),
+        Some(Phase::Completed) => {
+            let receipt = new
+                .receipt
+                .map(|receipt| format!("; {receipt}"))
+                .unwrap_or_default();
+            events.push(EventText::normal(
+                "Completed",
+                format!("{}{receipt}", new.message),
+            ));
+        }
         Some(Phase::Cancelled) => events.push(EventText::normal("Cancelled", &new.message)),
         Some(Phase::Rejected) => events.push(EventText::warning("Rejected", &new.message)),
         _ => {}

@@ -27,7 +27,9 @@ pub fn note(pass: &mut Pass, pods: &Pods) {
     let mut by_controller: BTreeMap<&str, MovedWorkload> = BTreeMap::new();
     if is_replaced && pass.standing(CauseKind::Outdated).is_some() {
         for pod in pods.list.iter().filter(|pod| {
-            pods.is_evicted(pod) && pod.meta.controller_kind.is_some() && !pod.meta.is_deleting()
+            pods.is_evicted(pod)
+                && (pod.meta.controller_kind.is_some() || pod.surged.is_some())
+                && !pod.meta.is_deleting()
         }) {
             let workload = by_controller
                 .entry(&pod.maker)

@@ -20,7 +20,7 @@ pub fn blocking_budgets(status: &Status) -> impl Iterator<Item = Key> {
     })
 }
 
-/// Whether the scheduler has found no node for the successor of a pod that the drain has asked to leave, or for a pod under a budget that blocks it.
+/// Whether the scheduler has found no node for the successor of a pod that the drain has surged or asked to leave, or for a pod under a budget that blocks it.
 pub fn has_unschedulable_pod(
     unscheduled: &[Arc<Pod>],
     pods: &Pods,
@@ -34,9 +34,15 @@ pub fn has_unschedulable_pod(
                 && selector.is_some_and(|selector| selector.matches(&pod.meta.labels))
         })
     };
+    let succeeds_surged = |pod: &Pod| {
+        let mut surged = pods.list.iter().filter(|old| old.surged.is_some());
+        pod.workload.is_some() && surged.any(|old| old.workload_key() == pod.workload_key())
+    };
     unscheduled.iter().any(|pod| {
         pod.is_unschedulable
             && !pod.meta.is_deleting()
-            && (pods.tries.has_asked(&pod.maker) || is_under_blocking_budget(pod))
+            && (pods.tries.has_asked(&pod.maker)
+                || succeeds_surged(pod)
+                || is_under_blocking_budget(pod))
     })
 }

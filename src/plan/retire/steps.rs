@@ -6,8 +6,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::causes::Verdict;
 use super::evictions;
 use super::evictions::{Evict, Limits, Progress};
+use super::load_balancers;
 use super::pass::{Pass, TICK};
 use super::replacement;
+use super::surge;
 use super::turns::Turn;
 use super::wait::Wait;
 use crate::model::api::names::capi;
@@ -15,6 +17,7 @@ use crate::model::api::policy::{AtDeadline, Response};
 use crate::model::api::retirement::Outcome;
 use crate::model::facts::known::Known;
 use crate::model::time::{Span, Time, secs};
+use crate::plan::retire::evictions::Held;
 use crate::plan::retire::recovery;
 
 /// Each pass runs these from the top until one stops it, so a step has to be safe to repeat.
@@ -33,9 +36,11 @@ const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     store_workloads,
     gather_cordons,
     leave_load_balancers,
+    await_no_connections,
     await_pre_drain_hooks,
     evict,
     detach_volumes,
+    await_deregistration,
     set_last_marks,
 ];
 
@@ -255,6 +260,10 @@ fn leave_load_balancers(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
     Continue(())
 }
 
+fn await_no_connections(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    load_balancers::await_draining(pass, verdict).map_break(Stop::For)
+}
+
 /// Other controllers' hooks run only on a deleted Machine, and we delete it only if we are free to.
 fn await_pre_drain_hooks(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     let Some(machine) = &pass.view.machine else {
@@ -319,6 +328,10 @@ fn detach_volumes(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
     Continue(())
 }
 
+fn await_deregistration(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
+    load_balancers::await_deregistration(pass, verdict).map_break(Stop::For)
+}
+
 /// Some marks depend on the outcome.
 fn set_last_marks(pass: &mut Pass, _: &Verdict) -> ControlFlow<Stop> {
     if pass
@@ -355,7 +368,8 @@ fn plan_evictions(pass: &mut Pass, verdict: &Verdict, evict: Evict) -> Progress 
         .unplanned_pods
         .take()
         .expect("list_pods comes before evict");
-    let settings = &pass.view.scope.settings;
+    let view = pass.view;
+    let settings = &view.scope.settings;
     let mut drain = settings.drain.clone();
     if pass.spec.is_forced_order() {
         drain.at_deadline = AtDeadline::DeletePods;
@@ -368,7 +382,13 @@ fn plan_evictions(pass: &mut Pass, verdict: &Verdict, evict: Evict) -> Progress 
         evict,
         unreachable: pass.view.is_node_unreachable(),
     };
-    let progress = evictions::plan(pods, &limits, &mut pass.plan);
+    // Under a two-minute notice, the successors cannot wait for whatever holds the evictions up.
+    let held = if evict == Evict::InOrder || verdict.urgent {
+        surge::hold(pass, pods, &limits)
+    } else {
+        Held::new()
+    };
+    let progress = evictions::plan(pods, &held, &limits, &mut pass.plan);
     pass.status.forced |= progress.forced;
     pass.status.pods_remaining = Some(progress.remaining);
     progress

@@ -1,6 +1,6 @@
 //! What a drain has asked of each pod, and of each controller that puts pods on its node.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::model::action::{Action, WorkloadWrite};
@@ -22,6 +22,8 @@ pub struct Tries {
     pub evictions: HashMap<String, Attempt>,
     pub deletions: HashMap<String, Attempt>,
     makers: HashMap<String, Maker>,
+    /// The pods that have been asked to leave and are not on the receipt yet, by UID.
+    uncounted: BTreeMap<String, Arc<Pod>>,
     has_seen_pods: bool,
     cordoned_at: Option<Time>,
 }
@@ -63,6 +65,11 @@ impl Attempt {
     }
 }
 
+fn stays(pod: &Pod, pods: &[Arc<Pod>]) -> bool {
+    pods.iter()
+        .any(|listed| listed.meta.uid == pod.meta.uid && !listed.meta.is_deleting())
+}
+
 /// Whether a first try, or another, may be made now.
 pub fn is_due(attempt: Option<&Attempt>, plan: &mut Plan) -> bool {
     attempt.is_none_or(|attempt| plan.reached(attempt.retry_at))
@@ -75,6 +82,18 @@ impl Tries {
             self.makers.clear();
             self.has_seen_pods = false;
         }
+    }
+
+    /// The pods that were asked to leave, and that this list is the first to show leaving.
+    pub fn departures(&self, pods: &[Arc<Pod>]) -> impl Iterator<Item = &Arc<Pod>> {
+        self.uncounted
+            .values()
+            .filter(move |asked| !stays(asked, pods))
+    }
+
+    /// For after the pass that has counted those.
+    pub fn forget_departures(&mut self, pods: &[Arc<Pod>]) {
+        self.uncounted.retain(|_, asked| stays(asked, pods));
     }
 
     pub fn see(&mut self, pods: &[Arc<Pod>]) {
@@ -109,6 +128,9 @@ impl Tries {
         });
         attempt.count += 1;
         attempt.retry_at = now + LONGEST_CALL;
+        if !pod.meta.is_deleting() {
+            self.uncounted.insert(pod.meta.uid.clone(), pod.clone());
+        }
         self.makers
             .entry(pod.maker.clone())
             .or_default()

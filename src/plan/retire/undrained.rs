@@ -6,6 +6,7 @@ use super::causes::table::{AfterDrain, Pressure, rules};
 use super::marks;
 use super::marks::Marks;
 use super::pass::Pass;
+use super::put_back;
 use super::wait::Wait;
 use crate::model::api::policy::Response;
 use crate::model::api::retirement::{Origin, Phase, Status};
@@ -34,6 +35,8 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
             deadline,
             admission,
             cordoned_at,
+            receipt,
+            outages,
             ..
         } = std::mem::take(&mut pass.status);
         pass.status = Status {
@@ -41,6 +44,8 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
             cause,
             deadline,
             admission,
+            receipt,
+            outages,
             ..Status::default()
         };
         if cordon {
@@ -55,6 +60,9 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
     if matches!(lead.wait, Wait::Admission { .. }) {
         pass.status.drain_started_at = None;
         pass.status.cordoned_at = None;
+    }
+    if !in_doubt || matches!(lead.wait, Wait::Pause | Wait::NotInService) {
+        put_back::all(view, &mut pass.plan);
     }
     let node = view.node.present();
     let keeps_marks =
@@ -100,7 +108,10 @@ pub fn cancel(pass: &mut Pass) {
             .causes
             .iter()
             .any(|cause| rules(cause.kind).after_drain == AfterDrain::ComesBack);
-    if marks::set(pass.view, &Marks::default(), &mut pass.plan) {
+    let is_unmarked = marks::set(pass.view, &Marks::default(), &mut pass.plan);
+    if !put_back::all(pass.view, &mut pass.plan) {
+        pass.show(Wait::PutBack(put_back::refusal(pass.view)));
+    } else if is_unmarked {
         pass.finish(
             if has_returned {
                 Phase::Completed

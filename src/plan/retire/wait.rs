@@ -8,6 +8,7 @@ use crate::plan::admission::supply::Progress;
 
 /// In a status message, before the reason.
 pub const MARKS_REFUSED: &str = "the Node's marks are refused";
+pub const SURGE_REFUSED: &str = "evicting without a surge";
 
 /// What an open retirement waits for. Code branches on this, and people read its phase and message.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,12 +54,21 @@ pub enum Wait {
     Namespaces,
     OtherCordons,
     LoadBalancers,
+    /// With what shows that the instance may still take new ones.
+    Connections {
+        obstacle: String,
+        until: Time,
+    },
     MachineHooks(String),
     /// With the first pod that holds the drain up.
     Pods(Option<Blocker>),
     /// With the reason why their watch is failing.
     UnlistedPods(String),
     Volumes(usize),
+    Deregistration {
+        obstacle: String,
+        until: Time,
+    },
     // After it.
     PodsOfDownInstance,
     OtherHooks,
@@ -70,6 +80,8 @@ pub enum Wait {
     CleanUp,
     ClusterForCleanUp,
     Workloads,
+    /// With the reason why that is refused, if it is.
+    PutBack(Option<String>),
 }
 
 impl Wait {
@@ -156,6 +168,17 @@ impl Wait {
                 Cordoned,
                 "waiting for load balancers to deregister the node".into(),
             ),
+            Self::Connections { obstacle, .. } => {
+                (Cordoned, format!("waiting for load balancers: {obstacle}"))
+            }
+            Self::Deregistration { obstacle, .. } => {
+                (Drained, format!("waiting for load balancers: {obstacle}"))
+            }
+            Self::PutBack(None) => (Pending, "putting its surged pods back".into()),
+            Self::PutBack(Some(why)) => (
+                Pending,
+                format!("cannot put a surged pod back: {}", line(why, 300)),
+            ),
             Self::MachineHooks(hooks) => (WaitingForHooks, format!("waiting for {hooks}")),
             Self::Pods(None) => (Draining, "waiting for the pods to leave".into()),
             Self::Pods(Some(Blocker {
@@ -207,9 +230,10 @@ impl Wait {
             Self::Admission { refusal, forced_at } => {
                 refusal.until().into_iter().chain(*forced_at).min()
             }
-            Self::Replacement { until, .. } | Self::Overdue { until, .. } => {
-                Some(*until).filter(|end| *end != Time::NEVER)
-            }
+            Self::Replacement { until, .. }
+            | Self::Overdue { until, .. }
+            | Self::Connections { until, .. }
+            | Self::Deregistration { until, .. } => Some(*until).filter(|end| *end != Time::NEVER),
             _ => None,
         };
     }

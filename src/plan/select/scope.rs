@@ -44,7 +44,7 @@ pub fn selects_pool(policy: &Policy, labels: &Labels) -> bool {
     policy.unreadable.is_none() && policy.settings.selector.matches(labels)
 }
 
-fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
+pub fn selects_machine(policy: &Policy, machine: Option<&Machine>) -> bool {
     let Some(machines) = &policy.settings.machines else {
         return false;
     };

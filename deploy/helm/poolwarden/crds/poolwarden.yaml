@@ -275,8 +275,10 @@ spec:
                   joinWait: 1m
                   loadBalancerDelay: 0s
                   respectDoNotDisrupt: true
+                  surge: Annotated
                   timeout: 1h
                   volumeDetachTimeout: 2m
+                  waitForLoadBalancers: 0s
                   waitForReplacement: 15m
                 description: How nodes are drained.
                 properties:
@@ -335,6 +337,14 @@ spec:
                       Lets pods marked do-not-disrupt or not safe-to-evict finish, until the timeout
                       or deadline.
                     type: boolean
+                  surge:
+                    default: Annotated
+                    description: "Which Deployment pods get a Ready successor before they are evicted. Annotated: those with the annotation poolwarden.dev/surge: \"true\". Auto: also those whose Deployment has no other Ready pod that stays, unless it has Recreate, maxSurge 0, a claim or a host port. In YAML, write \"Off\" in quotes."
+                    enum:
+                    - "Off"
+                    - Annotated
+                    - Auto
+                    type: string
                   timeout:
                     default: 1h
                     description: >-
@@ -351,6 +361,17 @@ spec:
                     description: >-
                       How long to wait, once the pods are gone, for their volumes to detach.
                       nodeVolumeDetachTimeoutSeconds on a Machine or MachinePool beats it.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^(0|([0-9]+([.][0-9]+)?(ms|s|m|h))+)$')
+                  waitForLoadBalancers:
+                    default: 0s
+                    description: >-
+                      The longest wait for the instance to stop taking new connections in every ELBv2
+                      target group before the first eviction, and again for its deregistration to end
+                      before it is let go. 0s asks no load balancer. Two-minute notices do not wait.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -934,6 +955,65 @@ spec:
                                 - Failed
                                 - Unknown
                                 type: string
+                              receipt:
+                                description: What the running or last rollout has cost the workloads.
+                                nullable: true
+                                properties:
+                                  carried:
+                                    description: The part of the figures whose Retirements may have been removed.
+                                    nullable: true
+                                    properties:
+                                      downtime:
+                                        default: 0s
+                                        description: For how long any workload that lost a Ready pod had none at all.
+                                        type: string
+                                      forced:
+                                        default: 0
+                                        description: Pods that were deleted, or evicted against their wish to finish.
+                                        format: int32
+                                        type: integer
+                                      incomplete:
+                                        description: "The downtime may be longer: a workload could not be followed until it had a Ready pod."
+                                        type: boolean
+                                      moved:
+                                        default: 0
+                                        description: Pods that have left by eviction.
+                                        format: int32
+                                        type: integer
+                                      until:
+                                        default: "1970-01-01T00:00:00Z"
+                                        description: When the last of them ended.
+                                        format: date-time
+                                        type: string
+                                    type: object
+                                  downtime:
+                                    default: 0s
+                                    description: For how long any workload that lost a Ready pod had none at all.
+                                    type: string
+                                  endedAt:
+                                    description: When it had ended, and so had its last Retirement. The figures are then final.
+                                    format: date-time
+                                    nullable: true
+                                    type: string
+                                  forced:
+                                    default: 0
+                                    description: Pods that were deleted, or evicted against their wish to finish.
+                                    format: int32
+                                    type: integer
+                                  incomplete:
+                                    description: "The downtime may be longer: a workload could not be followed until it had a Ready pod."
+                                    type: boolean
+                                  moved:
+                                    default: 0
+                                    description: Pods that have left by eviction.
+                                    format: int32
+                                    type: integer
+                                  startedAt:
+                                    default: "1970-01-01T00:00:00Z"
+                                    description: When the rollout was first seen to run.
+                                    format: date-time
+                                    type: string
+                                type: object
                               upToDate:
                                 default: 0
                                 description: Instances that need no replacement.
@@ -976,6 +1056,65 @@ spec:
                           - Failed
                           - Unknown
                           type: string
+                        receipt:
+                          description: What the running or last rollout has cost the workloads.
+                          nullable: true
+                          properties:
+                            carried:
+                              description: The part of the figures whose Retirements may have been removed.
+                              nullable: true
+                              properties:
+                                downtime:
+                                  default: 0s
+                                  description: For how long any workload that lost a Ready pod had none at all.
+                                  type: string
+                                forced:
+                                  default: 0
+                                  description: Pods that were deleted, or evicted against their wish to finish.
+                                  format: int32
+                                  type: integer
+                                incomplete:
+                                  description: "The downtime may be longer: a workload could not be followed until it had a Ready pod."
+                                  type: boolean
+                                moved:
+                                  default: 0
+                                  description: Pods that have left by eviction.
+                                  format: int32
+                                  type: integer
+                                until:
+                                  default: "1970-01-01T00:00:00Z"
+                                  description: When the last of them ended.
+                                  format: date-time
+                                  type: string
+                              type: object
+                            downtime:
+                              default: 0s
+                              description: For how long any workload that lost a Ready pod had none at all.
+                              type: string
+                            endedAt:
+                              description: When it had ended, and so had its last Retirement. The figures are then final.
+                              format: date-time
+                              nullable: true
+                              type: string
+                            forced:
+                              default: 0
+                              description: Pods that were deleted, or evicted against their wish to finish.
+                              format: int32
+                              type: integer
+                            incomplete:
+                              description: "The downtime may be longer: a workload could not be followed until it had a Ready pod."
+                              type: boolean
+                            moved:
+                              default: 0
+                              description: Pods that have left by eviction.
+                              format: int32
+                              type: integer
+                            startedAt:
+                              default: "1970-01-01T00:00:00Z"
+                              description: When the rollout was first seen to run.
+                              format: date-time
+                              type: string
+                          type: object
                         upToDate:
                           description: Instances that need no replacement.
                           format: int32
@@ -1051,6 +1190,18 @@ spec:
       type: string
     - jsonPath: .status.outcome
       name: Outcome
+      priority: 1
+      type: string
+    - jsonPath: .status.receipt.moved
+      name: Moved
+      priority: 1
+      type: integer
+    - jsonPath: .status.receipt.forced
+      name: Forced
+      priority: 1
+      type: integer
+    - jsonPath: .status.receipt.downtime
+      name: Downtime
       priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
@@ -1271,6 +1422,32 @@ spec:
                   The group has launched or tried to during that wait, which then lasts beyond 3
                   minutes.
                 type: boolean
+              loadBalancers:
+                description: How the waits of drain.waitForLoadBalancers stand.
+                nullable: true
+                properties:
+                  message:
+                    description: Why a wait has lasted to its bound.
+                    nullable: true
+                    type: string
+                  since:
+                    description: When the first wait began.
+                    format: date-time
+                    type: string
+                  state:
+                    description: >-
+                      Registered holds the evictions, and Deregistering the instance. Deregistered
+                      and TimedOut are final.
+                    enum:
+                    - Registered
+                    - Deregistering
+                    - Deregistered
+                    - TimedOut
+                    type: string
+                required:
+                - since
+                - state
+                type: object
               message:
                 description: What the retirement is waiting for, or why it ended.
                 type: string
@@ -1283,6 +1460,33 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              outages:
+                description: >-
+                  The workloads for which that time is still running. They are followed until 15
+                  minutes after the retirement has ended.
+                items:
+                  description: A workload that has lost a Ready pod, and has not been seen with one since.
+                  properties:
+                    countedTo:
+                      default: "1970-01-01T00:00:00Z"
+                      description: How much of it is in the receipt's downtime.
+                      format: date-time
+                      type: string
+                    namespace:
+                      default: ""
+                      description: Its namespace.
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When the pod left.
+                      format: date-time
+                      type: string
+                    workload:
+                      default: ""
+                      description: Its kind and name, such as Deployment/shop.
+                      type: string
+                  type: object
+                type: array
               outcome:
                 description: "Drained: the pods left. Forced: some were deleted or left behind at a deadline. Interrupted: the instance went down first. Skipped: there was no Node, or the drain is switched off."
                 enum:
@@ -1319,6 +1523,30 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              receipt:
+                description: >-
+                  How many pods the drain has moved and forced, and for how long a workload had
+                  no Ready pod.
+                nullable: true
+                properties:
+                  downtime:
+                    default: 0s
+                    description: For how long any workload that lost a Ready pod had none at all.
+                    type: string
+                  forced:
+                    default: 0
+                    description: Pods that were deleted, or evicted against their wish to finish.
+                    format: int32
+                    type: integer
+                  incomplete:
+                    description: "The downtime may be longer: a workload could not be followed until it had a Ready pod."
+                    type: boolean
+                  moved:
+                    default: 0
+                    description: Pods that have left by eviction.
+                    format: int32
+                    type: integer
+                type: object
               recovery:
                 description: >-
                   Whether the pods that they have made since are Ready. The departure keeps its
@@ -1350,6 +1578,32 @@ spec:
                 - null
                 nullable: true
                 type: string
+              surgeRefusal:
+                description: Why pods were evicted without the surge that they should have had.
+                nullable: true
+                type: string
+              surgeTimeouts:
+                description: >-
+                  The first ten surged pods that ran out of time, each with what was wrong with
+                  its successor.
+                items:
+                  description: A pod that holds up the drain.
+                  properties:
+                    budget:
+                      description: The PodDisruptionBudget that refuses its eviction.
+                      nullable: true
+                      type: string
+                    pod:
+                      description: The pod, as namespace/name.
+                      type: string
+                    reason:
+                      description: Why the pod is still there.
+                      type: string
+                  required:
+                  - pod
+                  - reason
+                  type: object
+                type: array
               terminationRequestedAt:
                 description: When poolwarden asked the group to terminate the instance.
                 format: date-time
@@ -1361,7 +1615,9 @@ spec:
                   type: string
                 type: array
               waitingUntil:
-                description: When the wait for admission or for a replacement ends, if that is known.
+                description: >-
+                  When the wait for admission, a replacement or load balancers ends, if that is
+                  known.
                 format: date-time
                 nullable: true
                 type: string

@@ -10,9 +10,10 @@ use tokio::sync::oneshot;
 
 use super::cordons::{Cordons, Expectation};
 use crate::agent::wakes::{Audience, Change, Wakes};
+use crate::k8s::shared_watches::Followed;
 use crate::k8s::store::Store;
-use crate::k8s::workload::Followed;
 use crate::model::api::retirement::{Cause, Phase, Record};
+use crate::model::facts::deployment::Deployment;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::objects::Retirement;
 use crate::model::facts::workload::Pod;
@@ -20,6 +21,7 @@ use crate::model::ids::{AdmissionKey, InstanceId, InstanceKey, Key};
 use crate::model::time::{Span, Time};
 use crate::plan::admission::departure::{Application, Departure};
 use crate::plan::retire::answers::{DrainMemory, Lesson};
+use crate::plan::retire::pass::Watches;
 use crate::plan::retire::record::Draft;
 use crate::plan::retire::turns::{Lines, Turn};
 use crate::plan::retire::{idle, record};
@@ -48,10 +50,19 @@ pub struct OpenRetirement {
     pub pods: Option<(String, Followed<Pod>)>,
     /// The cluster's pods that have no node.
     pub unscheduled: Option<Arc<Followed<Pod>>>,
-    /// By namespace: the pods among which are the successors of those that it has moved.
-    pub successors: BTreeMap<String, Arc<Followed<Pod>>>,
+    pub beyond: Beyond,
     pub memory: DrainMemory,
     application: Option<Application>,
+}
+
+/// What a retirement watches beyond its node.
+#[derive(Default)]
+pub struct Beyond {
+    pub wanted: Watches,
+    /// By namespace. They are kept to the end, so that each wave of evictions does not list them again.
+    pub pods: BTreeMap<String, Arc<Followed<Pod>>>,
+    pub deployments: BTreeMap<String, Arc<Followed<Deployment>>>,
+    pub surged: Option<Arc<Followed<Pod>>>,
 }
 
 /// A draft, for the loop that stores it.
@@ -194,10 +205,10 @@ impl Retirements {
         }
     }
 
-    /// Drops a finished draft, unless it has changed since it was saved.
+    /// Drops a closed draft, unless it has changed since it was saved.
     pub fn close(&self, key: &InstanceKey, saved: &Record) {
         let mut open = self.open.lock();
-        if saved.is_finished() && open.get(key).is_some_and(|open| open.draft == *saved) {
+        if saved.status.is_closed() && open.get(key).is_some_and(|open| open.draft == *saved) {
             open.remove(key);
         }
     }

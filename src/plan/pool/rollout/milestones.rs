@@ -20,6 +20,7 @@ pub fn part(name: &str, report: &RolloutReport) -> GroupRollout {
         instances: report.instances,
         up_to_date: report.up_to_date,
         canary: report.canary,
+        receipt: report.receipt.clone(),
     }
 }
 
@@ -36,6 +37,11 @@ pub fn between(old: &GroupRollout, new: &GroupRollout) -> Vec<(RolloutMilestone,
         "{} of {} instances are up to date",
         new.up_to_date, new.instances
     );
+    let receipt = new
+        .receipt
+        .as_ref()
+        .map(|receipt| format!("; {}", receipt.total))
+        .unwrap_or_default();
     let mut reached = Vec::new();
     let is_another = has_passed(old) && !has_passed(new);
     if new.phase == RolloutPhase::Rolling && (old.phase != new.phase || is_another) {
@@ -56,7 +62,7 @@ pub fn between(old: &GroupRollout, new: &GroupRollout) -> Vec<(RolloutMilestone,
         _ if new.phase == old.phase => {}
         RolloutPhase::Done => reached.push((
             RolloutMilestone::Completed,
-            format!("has ended; {progress}"),
+            format!("has ended; {progress}{receipt}"),
         )),
         RolloutPhase::Held => {
             reached.push((RolloutMilestone::Held, format!("is held: {}", new.message)))

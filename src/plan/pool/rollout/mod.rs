@@ -12,6 +12,9 @@ pub mod order;
 pub mod peers;
 #[cfg(test)]
 mod peers_tests;
+pub mod receipt;
+#[cfg(test)]
+mod receipt_tests;
 pub mod retiring;
 #[cfg(test)]
 mod retiring_tests;

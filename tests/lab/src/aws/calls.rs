@@ -1,8 +1,8 @@
 //! Whether a call is allowed, and which service answers it.
 
-use super::templates::reference;
 use serde_json::{Value, json};
 
+use super::templates::reference;
 use super::wire::{Refusal, Reply, refuse, unknown_action};
 use super::world::{Call, Place, World};
 
@@ -111,6 +111,7 @@ impl World {
             "sqs" => self.sqs(&call.action, &call.params),
             "eks" => self.eks(&call.place, &call.action, &call.params),
             "sts" => self.sts(call),
+            "elasticloadbalancing" => self.load_balancing(&call.place, &call.action, &call.params),
             "events" => self.eventbridge(&call.place, &call.action, &call.params),
             "ssm" if call.action == "GetParameter" => {
                 match call.params["Name"]

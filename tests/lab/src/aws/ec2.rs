@@ -64,7 +64,7 @@ fn describe(instance: &Instance) -> Value {
     json!({
         "instanceId": instance.id, "instanceState": {"name": instance.power}, "launchTime": iso(instance.launched),
         "imageId": or(&data["ImageId"], "ami-1"), "instanceType": or(&data["InstanceType"], "m5.large"), "keyName": data["KeyName"],
-        "placement": {"availabilityZone": instance.zone}, "subnetId": alive.then_some("subnet-1"),
+        "placement": {"availabilityZone": instance.zone}, "subnetId": alive.then_some("subnet-1"), "vpcId": alive.then_some("vpc-1"),
         "privateDnsName": if alive { instance.dns_name() } else { String::new() }, "privateIpAddress": alive.then_some(&instance.ip),
         "instanceLifecycle": instance.spot.then_some("spot"), "capacityReservationId": instance.capacity_reservation,
         "iamInstanceProfile": data["IamInstanceProfile"]["Name"].as_str().map(|name| json!({"arn": format!("arn:aws:iam::{}:instance-profile/{name}", instance.place.account)})),

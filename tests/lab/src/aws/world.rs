@@ -312,6 +312,7 @@ pub struct World {
     /// As the EventBridge API shows them: each with its queue and pattern. Delivery follows `Queue::sources`.
     pub rules: BTreeMap<String, (String, Value)>,
     pub node_groups: Vec<NodeGroup>,
+    pub target_groups: Vec<super::TargetGroup>,
     pub roles: BTreeMap<String, Role>,
     /// By access key. An unknown key belongs to the default account.
     pub principals: BTreeMap<String, Principal>,

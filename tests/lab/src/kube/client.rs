@@ -69,7 +69,8 @@ impl Kube {
             "awsmanagedcontrolplanes" | "hostedcontrolplanes" => {
                 "controlplane.cluster.x-k8s.io/v1beta2".into()
             }
-            "deployments" | "daemonsets" => "apps/v1".into(),
+            "deployments" | "replicasets" | "daemonsets" => "apps/v1".into(),
+            "endpointslices" => "discovery.k8s.io/v1".into(),
             "poddisruptionbudgets" => "policy/v1".into(),
             "leases" => "coordination.k8s.io/v1".into(),
             "customresourcedefinitions" => "apiextensions.k8s.io/v1".into(),

@@ -16,7 +16,8 @@ use crate::process::{Process, Scratch, free_port};
 use crate::until;
 
 /// No node lifecycle controller runs: the lab itself says when a node stops reporting.
-const CONTROLLERS: &str = "deployment,replicaset,daemonset,disruption,garbagecollector,namespace";
+const CONTROLLERS: &str =
+    "deployment,replicaset,daemonset,disruption,endpointslice,garbagecollector,namespace";
 
 #[derive(Clone, Debug)]
 pub struct Options {

@@ -1,4 +1,4 @@
-//! Plays every kubelet: pods start at once, and exit a while after they are told to.
+//! Plays every kubelet: pods start when they say, and exit a while after they are told to.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::client::{Kube, name_of};
-use crate::aws::wall_clock;
+use crate::aws::{iso, wall_clock};
 
 /// On a pod: the milliseconds that it takes to exit. Its grace period still ends it.
 pub const EXIT_AFTER: &str = "lab/exit-after";
+/// The same for the time from its binding until it is Ready. Without it, none.
+pub const READY_AFTER: &str = "lab/ready-after";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
@@ -103,6 +105,10 @@ pub async fn run(kube: Kube, kubelets: Arc<Kubelets>) {
                 ))
                 .await;
             }
+            if let (false, Some(delay)) = (terminating, meta["annotations"][READY_AFTER].as_str()) {
+                tokio::time::sleep(Duration::from_millis(delay.parse().expect("milliseconds")))
+                    .await;
+            }
             let _connection = connections.acquire().await;
             if kubelets.dead.lock().contains(&node) {
                 return;
@@ -115,11 +121,11 @@ pub async fn run(kube: Kube, kubelets: Arc<Kubelets>) {
                 )
                 .await
             } else {
-                kube.try_patch(
-                    &format!("{path}/status"),
-                    json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
-                )
-                .await
+                let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": iso(wall_clock())});
+                let address = format!("10.244.{}.{}", fastrand::u8(..), fastrand::u8(1..255));
+                let status = json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "conditions": [ready]});
+                kube.try_patch(&format!("{path}/status"), json!({"status": status}))
+                    .await
             };
         });
     }

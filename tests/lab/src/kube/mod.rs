@@ -10,4 +10,4 @@ pub mod managers;
 pub use client::{Kube, items, name_of};
 pub use control_plane::{ControlPlane, Options};
 pub use crds::documents;
-pub use kubelet::{EXIT_AFTER, Moment};
+pub use kubelet::{EXIT_AFTER, Moment, READY_AFTER};

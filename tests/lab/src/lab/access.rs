@@ -1,6 +1,6 @@
 //! The agent's credentials and rights, and its routes to the API server.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::proxy::Proxy;
 use crate::{CLUSTER, Lab, agent};
@@ -53,6 +53,18 @@ impl Lab {
                 .kubeconfig(port, json!({"token": token}), &self.accounts_namespace())
                 .to_string(),
         );
+    }
+
+    /// A kubeconfig for an account that has these rules and no others.
+    pub async fn kubeconfig_with(&self, account: &str, rules: Value) -> String {
+        let role = format!("{}-{account}-rules", self.namespace());
+        self.kube
+            .apply(json!({"kind": "ClusterRole", "metadata": {"name": role}, "rules": rules}))
+            .await;
+        let token = self.token(account, Some(&role)).await;
+        self.plane
+            .kubeconfig(self.plane.port, json!({"token": token}), "default")
+            .to_string()
     }
 
     pub async fn point_cluster_at(&self, port: u16) {

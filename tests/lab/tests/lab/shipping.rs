@@ -47,7 +47,16 @@ fn both_templates_grant_the_same_actions_and_every_one_that_the_agent_calls() {
         .collect();
     let is_action = |text: &&str| {
         text.split_once(':').is_some_and(|(service, name)| {
-            ["autoscaling", "ec2", "eks", "sqs", "ssm"].contains(&service) && !name.is_empty()
+            [
+                "autoscaling",
+                "ec2",
+                "eks",
+                "elasticloadbalancing",
+                "sqs",
+                "ssm",
+            ]
+            .contains(&service)
+                && !name.is_empty()
         })
     };
     let called: BTreeSet<String> = code
