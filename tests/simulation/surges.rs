@@ -101,6 +101,28 @@ impl Sim {
             self.add_solo_pod(&uid);
         }
         self.note_excuses();
+        if is_stormy {
+            self.disturb_solo();
+        }
+    }
+
+    /// Chance alone would seldom drain its node by choice, and more seldom call that off in time.
+    fn disturb_solo(&mut self) {
+        let Some((_, pod)) = self.solo_pods().into_iter().next() else {
+            return;
+        };
+        let id = text(&pod["spec"]["nodeName"]);
+        if !self.is_in_service(id) {
+            return;
+        }
+        if is_surged(&pod) && self.random.u8(..12) == 0 {
+            self.tell(format_args!("a freeze in the surge on {id}"));
+            self.freeze(true);
+            self.faults.crashed |= !self.short_hooks && self.random.bool();
+        } else if !self.doomed.contains_key(id) && self.random.u8(..30) == 0 {
+            self.tell(format_args!("an order for {id}, the node of {APP}"));
+            self.order(id);
+        }
     }
 
     fn add_solo_pod(&mut self, replica_set: &str) {

@@ -72,11 +72,12 @@ pub fn await_deregistration(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<W
     }
     let drained_at = pass.status.drained_at.unwrap_or(pass.now);
     let read = last_read(pass, wait.since);
-    // A group that had not begun at the first bound may have by now.
+    // A group that had not begun at the first bound may have by now. Any other that seems to serve again is only a read that lags.
+    let has_timed_out = wait.message.is_some();
     let read = read
         .filter(|read| read.names(TargetState::Serving).is_empty() || read.read_at >= drained_at);
-    let Some(obstacle) = obstacle(read, TargetState::Draining) else {
-        let has_timed_out = wait.message.is_some();
+    let serving = obstacle(read, TargetState::Serving).filter(|_| !has_timed_out);
+    let Some(obstacle) = obstacle(read, TargetState::Draining).or(serving) else {
         let state = if has_timed_out {
             Deregistration::TimedOut
         } else {

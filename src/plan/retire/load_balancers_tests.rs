@@ -81,6 +81,11 @@ fn each_wait_ends_when_the_target_groups_say_so_or_at_its_bound() {
                 "[0, 60] Some(TimedOut)",
             ),
             (
+                "a read that lags",
+                after(target(leaving(), &[Draining]), &[Serving]),
+                "[50] Some(TimedOut)",
+            ),
+            (
                 "nothing deregisters it",
                 target(leaving(), &[Serving]),
                 "[60, 60] Some(TimedOut)",

@@ -143,7 +143,7 @@ fn consider(pass: &mut Pass, pod: &Pod, pods: &Pods) -> Next {
     }
     let lineage = pod.lineage.as_deref().cloned().unwrap_or_default();
     Next::Start(Lineage {
-        ready: replicas.serving().count().max(1),
+        ready: replicas.to_keep(),
         ..lineage
     })
 }

@@ -57,7 +57,16 @@ impl Replicas<'_> {
             .any(|pod| pod.surged.is_none() && !self.leaving.contains(&pod.node))
     }
 
-    pub fn serving(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    /// How many Ready pods a surge that begins now has to keep. The successors of earlier ones add nothing.
+    pub fn to_keep(&self) -> usize {
+        let earlier = self
+            .serving()
+            .filter(|pod| pod.surged.is_some())
+            .filter_map(|pod| Some(pod.lineage.as_ref()?.ready));
+        earlier.fold(self.serving().count(), usize::min).max(1)
+    }
+
+    fn serving(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods.iter().filter(|pod| pod.is_serving())
     }
 

@@ -268,6 +268,19 @@ fn when_a_surged_pod_goes() {
                 "evict a, evict b => -",
             ),
             (
+                "a broken third, and another drain's successor came before",
+                leaving()
+                    .with_deployment(|shop| shop.replicas = 3)
+                    .shop("a", |_| {})
+                    .shop_on("cordoned", "z", |pod| {
+                        another_drains(pod);
+                        pod.lineage.as_mut().unwrap().ready = 2;
+                    })
+                    .shop_on("other", "s", |_| {})
+                    .shop_on("cordoned", "unready", |pod| pod.is_ready = false),
+                "surge a, evict a => -",
+            ),
+            (
                 "the successor is ours",
                 one_of_two("z").shop_on("other", "s", |_| {}),
                 EVICTED,

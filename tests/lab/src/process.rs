@@ -129,18 +129,19 @@ impl Process {
 
     /// A field of `/proc/<id>/status`, such as `VmHWM` in kB.
     pub fn status_field(&self, name: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))
-            .expect("a running process");
-        status
-            .lines()
-            .find_map(|line| {
-                line.strip_prefix(name)?
-                    .split_whitespace()
-                    .nth(1)?
-                    .parse()
-                    .ok()
-            })
-            .expect("the field")
+        self.try_status_field(name).expect("a running process")
+    }
+
+    /// `None` once it has ended.
+    pub fn try_status_field(&self, name: &str) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        status.lines().find_map(|line| {
+            line.strip_prefix(name)?
+                .split_whitespace()
+                .nth(1)?
+                .parse()
+                .ok()
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Adds the receipts of a rollout's Retirements up, whoever rolls the pool. The sum is kept in the policy's status.
 
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
+use crate::model::api::receipt::Outage;
 use crate::model::api::receipt::{Carried, Receipt, RolloutReceipt};
 use crate::model::api::retirement::{CauseKind, Record};
 use crate::model::time::{Span, Time, mins, secs};
@@ -28,8 +29,13 @@ impl Item {
         let status = &record.status;
         let is_groups_doing = record.standing(CauseKind::Termination).is_some()
             && status.termination_requested_at.is_none();
+        let mut receipt = status.receipt.unwrap_or_default();
+        // A running outage would have the policy's status written each second.
+        if status.outages.iter().any(Outage::is_confirmed) {
+            (receipt.downtime, receipt.incomplete) = (Span::ZERO, true);
+        }
         (record.rolling_since().is_some() || is_groups_doing).then(|| Self {
-            receipt: status.receipt.unwrap_or_default(),
+            receipt,
             group: status
                 .admission
                 .as_ref()

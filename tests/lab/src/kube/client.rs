@@ -69,7 +69,7 @@ impl Kube {
             "awsmanagedcontrolplanes" | "hostedcontrolplanes" => {
                 "controlplane.cluster.x-k8s.io/v1beta2".into()
             }
-            "deployments" | "replicasets" | "daemonsets" => "apps/v1".into(),
+            "deployments" | "replicasets" | "statefulsets" | "daemonsets" => "apps/v1".into(),
             "endpointslices" => "discovery.k8s.io/v1".into(),
             "poddisruptionbudgets" => "policy/v1".into(),
             "leases" => "coordination.k8s.io/v1".into(),
@@ -137,6 +137,22 @@ impl Kube {
                     .expect("a request"),
             )
             .await
+    }
+
+    /// How many pages of lists the server has given to anyone, of the resources whose name begins so.
+    pub async fn lists(&self, resource: &str) -> usize {
+        let (metrics, label) = (
+            self.text("/metrics").await.expect("metrics"),
+            format!("resource=\"{resource}"),
+        );
+        let counted = metrics.lines().filter(|line| {
+            line.starts_with("apiserver_request_total")
+                && line.contains(&label)
+                && line.contains("verb=\"LIST\"")
+        });
+        counted
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
+            .sum()
     }
 
     /// Null if there is no such object.

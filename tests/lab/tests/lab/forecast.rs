@@ -225,20 +225,13 @@ async fn with_nothing_installed_and_only_list_rights_it_reads_a_cluster_in_a_few
         });
         futures::future::join_all(pods.map(|pod| lab.kube.apply(pod))).await;
     }
-    let lists = async || {
-        let metrics = lab.kube.text("/metrics").await.unwrap();
-        let of_pods = metrics.lines().filter(|line| {
-            line.starts_with("apiserver_request_total")
-                && line.contains("resource=\"pods\"")
-                && line.contains("verb=\"LIST\"")
-        });
-        of_pods
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap())
-            .sum::<usize>()
-    };
-    let before = lists().await;
+    let before = lab.kube.lists("pods").await;
     let (code, text) = plan(&lab, &reader, &[]).await;
-    assert_eq!((code, lists().await - before), (3, 2), "{text}");
+    assert_eq!(
+        (code, lab.kube.lists("pods").await - before),
+        (3, 2),
+        "{text}"
+    );
     assert!(
         text.contains(&format!(
             "its volume is in {}, which has no other node",
@@ -249,6 +242,22 @@ async fn with_nothing_installed_and_only_list_rights_it_reads_a_cluster_in_a_few
     assert!(
         text.contains("a surge is not advised, because it has a claim"),
         "{text}"
+    );
+
+    let mut on_terminal = std::process::Command::new("python3");
+    on_terminal
+        .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
+        .arg(lab::agent::binary())
+        .arg("plan");
+    let shown = on_terminal
+        .env("KUBECONFIG", lab.folder.write("reader", &reader))
+        .output()
+        .unwrap()
+        .stdout;
+    let shown = String::from_utf8(shown).unwrap();
+    assert!(
+        shown.contains("Reading: 1000 objects") && shown.contains("\r\x1b[KDeployment "),
+        "{shown:?}"
     );
 
     let elsewhere = format!(

@@ -2,6 +2,7 @@
 
 mod contender;
 mod drains;
+mod plan;
 mod profile;
 mod report;
 mod scale;
@@ -36,6 +37,7 @@ enum Part {
     NthTuned,
     NthDefaults,
     Scale,
+    Plan,
 }
 
 pub async fn run(options: Options) {
@@ -75,5 +77,8 @@ pub async fn run(options: Options) {
         for size in options.fleets {
             println!("{}", scale::measure(size).await);
         }
+    }
+    if wanted(Part::Plan) {
+        println!("{}", plan::measure().await);
     }
 }
