@@ -27,7 +27,7 @@ pub struct Cli {
 pub enum Command {
     /// Say what draining nodes would meet; needs nothing installed, and changes nothing
     ///
-    /// In a Cluster API management cluster it covers every workload cluster. It exits with 3 if a pod would block a drain or a workload would go down, and else with 1 if something could not be read.
+    /// In a Cluster API management cluster it covers every workload cluster. It exits with 3 if a pod would block a drain or a workload would go down, and else with 1 if a cluster could not be read whole.
     Plan(PlanArgs),
     /// Run the agent
     Run(Box<RunArgs>),

@@ -87,11 +87,12 @@ impl Sim {
             Flaw::KeepsTaint,
             Flaw::CannotLaunch,
             Flaw::BreaksPods,
+            Flaw::BreaksPods,
         ];
-        // Only Retire looks at pods.
+        // Only Retire looks at pods. That flaw comes twice, because it shows only if the canary has some.
         let flaw = self
             .random
-            .choice(&flaws[..if self.revisions.retires { 4 } else { 3 }]);
+            .choice(&flaws[..if self.revisions.retires { 5 } else { 3 }]);
         self.new_image(flaw.copied());
     }
 

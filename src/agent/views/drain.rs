@@ -58,7 +58,7 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
         cordons_pending,
         is_last_agent,
         workloads: open
-            .map(|open| workloads(state, &open.beyond, view))
+            .map(|open| workloads(state, revision, &open.beyond, view))
             .unwrap_or_default(),
         targets: open.and_then(|open| open.memory.targets.clone()),
         is_dry_run: state.config.dry_run,

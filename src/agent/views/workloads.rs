@@ -4,17 +4,24 @@ use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::agent::state::retirements::Beyond;
+use crate::agent::state::retirements::Revision;
 use crate::agent::wakes::Change;
 use crate::k8s::shared_watches::Followed;
 use crate::k8s::store::{Object, Store};
 use crate::k8s::workload::{MARKED, Workload};
+use crate::model::api::retirement::Record;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::workload::{Node, Pod};
 use crate::model::failure::{Class, Fallible};
 use crate::model::ids::InstanceKey;
 use crate::plan::retire::pass::Workloads;
 
-pub fn workloads(state: &State, beyond: &Beyond, view: &InstanceView) -> Workloads {
+pub fn workloads(
+    state: &State,
+    revision: &Revision,
+    beyond: &Beyond,
+    view: &InstanceView,
+) -> Workloads {
     let mut seen = Workloads::default();
     for key in &beyond.wanted.workloads {
         let pods = look(beyond.pods.get(&key.namespace), |store| {
@@ -33,11 +40,22 @@ pub fn workloads(state: &State, beyond: &Beyond, view: &InstanceView) -> Workloa
         seen.deployments.is_empty(),
         state.clusters.get(&view.scope.cluster_key),
     ) {
-        let marked = workload.nodes.find(MARKED);
-        let cordoned = marked.iter().filter(|node| node.is_cordoned_by_us());
-        seen.leaving
-            .extend(cordoned.map(|node| node.meta.key.name.clone()));
-        seen.leaving.extend(view.node_name().map(str::to_owned));
+        for Record { spec, status } in revision.others() {
+            let is_running = status.drain_started_at.is_some() && status.finished_at.is_none();
+            if is_running && spec.cluster.as_ref() == Some(&view.scope.cluster_key.name) {
+                seen.draining.extend(status.node.clone());
+            }
+        }
+        seen.draining.extend(view.node_name().map(str::to_owned));
+        seen.leaving.clone_from(&seen.draining);
+        for node in workload
+            .nodes
+            .find(MARKED)
+            .iter()
+            .filter(|node| node.cordoned)
+        {
+            seen.leaving.insert(node.meta.key.name.clone());
+        }
     }
     seen
 }

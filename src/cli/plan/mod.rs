@@ -16,6 +16,7 @@ use super::flags::PlanArgs;
 use crate::k8s::api::Api;
 use crate::k8s::survey::Surveyor;
 use crate::model::api::forecast::{ClusterForecast, Forecast, Severity};
+use crate::model::api::names;
 use crate::model::facts::cluster::Cluster;
 use crate::model::facts::drain_rule::DrainRule;
 use crate::model::facts::survey::{Fleet, LabelledNode};
@@ -155,6 +156,10 @@ async fn make(args: &PlanArgs, progress: &Progress) -> anyhow::Result<Forecast> 
             cluster.name.clone(),
         )
     });
+    let surges: usize = clusters.iter().map(|cluster| cluster.assumed_surges).sum();
+    if surges > 0 {
+        notes.push(format!("the forecast counts on a surge for {}, on nodes that no PoolPolicy covers; only a drain by poolwarden makes one", text::counted(surges, "workload")));
+    }
     Ok(Forecast { clusters, notes })
 }
 
@@ -185,6 +190,10 @@ impl Question<'_> {
                 .chain(machine.instance.as_ref().map(InstanceId::to_string));
             let named = Placement {
                 node: machine.meta.key.name.clone(),
+                pool: machine
+                    .meta
+                    .label(names::capi::DEPLOYMENT_NAME)
+                    .map(str::to_owned),
                 aliases: aliases.collect(),
                 ..Placement::default()
             };

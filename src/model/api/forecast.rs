@@ -31,6 +31,9 @@ pub struct ClusterForecast {
     /// The worst first.
     pub workloads: Vec<WorkloadForecast>,
     pub windows: Vec<PolicyWindow>,
+    /// The workloads that ask for a surge on Nodes without a policy. It becomes a note.
+    #[serde(skip)]
+    pub assumed_surges: usize,
 }
 
 /// The findings about the pods of one controller, or about one pod that has none.

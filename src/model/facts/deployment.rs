@@ -15,6 +15,12 @@ pub struct Deployment {
     pub strategy: DeploymentStrategy,
 }
 
+impl Deployment {
+    pub fn wants_pods(&self) -> bool {
+        self.replicas > 0 && !self.meta.is_deleting()
+    }
+}
+
 /// Whether a Deployment's own rollouts run an extra pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DeploymentStrategy {

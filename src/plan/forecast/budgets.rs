@@ -96,8 +96,10 @@ pub fn block(scene: &Scene, leaver: &Leaver, bare: &BTreeMap<&Key, usize>) -> Op
         let message = format!(
             "the budget {name} needs {desired} Ready pods of {expected}, so it never allows an eviction"
         );
-        let mut fix =
-            "give the budget maxUnavailable: 1, or run more replicas than it needs".to_owned();
+        let mut fix = match expected {
+            1 => "run a second replica, and give the budget maxUnavailable: 1".to_owned(),
+            _ => "give the budget maxUnavailable: 1".to_owned(),
+        };
         fix.extend(
             surge_advice(scene, leaver)
                 .filter(|_| desired == expected)

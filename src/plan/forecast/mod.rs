@@ -19,13 +19,12 @@ use crate::model::api::names;
 use crate::model::facts::survey::{LabelledNode, Survey};
 use crate::model::facts::workload::Pod;
 use crate::model::ids::Key;
-use crate::model::time::{Span, Time, secs};
+use crate::model::time::Time;
+use crate::plan::retire::evictions::MARGIN;
 use crate::plan::retire::pods::Treatment;
 
 /// What Jobs have on their pods, and take off by themselves.
 const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
-/// A kubelet reports a pod's end within this time.
-const REPORTING: Span = secs(30);
 
 /// `nodes` are all of the cluster's, and `chosen` those to drain.
 pub fn forecast(
@@ -59,14 +58,28 @@ pub fn forecast(
         pods: scene.leavers.len(),
         workloads: findings.worst_first(),
         windows: windows::of(chosen, now),
+        assumed_surges: assumed_surges(&scene),
         ..ClusterForecast::default()
     }
 }
 
+/// Without a policy, poolwarden may not be what drains the node.
+fn assumed_surges(scene: &Scene) -> usize {
+    let unselected = scene
+        .leavers
+        .iter()
+        .filter(|leaver| leaver.placement.policy.is_none());
+    let surging = unselected.filter(|leaver| scene.surges(leaver, &BTreeSet::new()));
+    BTreeSet::from_iter(surging.map(|leaver| leaver.pod.workload_key())).len()
+}
+
 fn own_block(leaver: &Leaver, now: Time) -> Option<Problem> {
+    if leaver.placement.is_unreachable {
+        return None;
+    }
     if let Some(end) = leaver.pod.meta.deletion {
         let fix = "see to its finalizers, or to its node's kubelet";
-        return (now > end + REPORTING).then(|| {
+        return (now > end + MARGIN).then(|| {
             Problem::new(
                 FindingKind::StuckTerminating,
                 "it is still terminating after its grace period",

@@ -55,13 +55,20 @@ fn outage(scene: &Scene, leavers: &[&Leaver]) -> Option<Problem> {
     if scene.surges(first, &nodes) {
         return None;
     }
-    let budget = "add a PodDisruptionBudget with maxUnavailable: 1";
+    // A second budget would make its pods unevictable.
+    let budget = match first.budgets.first() {
+        Some(budget) => format!(
+            "have the budget {} keep one of its pods Ready",
+            budget.key.name
+        ),
+        None => "add a PodDisruptionBudget with maxUnavailable: 1".to_owned(),
+    };
     if nodes.len() > 1 {
         let is_one_pool = leavers
             .iter()
             .all(|leaver| leaver.placement.pool == first.placement.pool);
         let message = format!(
-            "it has no budget, and its {} nodes may all leave at once",
+            "no budget keeps one of its pods, and its {} nodes may all leave at once",
             nodes.len()
         );
         return (is_one_pool && nodes.len() <= first.placement.places)

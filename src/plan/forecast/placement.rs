@@ -15,6 +15,7 @@ use crate::model::facts::objects::Policy;
 use crate::model::facts::pool::MachinePool;
 use crate::model::facts::survey::{Fleet, LabelledNode};
 use crate::model::facts::workload::Node;
+use crate::model::facts::workload::Readiness;
 use crate::model::ids::{InstanceId, pool_label};
 use crate::plan::select::scope::{selects_machine, selects_pool};
 
@@ -27,6 +28,8 @@ pub struct Placement {
     /// Its MachinePool or MachineDeployment, or else the pool in its labels.
     pub pool: Option<String>,
     pub is_worker: bool,
+    /// Its kubelet has stopped reporting, so a drain waits for none of its pods.
+    pub is_unreachable: bool,
     /// Its Machine asks not to be drained.
     pub is_excluded: bool,
     pub policy: Option<Arc<Policy>>,
@@ -79,6 +82,7 @@ pub fn place(nodes: &[LabelledNode], fleet: &Fleet, cluster: Option<&Cluster>) -
                 .cloned(),
             is_worker: !node.is_control_plane && !is_fargate,
             settings: defaults.clone(),
+            is_unreachable: node.readiness == Readiness::Unreachable,
             ..Placement::default()
         };
         match &owners {

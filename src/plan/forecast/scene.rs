@@ -116,12 +116,7 @@ impl<'a> Scene<'a> {
         };
         let mut leaving = others.clone();
         leaving.insert(pod.node.clone());
-        Replicas {
-            deployment,
-            pods,
-            leaving: &leaving,
-        }
-        .calls_for_surge(pod)
+        Replicas { deployment, pods }.calls_for_surge(pod, &leaving)
     }
 }
 

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use super::forecast;
 use super::placement::Placement;
+use crate::model::api::forecast::WorkloadForecast;
 use crate::model::api::policy::{Settings, Surge};
 use crate::model::api::selector::Selector;
 use crate::model::facts::deployment::{Deployment, DeploymentStrategy};
@@ -21,6 +22,7 @@ struct Case {
     strategy: DeploymentStrategy,
     settings: Settings,
     places: usize,
+    is_unreachable: bool,
 }
 
 /// Its pods, by their nodes.
@@ -36,6 +38,7 @@ fn shop(nodes: &[&str]) -> Case {
         strategy: DeploymentStrategy::Surges,
         settings: Settings::default(),
         places: 1,
+        is_unreachable: false,
     }
 }
 
@@ -71,7 +74,7 @@ impl Case {
         self.each(|pod| pod.claims = vec!["data".into()])
     }
 
-    fn findings(self) -> String {
+    fn workloads(self) -> Vec<WorkloadForecast> {
         let deployment = Deployment {
             replicas: self.pods.len(),
             strategy: self.strategy,
@@ -102,9 +105,14 @@ impl Case {
             node: name.into(),
             settings: settings.clone(),
             places: self.places,
+            is_unreachable: self.is_unreachable,
             ..Placement::default()
         });
-        let workloads = forecast(&survey, &nodes, &chosen, START).workloads;
+        forecast(&survey, &nodes, &chosen, START).workloads
+    }
+
+    fn findings(self) -> String {
+        let workloads = self.workloads();
         let findings = workloads.iter().flat_map(|workload| &workload.findings);
         let told = findings.map(|finding| {
             format!(
@@ -243,6 +251,13 @@ fn what_a_drain_would_meet() {
             "StuckTerminating p0",
         ),
         (
+            "on a dead node",
+            one()
+                .each(|pod| pod.meta.deletion = Some(START - mins(5)))
+                .with(|case| case.is_unreachable = true),
+            "",
+        ),
+        (
             "a DaemonSet's",
             one()
                 .each(|pod| (pod.bound_to_node, pod.has_local_data) = (true, true))
@@ -285,4 +300,12 @@ fn what_a_drain_would_meet() {
     ] {
         assert_eq!(case.findings(), expected, "{name}");
     }
+}
+
+#[test]
+fn no_fix_makes_matters_worse() {
+    let fix = |case: Case| case.workloads().remove(0).findings.remove(0).fix;
+    assert!(fix(shop(&["a1"])).contains("add a PodDisruptionBudget"));
+    assert!(fix(shop(&["a1"]).budget(0)).contains("have the budget budget-0 keep"));
+    assert!(fix(shop(&["a1"]).budget(1)).starts_with("run a second replica"));
 }

@@ -15,7 +15,7 @@ use crate::model::time::{Span, Time, mins, secs};
 use crate::plan::Plan;
 
 /// Room for the delete call, and for the kubelet to report a pod's end.
-const MARGIN: Span = secs(3);
+pub const MARGIN: Span = secs(3);
 const UNREACHABLE_GRACE: Span = secs(1);
 const MOST_BLOCKERS: usize = 10;
 

@@ -5,6 +5,7 @@ use crate::model::facts::target_group::{TargetGroup, TargetRead, TargetState};
 use crate::model::time::{mins, secs};
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world::Fixture;
+use crate::plan::retire::ourselves::needs_agent;
 fn waiting(world: Fixture) -> Fixture {
     world
         .policy(json!({"drain": {"waitForLoadBalancers": "1m"}}))
@@ -121,6 +122,16 @@ fn each_wait_ends_when_the_target_groups_say_so_or_at_its_bound() {
             ),
         ],
     );
+}
+
+#[test]
+fn a_hook_that_waits_for_deregistration_needs_the_agent() {
+    let world = waiting(Fixture::serving().terminating())
+        .policy(json!({"drain": {"waitForLoadBalancers": "5m"}}));
+    let world = target(world, &[TargetState::Draining])
+        .retire_for(mins(2))
+        .world;
+    assert!(needs_agent(world.record.as_ref().unwrap(), world.now));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use super::causes::Verdict;
 use super::pass::Pass;
 use super::{causes, evictions};
+use crate::model::api::retirement::Deregistration;
 use crate::model::api::retirement::Outcome;
 use crate::model::api::retirement::Record;
 use crate::model::time::{Span, Time, mins, secs};
@@ -25,8 +26,12 @@ pub fn must_go_last(pass: &mut Pass, verdict: &Verdict) -> bool {
 /// Whether an open retirement has a hook that only a running agent will complete.
 pub fn needs_agent(record: &Record, now: Time) -> bool {
     let status = &record.status;
+    let is_deregistering = status
+        .load_balancers
+        .as_ref()
+        .is_some_and(|wait| wait.state == Deregistration::Deregistering);
     let is_done = !status.completed_hooks.is_empty()
-        || status.drained_at.is_some_and(|at| now - at > mins(1));
+        || (!is_deregistering && status.drained_at.is_some_and(|at| now - at > mins(1)));
     !record.is_finished() && causes::held_by_hook(record).is_some() && !is_done
 }
 

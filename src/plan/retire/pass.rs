@@ -80,7 +80,9 @@ pub struct Watches {
 pub struct Workloads {
     pub pods: BTreeMap<Key, Fallible<Vec<Arc<Pod>>>>,
     pub deployments: BTreeMap<Key, Fallible<Option<Arc<Deployment>>>>,
-    /// The drained Node, and those of the Deployments' pods that we have cordoned.
+    /// With any Deployment: the Nodes whose drain is running, this one included.
+    pub draining: BTreeSet<String>,
+    /// Those, and the cordoned ones that have a mark of ours, whoever has cordoned them.
     pub leaving: BTreeSet<String>,
 }
 

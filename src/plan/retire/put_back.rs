@@ -20,7 +20,11 @@ pub fn all(view: &InstanceView, plan: &mut Plan) -> bool {
         return true;
     }
     for pod in view.surged.iter().flatten() {
-        plan.act(WorkloadWrite::PutBack(pod.clone()), "its drain is over");
+        // Its ReplicaSet would end the successor, and the eviction then the pod itself.
+        let eviction = view.calls.get(&Lane::Eviction(pod.meta.uid.clone()));
+        if !eviction.is_some_and(|call| call.in_flight) {
+            plan.act(WorkloadWrite::PutBack(pod.clone()), "its drain is over");
+        }
     }
     plan.wake_at(plan.now + POLL);
     false

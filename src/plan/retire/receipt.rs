@@ -3,13 +3,14 @@
 use super::pass::Pass;
 use super::pods::{Pods, Treatment};
 use crate::model::api::receipt::Outage;
+use crate::model::api::receipt::Receipt;
 use crate::model::facts::workload::Pod;
 use crate::model::ids::Key;
 use crate::model::time::{Span, Time, millis, mins, secs};
 
 /// For how long after a retirement's end its outages are followed.
 pub const FOLLOWED_FOR: Span = mins(15);
-/// A workload that has had no pod at all for this long wants none, as when it has been deleted.
+/// For how long a workload is followed that has no pod at all, and may not want one.
 const EMPTY_PATIENCE: Span = secs(30);
 const FASTEST_POLL: Span = millis(100);
 const SLOWEST_POLL: Span = secs(2);
@@ -19,7 +20,9 @@ const MOST_OUTAGES: usize = 64;
 enum Sight {
     Unseen,
     Down,
+    /// It has no pod, and whether it wants one is not known.
     Empty,
+    Unwanted,
     /// With the time at which its first Ready pod became so, if that is known.
     Up(Option<Time>),
 }
@@ -29,7 +32,7 @@ pub fn follow(pass: &mut Pass) {
     if let Some(pods) = &pass.context.pods {
         count_pods(pass, pods);
     }
-    if pass.status.outcome.is_some() {
+    if pass.status.outcome.is_some() && pass.status.finished_at.is_some() {
         pass.status.receipt.get_or_insert_default();
     }
     if let Some(end) = pass.status.finished_at
@@ -97,14 +100,16 @@ fn count_downtime(pass: &mut Pass) {
         .map(|outage| outage.counted_to)
         .min()
         .unwrap_or_default();
-    let mut downtime = Span::ZERO;
+    let mut more = Receipt::default();
     outages.retain_mut(|outage| {
         let (end, goes_on) = match look(pass, outage) {
             Sight::Unseen => (outage.counted_to, true),
-            Sight::Empty => (
-                outage.counted_to,
-                pass.now < outage.counted_to + EMPTY_PATIENCE,
-            ),
+            Sight::Empty => {
+                let is_given_up = pass.now >= outage.counted_to + EMPTY_PATIENCE;
+                more.incomplete |= is_given_up;
+                (outage.counted_to, !is_given_up)
+            }
+            Sight::Unwanted => (outage.counted_to, false),
             Sight::Down => (pass.now, true),
             // That covers the time in which no agent was looking.
             Sight::Up(since) => (
@@ -115,18 +120,18 @@ fn count_downtime(pass: &mut Pass) {
                 false,
             ),
         };
-        downtime = downtime + (end - outage.counted_to.max(counted_to)).max(Span::ZERO);
+        more.downtime = more.downtime + (end - outage.counted_to.max(counted_to)).max(Span::ZERO);
         counted_to = counted_to.max(end);
         outage.counted_to = end;
         goes_on
     });
     pass.status.outages = outages;
     if let Some(receipt) = &mut pass.status.receipt {
-        receipt.downtime = receipt.downtime + downtime;
+        receipt.add(more);
     }
 }
 
-fn look(pass: &Pass, outage: &Outage) -> Sight {
+fn look(pass: &mut Pass, outage: &Outage) -> Sight {
     let key = Key::new(&outage.namespace, &outage.workload);
     let Some(Ok(pods)) = pass.context.workloads.pods.get(&key) else {
         return Sight::Unseen;
@@ -157,8 +162,24 @@ fn look(pass: &Pass, outage: &Outage) -> Sight {
     } else if !up.is_empty() {
         Sight::Up(up.iter().map(|pod| pod.ready_since).min().flatten())
     } else if pods.iter().all(|pod| pod.finished) {
-        Sight::Empty
+        look_at_empty(pass, outage)
     } else {
         Sight::Down
     }
+}
+
+/// It may have been deleted, or a quota or a webhook may refuse its pods. Only Deployments are ours to read.
+fn look_at_empty(pass: &mut Pass, outage: &Outage) -> Sight {
+    let Some(name) = outage.workload.strip_prefix("Deployment/") else {
+        return Sight::Empty;
+    };
+    let key = Key::new(&outage.namespace, name);
+    let sight = match pass.context.workloads.deployments.get(&key) {
+        Some(Ok(Some(deployment))) if deployment.wants_pods() => Sight::Down,
+        Some(Ok(_)) => Sight::Unwanted,
+        Some(Err(_)) => Sight::Empty,
+        None => Sight::Unseen,
+    };
+    pass.watches.deployments.insert(key);
+    sight
 }

@@ -5,6 +5,8 @@ use crate::model::api::receipt::Receipt;
 use crate::model::api::retirement::Phase;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::workload::{Pod, SurgeWish};
+use crate::model::failure::Class;
+use crate::model::failure::Failure;
 use crate::model::time::{Span, Time, mins, secs};
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world::Fixture;
@@ -48,6 +50,11 @@ fn the_receipt_counts_pods_and_the_time_without_one() {
         world.shop_on("other", "s", |pod| pod.ready_since = Some(since))
     };
     let after_timeout = |world: Fixture| world.retire_for(secs(9)).world;
+    let podless = |deployment| {
+        down()
+            .with(|world| (world.moved_pods, world.deployment) = (Some(Vec::new()), deployment))
+            .later(secs(31))
+    };
     let finished = || down().terminated().retire().world;
     assert_eq!(finished().status().phase, Phase::Completed);
     check(
@@ -55,7 +62,7 @@ fn the_receipt_counts_pods_and_the_time_without_one() {
         [
             (
                 "an empty node",
-                leaving(),
+                leaving().retire().world.terminated(),
                 "0 pods moved, 0 forced, 0s without a Ready pod; 0 open",
             ),
             (
@@ -106,10 +113,18 @@ fn the_receipt_counts_pods_and_the_time_without_one() {
             ),
             (
                 "it has been deleted",
-                down()
-                    .with(|world| world.moved_pods = Some(Vec::new()))
-                    .later(secs(31)),
+                podless(Ok(None)),
                 "1 pod moved, 0 forced, 10s without a Ready pod; 0 open",
+            ),
+            (
+                "its pods are refused",
+                podless(down().deployment),
+                "1 pod moved, 0 forced, 41s without a Ready pod; 1 open",
+            ),
+            (
+                "either may be so",
+                podless(Err(Failure::new(Class::Denied, "no"))),
+                "1 pod moved, 0 forced, at least 10s without a Ready pod; 0 open",
             ),
             (
                 "it outlasts the retirement",

@@ -97,11 +97,7 @@ fn look_up<'a>(pass: &mut Pass<'a>, pod: &Pod) -> ControlFlow<Next, Replicas<'a>
     let seen = &pass.context.workloads;
     match (seen.deployments.get(&key), seen.pods.get(&workload)) {
         (Some(Ok(None)), _) => Break(Next::Evict),
-        (Some(Ok(Some(deployment))), Some(Ok(pods))) => Continue(Replicas {
-            deployment,
-            pods,
-            leaving: &seen.leaving,
-        }),
+        (Some(Ok(Some(deployment))), Some(Ok(pods))) => Continue(Replicas { deployment, pods }),
         (Some(Err(failure)), _) | (_, Some(Err(failure))) if failure.class == Class::Denied => {
             Break(Next::Refused(failure.to_string()))
         }
@@ -125,7 +121,9 @@ fn consider(pass: &mut Pass, pod: &Pod, pods: &Pods) -> Next {
     let has_come_back =
         surged_here.count() >= replicas.deployment.replicas || pods.tries.rounds_before(pod) > 0;
     let call = pass.view.calls.get(&Lane::Surge(pod.meta.uid.clone()));
-    if call.is_none() && (has_come_back || !replicas.calls_for_surge(pod)) {
+    if call.is_none()
+        && (has_come_back || !replicas.calls_for_surge(pod, &pass.context.workloads.leaving))
+    {
         return Next::Evict;
     }
     if pass.context.is_dry_run {
@@ -161,10 +159,11 @@ fn follow(pass: &mut Pass, pod: &Pod) -> Next {
     if !listed.any(|other| other.meta.uid == pod.meta.uid && other.surged.is_some()) {
         return Next::Look;
     }
-    if replicas.can_spare(pod) {
+    let draining = &pass.context.workloads.draining;
+    if replicas.can_spare(pod, draining) {
         Next::Evict
     } else {
-        Next::Wait(replicas.complaint())
+        Next::Wait(replicas.complaint(draining))
     }
 }
 

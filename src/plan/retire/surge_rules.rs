@@ -11,8 +11,6 @@ use crate::model::facts::workload::{Pod, SurgeWish};
 pub struct Replicas<'a> {
     pub deployment: &'a Deployment,
     pub pods: &'a [Arc<Pod>],
-    /// The Nodes whose pods will not stay.
-    pub leaving: &'a BTreeSet<String>,
 }
 
 /// Whether the pod's Deployment has to be looked at before the pod is evicted.
@@ -39,22 +37,21 @@ pub fn hindrance(pod: &Pod, deployment: &Deployment) -> Option<&'static str> {
 
 /// Whether the Deployment would make another pod in place of this one.
 pub fn makes_successors(deployment: &Deployment, pod: &Pod) -> bool {
-    deployment.replicas > 0
-        && !deployment.meta.is_deleting()
-        && deployment.selector.matches(&pod.meta.labels)
+    deployment.wants_pods() && deployment.selector.matches(&pod.meta.labels)
 }
 
 impl Replicas<'_> {
-    /// For a candidate.
-    pub fn calls_for_surge(&self, pod: &Pod) -> bool {
+    /// For a candidate, while the pods of these Nodes will not stay.
+    pub fn calls_for_surge(&self, pod: &Pod, leaving: &BTreeSet<String>) -> bool {
         makes_successors(self.deployment, pod)
             && (pod.surge_wish == SurgeWish::Wanted
-                || (hindrance(pod, self.deployment).is_none() && !self.has_ready_pod_that_stays()))
+                || (hindrance(pod, self.deployment).is_none()
+                    && !self.has_ready_pod_outside(leaving)))
     }
 
-    fn has_ready_pod_that_stays(&self) -> bool {
+    fn has_ready_pod_outside(&self, nodes: &BTreeSet<String>) -> bool {
         self.serving()
-            .any(|pod| pod.surged.is_none() && !self.leaving.contains(&pod.node))
+            .any(|pod| pod.surged.is_none() && !nodes.contains(&pod.node))
     }
 
     /// How many Ready pods a surge that begins now has to keep. The successors of earlier ones add nothing.
@@ -72,21 +69,22 @@ impl Replicas<'_> {
 
     /// Whether the Deployment would be left with as many Ready pods as before the surge, whichever ReplicaSet has made them.
     /// Surged pods go in the order of their names, so that two drains never count on one successor.
-    pub fn can_spare(&self, pod: &Pod) -> bool {
+    /// A Node that only waits for its drain is good enough for a successor: that drain may be waiting for this one.
+    pub fn can_spare(&self, pod: &Pod, draining: &BTreeSet<String>) -> bool {
         let before = pod.lineage.as_ref().map_or(0, |lineage| lineage.ready);
         let left = self
             .serving()
             .filter(|other| other.surged.is_none() || other.meta.key > pod.meta.key);
-        left.count() >= before.min(self.deployment.replicas) && self.has_ready_pod_that_stays()
+        left.count() >= before.min(self.deployment.replicas) && self.has_ready_pod_outside(draining)
     }
 
     /// What a surged pod is waiting for.
-    pub fn complaint(&self) -> String {
+    pub fn complaint(&self, draining: &BTreeSet<String>) -> String {
         let made = self
             .pods
             .iter()
             .filter(|pod| pod.surged.is_none() && !pod.meta.is_deleting() && !pod.finished);
-        let unfit = made.filter(|pod| !pod.is_ready || self.leaving.contains(&pod.node));
+        let unfit = made.filter(|pod| !pod.is_ready || draining.contains(&pod.node));
         let Some(successor) = unfit.max_by_key(|pod| (!pod.is_ready, pod.meta.created)) else {
             return format!(
                 "Deployment {} has made no successor",

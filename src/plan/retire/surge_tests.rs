@@ -121,8 +121,15 @@ fn which_pods_get_a_surge() {
             ),
             (
                 "Auto, the other leaves too",
-                auto(|_| {}).shop_on("cordoned", "b", |_| {}),
+                auto(|_| {}).shop_on("draining", "b", |_| {}),
                 "surge a => its successor b is on a node that is leaving too",
+            ),
+            (
+                "Auto, the other will leave later",
+                auto(|_| {})
+                    .with_deployment(|shop| shop.replicas = 2)
+                    .shop_on("queued", "b", |_| {}),
+                SURGED,
             ),
             (
                 "Auto, opted out",
@@ -204,12 +211,13 @@ fn when_a_surged_pod_goes() {
     };
     let another_drains = |pod: &mut Pod| {
         pod.surged = Some(Surged::default());
+        pod.lineage.as_mut().unwrap().ready = 2;
     };
     let one_of_two = |other| {
         leaving()
             .with_deployment(|shop| shop.replicas = 2)
             .shop("a", |_| {})
-            .shop_on("cordoned", other, another_drains)
+            .shop_on("draining", other, another_drains)
             .retire()
             .world
     };
@@ -235,8 +243,13 @@ fn when_a_surged_pod_goes() {
             ),
             (
                 "it has to leave too",
-                surged().shop_on("cordoned", "s", |_| {}),
+                surged().shop_on("draining", "s", |_| {}),
                 "=> its successor s is on a node that is leaving too",
+            ),
+            (
+                "its node waits for a turn",
+                surged().shop_on("queued", "s", |_| {}),
+                EVICTED,
             ),
             (
                 "it has landed on this node",
@@ -272,12 +285,9 @@ fn when_a_surged_pod_goes() {
                 leaving()
                     .with_deployment(|shop| shop.replicas = 3)
                     .shop("a", |_| {})
-                    .shop_on("cordoned", "z", |pod| {
-                        another_drains(pod);
-                        pod.lineage.as_mut().unwrap().ready = 2;
-                    })
+                    .shop_on("draining", "z", another_drains)
                     .shop_on("other", "s", |_| {})
-                    .shop_on("cordoned", "unready", |pod| pod.is_ready = false),
+                    .shop_on("draining", "unready", |pod| pod.is_ready = false),
                 "surge a, evict a => -",
             ),
             (
@@ -362,6 +372,21 @@ fn a_surged_pod_is_put_back_when_its_drain_is_over() {
                 "a crash has lost all but the Node's marks",
                 ordered().with(|world| (world.record, world.memory) = Default::default()),
                 back,
+            ),
+            (
+                "its eviction is under way",
+                ordered().with(|world| {
+                    let call = Call {
+                        since: world.now,
+                        in_flight: true,
+                        failure: None,
+                        failed_at: world.now,
+                        retry_at: world.now,
+                    };
+                    world.calls.insert(Lane::Eviction("a".into()), call);
+                    world.record = None;
+                }),
+                "=> -",
             ),
             (
                 "its instance is down",

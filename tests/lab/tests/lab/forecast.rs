@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use lab::Lab;
 use lab::kube::{ControlPlane, Options, items, name_of};
+use lab::{Lab, until};
 use serde_json::{Value, json};
 
 /// The exit code, and all that it printed. It gets nothing but a kubeconfig.
@@ -40,6 +40,16 @@ async fn plan_names_exactly_the_pods_that_a_drain_then_finds_blocked() {
     let hosts = lab.spot_pool("web", 1).await;
     let (host, admin) = (&hosts[0], lab.plane.admin_kubeconfig().to_string());
     let template = |annotations: Value, spec: Value| json!({"metadata": {"annotations": annotations}, "spec": spec});
+    lab.pod(
+        "zombie",
+        host,
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    )
+    .await;
+    lab.kube
+        .try_delete("pods/zombie", json!({"gracePeriodSeconds": 0}))
+        .await
+        .unwrap();
     for name in ["tight", "twice", "single"] {
         lab.single(name, 0, None).await;
     }
@@ -108,6 +118,13 @@ async fn plan_names_exactly_the_pods_that_a_drain_then_finds_blocked() {
     let _agent = lab.agent().await;
     lab.settled(&[host.clone(), spare[0].clone()]).await;
 
+    until("the zombie is overdue", async || {
+        plan(&lab, &admin, &["web", "-n", lab.namespace()])
+            .await
+            .1
+            .contains("zombie")
+    })
+    .await;
     let (code, printed) = plan(&lab, &admin, &["web", "-n", lab.namespace(), "-o", "json"]).await;
     let cluster = serde_json::from_str::<Value>(&printed).unwrap()["clusters"][0].take();
     let expected = [
@@ -116,6 +133,7 @@ async fn plan_names_exactly_the_pods_that_a_drain_then_finds_blocked() {
         "sick: BudgetSpent",
         "patient: Awaited",
         "ruled: Awaited BarePod",
+        "zombie: StuckTerminating",
         "cache: NoReadyPod LocalData",
         "single: NoReadyPod",
         "bare: BarePod",
@@ -132,7 +150,7 @@ async fn plan_names_exactly_the_pods_that_a_drain_then_finds_blocked() {
     assert!(
         code == 3
             && text.contains(&host.node)
-            && text.ends_with("5 workloads would block a drain, 3 workloads would go down.\n"),
+            && text.ends_with("6 workloads would block a drain, 3 workloads would go down.\n"),
         "{text}"
     );
 
@@ -194,6 +212,13 @@ async fn with_nothing_installed_and_only_list_rights_it_reads_a_cluster_in_a_few
             "All clear: 2 nodes with 4 pods to move. Nothing would block a drain or go down.\n"
                 .into()
         )
+    );
+
+    lab.single("careful", 0, Some("true")).await;
+    let (code, text) = plan(&lab, &reader, &[]).await;
+    assert!(
+        code == 0 && text.contains("counts on a surge for 1 workload"),
+        "{text}"
     );
 
     let zone =

@@ -79,7 +79,7 @@ async fn a_pool_rolls_under_a_single_replica_that_opted_in_and_the_receipt_has_t
     lab.change_policy(retire(json!({}))).await;
     lab.single("careful", 1000, Some("true")).await;
     lab.budget("careful", 1).await;
-    lab.single("careless", 3000, None).await;
+    lab.single("careless", 6000, None).await;
     lab.deployment("shop", 6, 100).await;
     let (careful, careless) = (
         lab.watch_outages("careful").await,
@@ -115,7 +115,7 @@ async fn a_pool_rolls_under_a_single_replica_that_opted_in_and_the_receipt_has_t
     );
     assert_eq!(downtime(&receipt), total);
     assert!(
-        total.abs_diff(outage) < outage / 2,
+        total.abs_diff(outage) < outage / 5,
         "{total:?} for {outage:?}"
     );
     let seconds = agent.metric("workload_downtime_seconds_total", &[]).await;
