@@ -17,6 +17,8 @@ pub const APPS: [&str; 7] = ["shop", "shop", "shop", "db", "job", "free", "free"
 pub const ODD_APPS: [&str; 3] = ["sticky", "stuck", "zombie"];
 /// How long the pods of a deleted Node outlive it.
 const POD_COLLECTION: i64 = 60_000;
+/// A rollout's pods wait for this. Otherwise they would all be on the first Node, and a canary would have none.
+const ALL_JOINED: i64 = WARMED_UP - 10_000;
 
 fn has_annotation(object: &Value, prefix: &str) -> bool {
     object["metadata"]["annotations"]
@@ -171,6 +173,9 @@ impl Sim {
     }
 
     pub fn run_pods(&mut self) {
+        if self.revisions.is_the_story && self.kube.now < ALL_JOINED {
+            return;
+        }
         let ends = |sim: &mut Self, pod: &Value| {
             let (node, app) = (
                 text(&pod["spec"]["nodeName"]),

@@ -252,12 +252,16 @@ impl Sim {
         pools.map(|pool| &pool["rollout"])
     }
 
-    /// For the tally, which shows that crashes come at every step.
-    pub fn count_crash(&mut self) {
+    pub fn canary_phase(&self) -> Option<&str> {
         let rolling = self
             .rollout_reports()
             .find(|report| report["phase"] == "Rolling");
-        match rolling.map(|report| text(&report["canary"])) {
+        rolling.map(|report| text(&report["canary"]))
+    }
+
+    /// For the tally, which shows that crashes come at every step.
+    pub fn count_crash(&mut self) {
+        match self.canary_phase() {
             Some("Replacing") => self.count("crashes while a canary is replaced"),
             Some("Soaking") => self.count("crashes in a soak"),
             Some("Passed") => self.count("crashes after a canary"),

@@ -325,7 +325,12 @@ impl Sim {
                 Act::Calm
             }
             Act::Storm if self.revisions.is_the_story => {
-                self.faults.crashed |= self.random.u16(..300) == 0;
+                // Few storms last until a soak, so crashes come more often from then on.
+                let odds = match self.canary_phase() {
+                    Some("Soaking" | "Passed") => 60,
+                    _ => 300,
+                };
+                self.faults.crashed |= self.random.u16(..odds) == 0;
                 if self.random.u16(..200) == 0 {
                     self.disturb();
                 }
