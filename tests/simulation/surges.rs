@@ -116,8 +116,14 @@ impl Sim {
             return;
         }
         if is_surged(&pod) && self.random.u8(..12) == 0 {
-            self.tell(format_args!("a freeze in the surge on {id}"));
-            self.freeze(true);
+            // After a freeze the drain goes on, so only a withdrawal shows a pod that is not put back.
+            if self.random.bool() {
+                self.tell(format_args!("a freeze in the surge on {id}"));
+                self.freeze(true);
+            } else {
+                self.tell(format_args!("a withdrawal in the surge on {id}"));
+                let _ = self.kube.delete("retirements", id, &Value::Null);
+            }
             self.faults.crashed |= !self.short_hooks && self.random.bool();
         } else if !self.doomed.contains_key(id) && self.random.u8(..30) == 0 {
             self.tell(format_args!("an order for {id}, the node of {APP}"));
