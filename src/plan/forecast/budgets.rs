@@ -94,7 +94,7 @@ pub fn block(scene: &Scene, leaver: &Leaver, bare: &BTreeMap<&Key, usize>) -> Op
     }
     if desired >= expected {
         let message = format!(
-            "the budget {name} needs {desired} Ready pods of {expected}, so it never allows an eviction"
+            "the budget {name} needs {desired} of {expected} Ready, so it never allows an eviction"
         );
         let mut fix = match expected {
             1 => "run a second replica, and give the budget maxUnavailable: 1".to_owned(),
@@ -108,7 +108,7 @@ pub fn block(scene: &Scene, leaver: &Leaver, bare: &BTreeMap<&Key, usize>) -> Op
         return Some(Problem::new(FindingKind::BudgetAllowsNone, message, fix));
     }
     let message = format!(
-        "the budget {name} needs {desired} Ready pods and has {healthy} of {expected}, so it allows no eviction now"
+        "the budget {name} needs {desired} of {expected} Ready and has {healthy}, so it allows no eviction now"
     );
     let fix = if pod.is_ready {
         "mend the pods that are not Ready"
