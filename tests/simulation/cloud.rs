@@ -375,7 +375,7 @@ impl Account for Fake {
 
     async fn write(&self, write: &AwsWrite) -> Fallible {
         self.meet(crate::writes::action_of(write)).await?;
-        call(&self.sim, Link::Aws, true, |sim| {
+        let answer = call(&self.sim, Link::Aws, true, |sim| {
             sim.wrote(format_args!(
                 "{}",
                 poolwarden::internals::Action::Aws(write.clone())
@@ -383,7 +383,13 @@ impl Account for Fake {
             sim.check_aws_write(write);
             apply(&mut sim.aws, write).map(|_| sim.aws.tick())
         })
-        .await
+        .await;
+        if let AwsWrite::Heartbeat(action) = write {
+            self.sim
+                .lock()
+                .note_heartbeat(action.instance.as_str(), &answer);
+        }
+        answer
     }
 
     async fn tagged(&self, tag: Option<&str>) -> Fallible<Vec<(InstanceId, Instance)>> {

@@ -9,6 +9,7 @@ use crate::rudeness::{Action, Write};
 use crate::scenario::{DRAIN_TIMEOUT, OUR_HOOK, Sim};
 use crate::store::{is_deleting, text};
 
+const DEFAULT_WAIT_FOR_REPLACEMENT: i64 = 900_000;
 /// Every pod's.
 const GRACE: i64 = 30_000;
 /// What admission may add to the grace period, and the agent's margin.
@@ -241,6 +242,8 @@ impl Sim {
         let waited = match text(&status["replacement"]) {
             "" | "NotNeeded" => 0,
             "Overdue" => return,
+            // A rollout waits also where the policy waits for no other.
+            _ if self.terms.wait_for_replacement == 0 => DEFAULT_WAIT_FOR_REPLACEMENT,
             _ => self.terms.wait_for_replacement,
         };
         if started.is_some() && status["outcome"] == "Forced" {

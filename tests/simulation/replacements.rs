@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use poolwarden::internals::Fallible;
 use serde_json::json;
 
 use crate::faults::Link;
@@ -14,6 +15,8 @@ const LAUNCH_PATIENCE: i64 = 180_000;
 const STALEST_READ: i64 = 20_000;
 /// Until a launch whose messages are lost has been found.
 const SLOWEST_FIND: i64 = 80_000;
+/// A third of a long hook's timeout.
+const HEARTBEAT_PACE: i64 = 50_000;
 const PERSON_COMES: i64 = 900_000;
 
 /// What has really happened to the terminating instances. Times are on the clusters' clock.
@@ -29,6 +32,8 @@ pub struct Replacements {
     pub was_blind: bool,
     /// The new Nodes that have ended a wait.
     taken: BTreeSet<String>,
+    /// By instance: since when its heartbeats have failed.
+    heartbeats_fail_since: BTreeMap<String, i64>,
     pub cancelled_refreshes: usize,
     /// The last failed refresh that a person has tried again.
     retried: String,
@@ -43,6 +48,8 @@ struct Held {
     is_refreshed: bool,
     /// Since when its group has been seen to launch for it, or to try to.
     launched_at: Option<i64>,
+    /// The agent stopped waiting before it could know of that.
+    is_untried: bool,
 }
 
 impl Sim {
@@ -99,6 +106,16 @@ impl Sim {
         falls.retain(|_, fell_at| now - *fell_at < STALEST_READ);
     }
 
+    /// A hook whose heartbeats keep failing cannot be counted on, so its pods may leave.
+    pub fn note_heartbeat(&mut self, id: &str, answer: &Fallible) {
+        let failing = &mut self.replacements.heartbeats_fail_since;
+        if answer.is_ok() {
+            failing.remove(id);
+        } else {
+            failing.entry(id.into()).or_insert(self.kube.now);
+        }
+    }
+
     /// A new standalone agent that cannot read the hooks does not count on one.
     fn may_lack_hooks(&self) -> bool {
         self.fleet == Fleet::Standalone
@@ -113,10 +130,16 @@ impl Sim {
                 && ((self.doomed.contains_key(id) && !self.terms.replaces_first)
                     || self.is_due_for_repair(id))
         });
-        if self.may_lack_hooks() {
+        let stored = self.kube.get("retirements", id);
+        let has_gone_on =
+            stored.is_some_and(|stored| stored["status"]["replacement"] == "NotTried");
+        let fail_since = self.replacements.heartbeats_fail_since.get(id);
+        let may_lack_hook = self.may_lack_hooks()
+            || fail_since.is_some_and(|since| now - since >= HEARTBEAT_PACE - 1000);
+        if may_lack_hook {
             self.note_unhooked(id);
         }
-        let is_exempt = self.is_exempt(id) || self.may_lack_hooks();
+        let is_exempt = self.is_exempt(id) || may_lack_hook;
         let is_worn = self.is_expired(id) || self.is_due_for_repair(id);
         let known = self.aws.group(group);
         let is_refreshed =
@@ -128,10 +151,14 @@ impl Sim {
             may_drain: false,
             is_refreshed: !self.doomed.contains_key(id) && !is_worn,
             launched_at: None,
+            is_untried: false,
         });
         // An admission can be stored after a termination that the agent has yet to hear of.
         held.may_drain |= has_begun || is_exempt;
         held.is_refreshed &= is_refreshed || now - held.since > self.terms.wait_for_replacement;
+        // Admission can keep the first eviction from showing until a later launch has come.
+        held.is_untried |=
+            has_gone_on && held.launched_at.is_none_or(|at| now - at <= SLOWEST_FIND);
         if last_launch.is_some_and(|started| started - self.aws_lead >= held.since - 1000) {
             held.launched_at.get_or_insert(now);
         }
@@ -179,9 +206,10 @@ impl Sim {
         let waited = self.kube.now - held.since + 1000;
         let is_sure = !self.replacements.was_blind;
         let has_timed_out = waited >= patience && !(held.is_refreshed && is_sure);
-        let was_tried = held
-            .launched_at
-            .is_some_and(|at| self.kube.now - at > SLOWEST_FIND);
+        let was_tried = !held.is_untried
+            && held
+                .launched_at
+                .is_some_and(|at| self.kube.now - at > SLOWEST_FIND);
         let was_not_tried = waited >= LAUNCH_PATIENCE && !(was_tried && is_sure);
         let had_to_wait = !std::mem::replace(&mut held.may_drain, true);
         if patience == 0 || self.may_lapse || self.is_releasing() {
@@ -215,6 +243,7 @@ impl Sim {
                 self.count("overdue drains that a person forced");
                 self.order(&id);
                 self.force(&id);
+                self.replacements.held.get_mut(&id).unwrap().may_drain = true;
             }
         }
     }

@@ -57,8 +57,8 @@ pub struct Departure {
     pub remediates: bool,
     /// When its group was first seen to terminate it.
     pub terminated_at: Option<Time>,
-    /// We have asked for that.
-    pub is_our_doing: bool,
+    /// When we asked for that.
+    pub requested_at: Option<Time>,
     pub awaits_replacement: bool,
     /// Its pods are to move to a new Node, or are moving there.
     pub has_replacement: bool,
@@ -82,7 +82,7 @@ impl Departure {
             awaits_workloads: status.awaits_workloads(),
             remediates: is_repair(record) && (is_admitted || status.drain_started_at.is_some()),
             terminated_at,
-            is_our_doing: status.termination_requested_at.is_some(),
+            requested_at: status.termination_requested_at,
             awaits_replacement: status.may_await_replacement(terminated_at),
             has_replacement: status
                 .replacement

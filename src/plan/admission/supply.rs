@@ -59,6 +59,8 @@ struct Waiter<'a> {
     since: Time,
     id: &'a InstanceId,
     is_held: bool,
+    /// A launch that is noticed from then on may be for it. The two can show in one read, or in either order.
+    launches_from: Time,
 }
 
 /// Since when the occupant has been terminating with pods that a replacement may have to take.
@@ -68,7 +70,7 @@ fn is_being_replaced(occupant: &Occupant) -> Option<Time> {
     let is_replaced = lifecycle.stage == Stage::Terminating
         && lifecycle.step != HookStep::After
         && !departure.is_drained
-        && (departure.is_our_doing || !occupant.is_scaled_in);
+        && (departure.requested_at.is_some() || !occupant.is_scaled_in);
     departure.terminated_at.filter(|_| is_replaced)
 }
 
@@ -81,9 +83,10 @@ fn waiters(budget: &Budget) -> Vec<Waiter<'_>> {
             && occupant.is_usable(&budget.scope.settings)
         {
             waiters.push(Waiter {
-                is_our_doing: departure.is_our_doing,
+                is_our_doing: departure.requested_at.is_some(),
                 since,
                 id,
+                launches_from: since.min(departure.requested_at.unwrap_or(since)),
                 is_held: occupant.lifecycle.is_some_and(|state| state.is_waiting()),
             });
         }
@@ -182,7 +185,7 @@ pub fn plan(view: &AdmissionView, budget: &Budget, census: &Census, plan: &mut P
                 || census
                     .unusable
                     .iter()
-                    .any(|member| member.entered_at > Some(waiter.since)));
+                    .any(|member| member.entered_at >= Some(waiter.launches_from)));
         let refresh = match taker {
             Some(refresh) => Known::Present(refresh.id.clone()),
             None if refreshes_read_at > Some(waiter.since) => Known::Absent,

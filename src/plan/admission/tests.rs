@@ -68,7 +68,7 @@ fn held(number: usize) -> Occupant {
 }
 
 fn ours(mut occupant: Occupant) -> Occupant {
-    occupant.departure.as_mut().unwrap().is_our_doing = true;
+    occupant.departure.as_mut().unwrap().requested_at = Some(START);
     occupant
 }
 
@@ -246,6 +246,24 @@ fn each_new_node_ends_one_wait() {
     let mut taken = pool(json!({}), 2, vec![held(2), ready(3)]);
     taken.budgets[0].claimed.insert("i-3".into());
     assert_eq!(told(&taken), "wait", "another has had that Node");
+}
+
+#[test]
+fn a_launch_counts_although_the_termination_was_noticed_no_earlier() {
+    for (name, waiter, entered_at, expected) in [
+        ("before it", held(1), START - secs(1), false),
+        ("after it", held(1), START + secs(1), true),
+        ("in the same read", held(1), START, true),
+        ("after our call", late(ours(held(1))), START + secs(1), true),
+    ] {
+        let new = Occupant {
+            entered_at: Some(entered_at),
+            ..member(2).without_node()
+        };
+        let outcome = plan(&pool(json!({}), 1, vec![waiter, new]), NOW);
+        let supply = outcome.rulings.supplies.into_values().next().unwrap();
+        assert_eq!(supply.has_launched, expected, "{name}");
+    }
 }
 
 #[test]

@@ -1,5 +1,9 @@
+use std::sync::Arc;
+
 use serde_json::json;
 
+use super::tries::Tries;
+use crate::model::action::WorkloadWrite;
 use crate::model::api::names;
 use crate::model::api::retirement::CauseKind;
 use crate::model::facts::deployment::{DeploymentStrategy, Surged};
@@ -10,7 +14,9 @@ use crate::model::lane::{Call, Lane};
 use crate::model::target::Target;
 use crate::model::time::{Span, Time, mins, secs};
 use crate::plan::fixture::run::check;
+use crate::plan::fixture::workloads::shop_pod;
 use crate::plan::fixture::world::Fixture;
+
 fn leaving() -> Fixture {
     Fixture::serving().terminating()
 }
@@ -424,6 +430,21 @@ fn a_deployment_that_wants_no_pods_gets_its_own_back_whatever_its_budget() {
             "{actions:?}"
         );
     }
+}
+
+#[test]
+fn a_surged_pod_does_not_make_a_round_of_evictions_larger() {
+    let mut pods = [shop_pod("a", "node-1"), shop_pod("b", "node-1")];
+    pods[0].surged = surged().pods.unwrap().remove(0).surged;
+    let [old, successor] = pods.map(Arc::new);
+    let mut tries = Tries::default();
+    tries.see(&[old, successor.clone()]);
+    let eviction = WorkloadWrite::Evict {
+        pod: successor,
+        grace: None,
+    };
+    tries.note(&eviction.into(), Time::default());
+    assert_eq!(tries.rounds_before(&shop_pod("c", "node-1")), 1);
 }
 
 #[test]

@@ -102,7 +102,8 @@ impl Tries {
             .iter()
             .filter(|pod| !pod.meta.is_deleting() && !pod.finished)
         {
-            *counts.entry(&pod.maker).or_default() += 1;
+            // A surged pod and its successor are one replica.
+            *counts.entry(&pod.maker).or_default() += usize::from(pod.surged.is_none());
         }
         for (name, count) in counts {
             let maker = self.makers.entry(name.to_owned()).or_insert(Maker {
