@@ -9,7 +9,6 @@ use crate::rudeness::{Action, Write};
 use crate::scenario::{DRAIN_TIMEOUT, OUR_HOOK, Sim};
 use crate::store::{is_deleting, text};
 
-const DEFAULT_WAIT_FOR_REPLACEMENT: i64 = 900_000;
 /// Every pod's.
 const GRACE: i64 = 30_000;
 /// What admission may add to the grace period, and the agent's margin.
@@ -30,6 +29,8 @@ pub struct Life {
     cordons: BTreeMap<String, usize>,
     /// The Nodes whose departure it has stopped, even if the uncordon has not landed.
     stopped: BTreeSet<String>,
+    /// When each instance last waited for a replacement that the policy sets no time for.
+    awaited: BTreeMap<String, i64>,
 }
 
 pub fn time(stamp: &Value) -> Option<i64> {
@@ -232,7 +233,14 @@ impl Sim {
             return;
         }
         let age = |field: &str| time(&status[field]).map(|at| (self.kube.now - at).min(steady));
-        let (started, drained) = (age("drainStartedAt"), age("drainedAt"));
+        let (mut started, drained) = (age("drainStartedAt"), age("drainedAt"));
+        // A rollout waits also where the policy waits for no other.
+        if self.terms.wait_for_replacement == 0 && status["replacement"] == "Awaited" {
+            self.life.awaited.insert(id.into(), self.kube.now);
+        }
+        if let Some(at) = self.life.awaited.get(id) {
+            started = started.min(Some(self.kube.now - at));
+        }
         let is_held = self.aws.instances[id]
             .actions
             .iter()
@@ -242,8 +250,6 @@ impl Sim {
         let waited = match text(&status["replacement"]) {
             "" | "NotNeeded" => 0,
             "Overdue" => return,
-            // A rollout waits also where the policy waits for no other.
-            _ if self.terms.wait_for_replacement == 0 => DEFAULT_WAIT_FOR_REPLACEMENT,
             _ => self.terms.wait_for_replacement,
         };
         if started.is_some() && status["outcome"] == "Forced" {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolwarden::internals::Fallible;
+use poolwarden::internals::{Class, Fallible};
 use serde_json::json;
 
 use crate::faults::Link;
@@ -32,8 +32,6 @@ pub struct Replacements {
     pub was_blind: bool,
     /// The new Nodes that have ended a wait.
     taken: BTreeSet<String>,
-    /// By instance: since when its heartbeats have failed.
-    heartbeats_fail_since: BTreeMap<String, i64>,
     pub cancelled_refreshes: usize,
     /// The last failed refresh that a person has tried again.
     retried: String,
@@ -50,6 +48,7 @@ struct Held {
     launched_at: Option<i64>,
     /// The agent stopped waiting before it could know of that.
     is_untried: bool,
+    heartbeats_fail_since: Option<i64>,
 }
 
 impl Sim {
@@ -108,11 +107,14 @@ impl Sim {
 
     /// A hook whose heartbeats keep failing cannot be counted on, so its pods may leave.
     pub fn note_heartbeat(&mut self, id: &str, answer: &Fallible) {
-        let failing = &mut self.replacements.heartbeats_fail_since;
-        if answer.is_ok() {
-            failing.remove(id);
-        } else {
-            failing.entry(id.into()).or_insert(self.kube.now);
+        let Some(held) = self.replacements.held.get_mut(id) else {
+            return;
+        };
+        match answer {
+            Err(failure) if failure.class != Class::Gone => {
+                held.heartbeats_fail_since.get_or_insert(self.kube.now);
+            }
+            _ => held.heartbeats_fail_since = None,
         }
     }
 
@@ -133,7 +135,11 @@ impl Sim {
         let stored = self.kube.get("retirements", id);
         let has_gone_on =
             stored.is_some_and(|stored| stored["status"]["replacement"] == "NotTried");
-        let fail_since = self.replacements.heartbeats_fail_since.get(id);
+        let fail_since = self
+            .replacements
+            .held
+            .get(id)
+            .and_then(|held| held.heartbeats_fail_since);
         let may_lack_hook = self.may_lack_hooks()
             || fail_since.is_some_and(|since| now - since >= HEARTBEAT_PACE - 1000);
         if may_lack_hook {
@@ -152,13 +158,15 @@ impl Sim {
             is_refreshed: !self.doomed.contains_key(id) && !is_worn,
             launched_at: None,
             is_untried: false,
+            heartbeats_fail_since: None,
         });
         // An admission can be stored after a termination that the agent has yet to hear of.
         held.may_drain |= has_begun || is_exempt;
         held.is_refreshed &= is_refreshed || now - held.since > self.terms.wait_for_replacement;
         // Admission can keep the first eviction from showing until a later launch has come.
-        held.is_untried |=
-            has_gone_on && held.launched_at.is_none_or(|at| now - at <= SLOWEST_FIND);
+        held.is_untried |= has_gone_on
+            && now - held.since + 1000 >= LAUNCH_PATIENCE
+            && held.launched_at.is_none_or(|at| now - at <= SLOWEST_FIND);
         if last_launch.is_some_and(|started| started - self.aws_lead >= held.since - 1000) {
             held.launched_at.get_or_insert(now);
         }

@@ -41,7 +41,7 @@ pub fn drain_context(state: &State, revision: &Revision, view: &InstanceView) ->
         && (cordons_pending
             || revision
                 .others()
-                .any(|other| ourselves::needs_agent(other, state.clock.now())))
+                .any(|(_, other)| ourselves::needs_agent(other, state.clock.now())))
         && !has_open_node(state, view);
     let admission = view.scope.admission_key();
     Context {

@@ -40,9 +40,11 @@ pub fn workloads(
         seen.deployments.is_empty(),
         state.clusters.get(&view.scope.cluster_key),
     ) {
-        for Record { spec, status } in revision.others() {
+        for (key, Record { spec, status }) in revision.others() {
             let is_running = status.drain_started_at.is_some() && status.finished_at.is_none();
-            if is_running && spec.cluster.as_ref() == Some(&view.scope.cluster_key.name) {
+            let is_here = key.namespace == view.key.namespace
+                && spec.cluster.as_ref() == Some(&view.scope.cluster_key.name);
+            if is_running && is_here {
                 seen.draining.extend(status.node.clone());
             }
         }

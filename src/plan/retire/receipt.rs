@@ -162,24 +162,26 @@ fn look(pass: &mut Pass, outage: &Outage) -> Sight {
     } else if !up.is_empty() {
         Sight::Up(up.iter().map(|pod| pod.ready_since).min().flatten())
     } else if pods.iter().all(|pod| pod.finished) {
-        look_at_empty(pass, outage)
+        look_at_deployment(pass, outage).unwrap_or(Sight::Empty)
+    } else if pods
+        .iter()
+        .all(|pod| pod.finished || pod.meta.is_deleting())
+    {
+        look_at_deployment(pass, outage).unwrap_or(Sight::Down)
     } else {
         Sight::Down
     }
 }
 
-/// It may have been deleted, or a quota or a webhook may refuse its pods. Only Deployments are ours to read.
-fn look_at_empty(pass: &mut Pass, outage: &Outage) -> Sight {
-    let Some(name) = outage.workload.strip_prefix("Deployment/") else {
-        return Sight::Empty;
-    };
+/// A workload without a live pod may have been deleted, or its pods may be refused. `None` if that cannot be told: only Deployments are ours to read.
+fn look_at_deployment(pass: &mut Pass, outage: &Outage) -> Option<Sight> {
+    let name = outage.workload.strip_prefix("Deployment/")?;
     let key = Key::new(&outage.namespace, name);
-    let sight = match pass.context.workloads.deployments.get(&key) {
-        Some(Ok(Some(deployment))) if deployment.wants_pods() => Sight::Down,
-        Some(Ok(_)) => Sight::Unwanted,
-        Some(Err(_)) => Sight::Empty,
-        None => Sight::Unseen,
-    };
-    pass.watches.deployments.insert(key);
-    sight
+    pass.watches.deployments.insert(key.clone());
+    match pass.context.workloads.deployments.get(&key) {
+        Some(Ok(Some(deployment))) if deployment.wants_pods() => Some(Sight::Down),
+        Some(Ok(_)) => Some(Sight::Unwanted),
+        Some(Err(_)) => None,
+        None => Some(Sight::Unseen),
+    }
 }

@@ -55,6 +55,12 @@ fn the_receipt_counts_pods_and_the_time_without_one() {
             .with(|world| (world.moved_pods, world.deployment) = (Some(Vec::new()), deployment))
             .later(secs(31))
     };
+    let shutting_down = |deployment| {
+        down()
+            .shop_on("other", "s", |pod| pod.meta.deletion = Some(Time::NEVER))
+            .with(|world| world.deployment = deployment)
+            .later(secs(31))
+    };
     let finished = || down().terminated().retire().world;
     assert_eq!(finished().status().phase, Phase::Completed);
     check(
@@ -125,6 +131,16 @@ fn the_receipt_counts_pods_and_the_time_without_one() {
                 "either may be so",
                 podless(Err(Failure::new(Class::Denied, "no"))),
                 "1 pod moved, 0 forced, at least 10s without a Ready pod; 0 open",
+            ),
+            (
+                "it has been deleted, and its pod shuts down",
+                shutting_down(Ok(None)),
+                "1 pod moved, 0 forced, 10s without a Ready pod; 0 open",
+            ),
+            (
+                "its pod shuts down, and no more is known",
+                shutting_down(Err(Failure::new(Class::Denied, "no"))),
+                "1 pod moved, 0 forced, 41s without a Ready pod; 1 open",
             ),
             (
                 "it outlasts the retirement",

@@ -448,6 +448,24 @@ fn a_surged_pod_does_not_make_a_round_of_evictions_larger() {
 }
 
 #[test]
+fn pods_that_an_earlier_agent_has_surged_are_one_round() {
+    let mark = surged().pods.unwrap().remove(0).surged;
+    let pods = ["a", "b", "c"].map(|name| {
+        Arc::new(Pod {
+            surged: mark.clone(),
+            ..shop_pod(name, "node-1")
+        })
+    });
+    let mut tries = Tries::default();
+    tries.see(&pods);
+    for pod in pods[..2].iter().cloned() {
+        let eviction = WorkloadWrite::Evict { pod, grace: None };
+        tries.note(&eviction.into(), Time::default());
+    }
+    assert_eq!(tries.rounds_before(&pods[2]), 0);
+}
+
+#[test]
 fn critical_pods_leave_last() {
     let critical = |criticality| move |pod: &mut Pod| pod.criticality = criticality;
     let node = || {

@@ -97,15 +97,17 @@ impl Tries {
     }
 
     pub fn see(&mut self, pods: &[Arc<Pod>]) {
-        let mut counts: HashMap<&str, usize> = HashMap::new();
+        // A surged pod and its successor are one replica, so the surged ones are counted apart.
+        let mut counts: HashMap<(&str, bool), usize> = HashMap::new();
         for pod in pods
             .iter()
             .filter(|pod| !pod.meta.is_deleting() && !pod.finished)
         {
-            // A surged pod and its successor are one replica.
-            *counts.entry(&pod.maker).or_default() += usize::from(pod.surged.is_none());
+            *counts
+                .entry((&pod.maker, pod.surged.is_some()))
+                .or_default() += 1;
         }
-        for (name, count) in counts {
+        for ((name, _), count) in counts {
             let maker = self.makers.entry(name.to_owned()).or_insert(Maker {
                 came_late: self.has_seen_pods,
                 ..Maker::default()

@@ -309,11 +309,11 @@ impl Revision<'_> {
     }
 
     /// The drafts of all other instances.
-    pub fn others(&self) -> impl Iterator<Item = &Record> {
+    pub fn others(&self) -> impl Iterator<Item = (&InstanceKey, &Record)> {
         self.open
             .iter()
             .filter(|(key, _)| *key != self.key)
-            .map(|(_, open)| &open.draft)
+            .map(|(key, open)| (key, &open.draft))
     }
 
     pub fn set(
