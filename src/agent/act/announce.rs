@@ -66,6 +66,7 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
     count_workloads(new, old, &cause);
     if let (None, Some(error)) = (&old.surge_refusal, &new.surge_refusal) {
         tracing::warn!(instance = %key, node = new.node, error, "evicting without a surge");
+        metrics().surges.with_label_values(&["Refused"]).inc();
     }
 }
 
@@ -132,9 +133,6 @@ fn count_workloads(new: &Status, old: &Status, cause: &str) {
         all.workload_downtime
             .with_label_values(&[cause])
             .inc_by(downtime.as_secs_f64());
-    }
-    if new.surge_refusal.is_some() && old.surge_refusal.is_none() {
-        all.surges.with_label_values(&["Refused"]).inc();
     }
     let state = |status: &Status| Some(status.load_balancers.as_ref()?.state);
     if let Some(end @ (Deregistration::Deregistered | Deregistration::TimedOut)) = state(new)

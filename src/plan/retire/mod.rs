@@ -147,27 +147,22 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
 
 /// A retirement does not stay open for a workload that is down, but its receipt does.
 fn follow_finished(view: &InstanceView, context: &Context, plan: Plan) -> Decision {
-    let (mut plan, mut draft, mut watches) = (plan, None, Watches::default());
-    if let Some(record) = view
-        .record
-        .as_ref()
-        .filter(|record| !record.status.is_closed())
-    {
-        let mut pass = Pass::new(view, context, record.clone(), plan);
-        receipt::follow(&mut pass);
-        let record = Record {
-            spec: pass.spec,
-            status: pass.status,
-        };
-        (plan, draft, watches) = (
-            pass.plan,
-            Some(Draft {
+    let (plan, draft, watches) = match &view.record {
+        Some(record) if !record.status.is_closed() => {
+            let mut pass = Pass::new(view, context, record.clone(), plan);
+            receipt::follow(&mut pass);
+            let record = Record {
+                spec: pass.spec,
+                status: pass.status,
+            };
+            let draft = Draft {
                 record,
                 renewed: false,
-            }),
-            pass.watches,
-        );
-    }
+            };
+            (pass.plan, Some(draft), pass.watches)
+        }
+        _ => (plan, None, Watches::default()),
+    };
     Decision {
         plan,
         draft,

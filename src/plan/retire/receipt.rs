@@ -2,6 +2,7 @@
 
 use super::pass::Pass;
 use super::pods::{Pods, Treatment};
+use super::tries::stays;
 use crate::model::api::receipt::Outage;
 use crate::model::api::receipt::Receipt;
 use crate::model::facts::workload::Pod;
@@ -150,12 +151,7 @@ fn look(pass: &mut Pass, outage: &Outage) -> Sight {
             .pods
             .as_ref()
             .filter(|_| Some(&pod.node) == pass.status.node.as_ref());
-        here.is_some_and(|here| {
-            !here
-                .list
-                .iter()
-                .any(|own| own.meta.uid == pod.meta.uid && !own.meta.is_deleting())
-        })
+        here.is_some_and(|here| !stays(pod, &here.list))
     };
     if up.iter().any(|pod| has_left(pod)) {
         Sight::Unseen

@@ -65,7 +65,8 @@ impl Attempt {
     }
 }
 
-fn stays(pod: &Pod, pods: &[Arc<Pod>]) -> bool {
+/// Whether the list has the pod, and it is not terminating.
+pub fn stays(pod: &Pod, pods: &[Arc<Pod>]) -> bool {
     pods.iter()
         .any(|listed| listed.meta.uid == pod.meta.uid && !listed.meta.is_deleting())
 }
