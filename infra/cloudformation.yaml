@@ -24,6 +24,17 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: Whether to add the rights that starting an instance refresh takes under Shared. It needs the nodes' roles in PassRoleArns.
+  ProtectDeletion:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether to add the rights that a policy's protectDeletion takes. Full has them already.
+  IgnitionBuckets:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Names of the S3 buckets where the agent may keep Ignition data under Full. Wildcards are allowed.
+    AllowedPattern: "[a-z0-9.*?-]{0,63}"
+    ConstraintDescription: must be names of buckets, not ARNs or URLs, and may hold * and ?
   PodIdentity:
     Type: String
     Default: "true"
@@ -95,6 +106,13 @@ Rules:
         Assert:
           Fn::Not:
             - Fn::EachMemberEquals: [{Ref: PassRoleArns}, ""]
+  IgnitionBucketsHaveNames:
+    RuleCondition:
+      Fn::Contains: [{Ref: IgnitionBuckets}, ""]
+    Assertions:
+      - AssertDescription: IgnitionBuckets has an empty name. Remove the extra comma.
+        Assert:
+          Fn::EachMemberEquals: [{Ref: IgnitionBuckets}, ""]
 
 Conditions:
   HasRole:
@@ -107,6 +125,15 @@ Conditions:
     Fn::And:
       - Condition: HasRole
       - Fn::Equals: [{Ref: Ownership}, Full]
+  ProtectsDeletion:
+    Fn::And:
+      - Condition: HasRole
+      - Fn::Equals: [{Ref: ProtectDeletion}, "true"]
+  StoresIgnition:
+    Fn::And:
+      - Condition: HasRole
+      - Fn::Not:
+          - Fn::Equals: [{Fn::Join: ["", {Ref: IgnitionBuckets}]}, ""]
   TrustsPodIdentity:
     Fn::Equals: [{Ref: PodIdentity}, "true"]
   TrustsOidc:
@@ -497,6 +524,61 @@ Resources:
             Condition:
               StringEquals:
                 iam:AWSServiceName: autoscaling.amazonaws.com
+
+  ProtectDeletionPolicy:
+    Type: AWS::IAM::Policy
+    Condition: ProtectsDeletion
+    Properties:
+      PolicyName: deletion
+      Roles:
+        - Ref: Role
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: ProtectGroups
+            Effect: Allow
+            Action:
+              - autoscaling:UpdateAutoScalingGroup
+              - autoscaling:ResumeProcesses
+            Resource:
+              - Fn::Sub: arn:${AWS::Partition}:autoscaling:*:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*
+
+  # Joining and splitting turns each name into an ARN. A delimiter must be literal, so the partition is a wildcard.
+  IgnitionPolicy:
+    Type: AWS::IAM::Policy
+    Condition: StoresIgnition
+    Properties:
+      PolicyName: ignition
+      Roles:
+        - Ref: Role
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: StoreIgnition
+            Effect: Allow
+            Action:
+              - s3:PutObject
+              - s3:GetObject
+              - s3:DeleteObject
+            Resource:
+              Fn::Split:
+                - ","
+                - Fn::Sub:
+                    - arn:*:s3:::${Names}/machine-pool/*
+                    - Names:
+                        Fn::Join: ["/machine-pool/*,arn:*:s3:::", {Ref: IgnitionBuckets}]
+          # Without this, S3 answers 403 and not 404 for a missing object.
+          - Sid: ListIgnitionBuckets
+            Effect: Allow
+            Action:
+              - s3:ListBucket
+            Resource:
+              Fn::Split:
+                - ","
+                - Fn::Sub:
+                    - arn:*:s3:::${Names}
+                    - Names:
+                        Fn::Join: [",arn:*:s3:::", {Ref: IgnitionBuckets}]
 
   AssumeRolesPolicy:
     Type: AWS::IAM::Policy

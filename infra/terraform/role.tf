@@ -34,6 +34,9 @@ locals {
   }
   groups = "${local.arn.autoscaling}:autoScalingGroup:*:autoScalingGroupName/*"
 
+  # Any partition, as in the template, which cannot put its own into each member of a list.
+  buckets = [for name in var.ignition_buckets : "arn:*:s3:::${name}"]
+
   passes_roles = length(compact(var.pass_role_arns)) > 0
 
   # No fallback: a statement added to actions.json fails the plan until it has a scope here.
@@ -71,6 +74,12 @@ locals {
     FindEksImages         = ["arn:${local.partition}:ssm:*:*:parameter/aws/service/eks/*"]
     CreateAutoScalingRole = ["arn:${local.partition}:iam::${local.account}:role/aws-service-role/autoscaling.amazonaws.com/*"]
 
+    ProtectGroups = [local.groups]
+
+    StoreIgnition = [for bucket in local.buckets : "${bucket}/machine-pool/*"]
+    # Without this, S3 answers 403 and not 404 for a missing object.
+    ListIgnitionBuckets = local.buckets
+
     AssumeRoles = var.assume_role_arns
     PassRoles   = var.pass_role_arns
   }
@@ -86,6 +95,8 @@ locals {
     shared                = { wanted = true, statements = local.actions.shared }
     rollouts              = { wanted = var.rollouts, statements = local.actions.rollouts }
     full                  = { wanted = var.ownership == "Full", statements = local.actions.full }
+    deletion              = { wanted = var.protect_deletion, statements = local.actions.deletion }
+    ignition              = { wanted = length(local.buckets) > 0, statements = local.actions.ignition }
     optional-assume-roles = { wanted = length(var.assume_role_arns) > 0, statements = { AssumeRoles = local.actions.optional.AssumeRoles } }
     optional-pass-roles   = { wanted = local.passes_roles, statements = { PassRoles = local.actions.optional.PassRoles } }
   }

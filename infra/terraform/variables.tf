@@ -33,6 +33,25 @@ variable "rollouts" {
   nullable    = false
 }
 
+variable "protect_deletion" {
+  description = "Whether to add the rights that a policy's protectDeletion takes. Full has them already."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "ignition_buckets" {
+  description = "Names of the S3 buckets where the agent may keep Ignition data under Full. Wildcards are allowed."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for name in var.ignition_buckets : can(regex("^[a-z0-9.*?-]{1,63}$", name))])
+    error_message = "Each of ignition_buckets must be a bucket's name, not its ARN or URL. It may hold * and ?."
+  }
+}
+
 variable "pod_identity" {
   description = "Whether the role trusts EKS Pod Identity."
   type        = bool

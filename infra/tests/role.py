@@ -22,6 +22,7 @@ ACTIONS = json.loads((INFRA / "terraform/actions.json").read_text())
 PARTITION, REGION, ACCOUNT = "aws-cn", "cn-north-1", "123456789012"
 QUEUE = f"arn:{PARTITION}:sqs:{REGION}:{ACCOUNT}:poolwarden"
 ROLES = [f"arn:{PARTITION}:iam::{ACCOUNT}:role/{name}" for name in ("nodes", "gpu-nodes")]
+BUCKETS = ["flatcar.example", "cluster-api-provider-aws-*"]
 
 # By the module's names. The template's are the same words in CamelCase.
 CASES = {
@@ -33,8 +34,21 @@ CASES = {
     "full": {"ownership": "Full", "pass_role_arns": ROLES},
     "full_without_roles": {"ownership": "Full"},
     "full_with_blank_roles": {"ownership": "Full", "pass_role_arns": ["", ""]},
-    "everything": {"ownership": "Full", "rollouts": True, "pass_role_arns": ROLES, "assume_role_arns": ROLES[:1]},
-    "no_role": {"create_role": False, "ownership": "Full", "rollouts": True},
+    "deletion": {"protect_deletion": True},
+    "one_bucket": {"ownership": "Full", "pass_role_arns": ROLES, "ignition_buckets": BUCKETS[:1]},
+    "two_buckets": {"ownership": "Full", "pass_role_arns": ROLES, "ignition_buckets": BUCKETS},
+    "bucket_by_arn": {"ignition_buckets": [f"arn:{PARTITION}:s3:::flatcar"]},
+    "bucket_with_path": {"ignition_buckets": [BUCKETS[0], "flatcar/control-plane"]},
+    "bucket_without_name": {"ignition_buckets": [BUCKETS[0], ""]},
+    "everything": {
+        "ownership": "Full",
+        "rollouts": True,
+        "protect_deletion": True,
+        "ignition_buckets": BUCKETS,
+        "pass_role_arns": ROLES,
+        "assume_role_arns": ROLES[:1],
+    },
+    "no_role": {"create_role": False, "ownership": "Full", "rollouts": True, "protect_deletion": True, "ignition_buckets": BUCKETS},
 }
 
 MOCK = f"""
@@ -79,10 +93,16 @@ def evaluate(node, values):
             return QUEUE
         case "Fn::Sub", str(text):
             return re.sub(r"\$\{(.+?)\}", lambda found: values[found[1]], text)
+        case "Fn::Sub", [str(text), dict(variables)]:
+            return evaluate({"Fn::Sub": text}, values | variables)
+        case "Fn::Split", [separator, str(text)]:
+            return text.split(separator)
         case "Fn::Join", [separator, list(parts)]:
             return separator.join(parts)
         case "Fn::Equals", [str(left), str(right)]:
             return left == right
+        case "Fn::Contains", [list(members), str(value)]:
+            return value in members
         case "Fn::EachMemberEquals", [list(members), str(value)]:
             return all(member == value for member in members)
         case "Fn::Not", [bool(value)]:
@@ -96,6 +116,7 @@ def evaluate(node, values):
 
 def make_stack(settings):
     values = {"AWS::Partition": PARTITION, "AWS::Region": REGION, "AWS::AccountId": ACCOUNT}
+    outcome = Outcome()
     given = {camel(name): value for name, value in settings.items()}
     for name, parameter in TEMPLATE["Parameters"].items():
         value = given.get(name, parameter["Default"])
@@ -104,8 +125,10 @@ def make_stack(settings):
         if parameter["Type"] == "CommaDelimitedList" and isinstance(value, str):
             value = value.split(",")
         values[name] = value
+        members = value if isinstance(value, list) else [value]
+        if not all(re.fullmatch(parameter.get("AllowedPattern", ".*"), member) for member in members):
+            outcome.refusals.append(f"Parameter {name} {parameter.get('ConstraintDescription')}")
 
-    outcome = Outcome()
     for rule in TEMPLATE["Rules"].values():
         if evaluate(rule.get("RuleCondition", True), values):
             failed = [check for check in rule["Assertions"] if not evaluate(check["Assert"], values)]
@@ -135,7 +158,7 @@ def plan_module(tofu):
         event = json.loads(line)
         case = event.get("@testfile", "").removesuffix(".tftest.hcl")
         if event["type"] == "diagnostic" and event["diagnostic"]["severity"] == "error":
-            if event["diagnostic"]["summary"] != "Resource precondition failed":
+            if event["diagnostic"]["summary"] not in ("Resource precondition failed", "Invalid value for variable"):
                 raise AssertionError(f"tofu test: {case}: {event['diagnostic']}")
             outcomes.setdefault(case, Outcome()).refusals.append(event["diagnostic"]["detail"])
         elif event["type"] == "test_plan":
@@ -223,6 +246,40 @@ class Promises:
 
     def test_full_does_not_need_rollouts(self):
         self.assertEqual(self.granted("full").keys(), {"shared", "full", "optional-pass-roles"})
+
+    def test_deletion_only_updates_and_resumes_the_accounts_groups(self):
+        policies = self.granted("deletion")
+        self.assertEqual(policies.keys(), {"shared", "deletion"})
+        groups = policies["shared"]["OperateGroups"]["Resource"]
+        self.assertEqual(
+            [(statement["Action"], statement["Resource"]) for statement in policies["deletion"].values()],
+            [(["autoscaling:UpdateAutoScalingGroup", "autoscaling:ResumeProcesses"], groups)],
+        )
+
+    def test_full_does_not_need_deletion(self):
+        needed = self.granted("deletion")["deletion"]["ProtectGroups"]
+        owned = self.granted("full")["full"]["OwnGroups"]
+        self.assertLessEqual(set(needed["Action"]), set(owned["Action"]))
+        self.assertEqual(needed["Resource"], owned["Resource"])
+
+    def test_ignition_reaches_only_the_pools_objects_in_the_given_buckets(self):
+        for case in ("one_bucket", "two_buckets"):
+            policies = self.granted(case)
+            self.assertEqual(policies.keys(), {"shared", "full", "ignition", "optional-pass-roles"})
+            buckets = [f"arn:*:s3:::{name}" for name in CASES[case]["ignition_buckets"]]
+            self.assertCountEqual(
+                [(statement["Action"], statement["Resource"]) for statement in policies["ignition"].values()],
+                [
+                    (["s3:PutObject", "s3:GetObject", "s3:DeleteObject"], [f"{bucket}/machine-pool/*" for bucket in buckets]),
+                    (["s3:ListBucket"], buckets),
+                ],
+            )
+
+    def test_buckets_are_given_by_name(self):
+        for case in ("bucket_by_arn", "bucket_with_path", "bucket_without_name"):
+            refusals = self.outcomes[case].refusals
+            self.assertEqual(len(refusals), 1, case)
+            self.assertIn(self.spell("ignition_buckets"), refusals[0])
 
     def test_nothing_is_asked_for_when_no_role_is_made(self):
         self.assertEqual(self.granted("no_role"), {})
