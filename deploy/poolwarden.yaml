@@ -1862,12 +1862,14 @@ spec:
       serviceAccountName: poolwarden
       enableServiceLinks: false
       securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/os: linux
       priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - labelSelector:
@@ -1891,21 +1893,22 @@ spec:
           args:
             - run
             - --capa-namespace=capa-system
-            - --leader-elect
-            - --lease-name=poolwarden
             - --http-addr=:8080
             - --resync-period=60s
             - --aws-rate=20
             - --log-level=info
             - --log-format=text
+            - --leader-elect
+            - --lease-name=poolwarden
           image: "poolwarden:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           resources:
             requests:
               cpu: 50m
@@ -1923,6 +1926,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            - name: POOLWARDEN_KEEP_RETIREMENTS
+              value: 24h
+            - name: POOLWARDEN_LEASE_NAME
+              value: poolwarden
             - name: POOLWARDEN_QUEUE_URL
               valueFrom:
                 configMapKeyRef:

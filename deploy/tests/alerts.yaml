@@ -417,3 +417,80 @@ tests:
           - exp_labels: {severity: info, job: poolwarden, namespace: fleet, pool: web}
             exp_annotations: {summary: The rollout of fleet/web has been held for 7 days.}
       - {eval_time: 10095m, alertname: PoolwardenRolloutHeld}
+
+  - name: a policy stays unready across a failover, and one that is ready, mended, released or has unprotected pools is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_policy_ready{job="poolwarden", instance="a", namespace="fleet", policy="typo", reason="NoPoolSelected"}', values: 0x7 stale}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", instance="b", namespace="fleet", policy="typo", reason="NoPoolSelected"}', values: _x8 0x12 stale}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="second", reason="Superseded"}', values: 0x20 stale}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="broken", reason="InvalidSpec"}', values: 0x20 stale}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="leaving", reason="Releasing"}', values: 0x20 stale}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="good", reason="Protected"}', values: 1x25}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="mended", reason="InvalidSpec"}', values: 0x9 stale}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="gone", reason="Released"}', values: 0x25}
+      - {series: 'poolwarden_policy_ready{job="poolwarden", namespace="fleet", policy="open", reason="PoolsNotProtected"}', values: 0x25}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: PoolwardenPolicyNotReady}
+      - eval_time: 16m
+        alertname: PoolwardenPolicyNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, policy: typo, reason: NoPoolSelected}
+            exp_annotations:
+              summary: "PoolPolicy fleet/typo is not ready: NoPoolSelected."
+              runbook: docs/runbooks.md#poolwardenpolicynotready
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, policy: second, reason: Superseded}
+            exp_annotations:
+              summary: "PoolPolicy fleet/second is not ready: Superseded."
+              runbook: docs/runbooks.md#poolwardenpolicynotready
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, policy: broken, reason: InvalidSpec}
+            exp_annotations:
+              summary: "PoolPolicy fleet/broken is not ready: InvalidSpec."
+              runbook: docs/runbooks.md#poolwardenpolicynotready
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, policy: leaving, reason: Releasing}
+            exp_annotations:
+              summary: "PoolPolicy fleet/leaving is not ready: Releasing."
+              runbook: docs/runbooks.md#poolwardenpolicynotready
+      - {eval_time: 22m, alertname: PoolwardenPolicyNotReady}
+
+  - name: a setting stays unapplied across a failover, and a short fault or one with another alert is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="a", namespace="fleet", pool="web", effect="unapplied", reason="VersionNotInImage"}', values: 1x7 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="b", namespace="fleet", pool="web", effect="unapplied", reason="VersionNotInImage"}', values: _x8 1x12 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="web", effect="unapplied", reason="Cycle"}', values: 1x20 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="batch", effect="unapplied", reason="RefusedByAWS"}', values: 1x9 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="open", effect="unprotected", reason="RefusedByAWS"}', values: 1x25}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="spot", effect="unapplied", reason="LaunchFailed"}', values: 1x25}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: PoolwardenSettingNotApplied}
+      - eval_time: 16m
+        alertname: PoolwardenSettingNotApplied
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web, reason: VersionNotInImage}
+            exp_annotations:
+              summary: "A setting of fleet/web is not in effect: VersionNotInImage."
+              runbook: docs/runbooks.md#poolwardensettingnotapplied
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web, reason: Cycle}
+            exp_annotations:
+              summary: "A setting of fleet/web is not in effect: Cycle."
+              runbook: docs/runbooks.md#poolwardensettingnotapplied
+      - {eval_time: 22m, alertname: PoolwardenSettingNotApplied}
+
+  - name: launches fail on and off and across a failover, and a short failure or another fault is quiet
+    interval: 1m
+    input_series:
+      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="a", namespace="fleet", pool="web", effect="unapplied", reason="LaunchFailed"}', values: 1 stale _ 1 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="b", namespace="fleet", pool="web", effect="unapplied", reason="LaunchFailed"}', values: _x6 1 stale _ 1 stale _ 1 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="batch", effect="unapplied", reason="LaunchFailed"}', values: 1x3 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="other", effect="unapplied", reason="Cycle"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PoolwardenLaunchesFailing}
+      - eval_time: 11m
+        alertname: PoolwardenLaunchesFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: poolwarden, namespace: fleet, pool: web}
+            exp_annotations:
+              summary: "AWS keeps failing to launch instances for fleet/web."
+              runbook: docs/runbooks.md#poolwardenlaunchesfailing
+      - {eval_time: 18m, alertname: PoolwardenLaunchesFailing}

@@ -6,6 +6,7 @@ awsRegion: eu-west-1
 watchNamespace: fleet
 watchFilter: blue
 resyncPeriod: 1m30s
+keepRetirements: 72h
 sharedQueue: true
 logFormat: json
 rolloutScope: fleet
@@ -35,6 +36,17 @@ affinity:
 podLabels: {team: platform, app.kubernetes.io/component: agent}
 podAnnotations: {team: platform}
 extraEnv: [{name: AWS_USE_FIPS_ENDPOINT, value: "true"}]
+extraVolumes: [{name: ca, configMap: {name: ca}}]
+extraVolumeMounts: [{name: ca, mountPath: /etc/ca, readOnly: true}]
+hostNetwork: true
+httpPort: 9464
+dnsPolicy: Default
+dnsConfig: {options: [{name: ndots, value: "2"}]}
+podSecurityContext: {runAsUser: 1000680000, runAsGroup: 0, fsGroup: null}
+securityContext: {readOnlyRootFilesystem: false, capabilities: {add: [NET_BIND_SERVICE]}}
+strategy: {type: Recreate}
+terminationGracePeriodSeconds: 60
+probes: {initialDelaySeconds: 5}
 serviceMonitor: {enabled: true, labels: {release: monitoring}}
 prometheusRule: {enabled: true, labels: {release: monitoring}}
 dashboard: {enabled: true, annotations: {grafana_folder: Platform}}

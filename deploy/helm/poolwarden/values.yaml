@@ -5,6 +5,8 @@ queueUrls: []
 awsRegion: ""
 awsRate: 20
 resyncPeriod: 60s
+# How long a finished Retirement is kept.
+keepRetirements: 24h
 sharedQueue: false
 dryRun: false
 logLevel: info
@@ -60,12 +62,15 @@ serviceAccount:
 replicas: 2
 podDisruptionBudget:
   enabled: true
+# Empty means one pod at a time: the new one first, or with hostNetwork the old one first.
+strategy: {}
 priorityClassName: system-cluster-critical
 # No limit: memory grows with the fleet, and a killed agent sends no heartbeats.
 resources:
   requests:
     cpu: 50m
     memory: 128Mi
+# Merged over kubernetes.io/os: linux.
 nodeSelector: {}
 affinity: {}
 tolerations: []
@@ -81,6 +86,24 @@ podLabels: {}
 podAnnotations: {}
 extraEnv: []
 extraArgs: []
+extraVolumes: []
+extraVolumeMounts: []
+# Both are merged over the restricted defaults in templates/_pod.tpl. "" removes a field.
+podSecurityContext: {}
+securityContext: {}
+terminationGracePeriodSeconds: null
+# The liveness probe's timings, such as periodSeconds.
+probes: {}
+
+# Each replica then needs a node of its own, on which httpPort is free.
+hostNetwork: false
+# aws-node-termination-handler's name for hostNetwork. Either turns it on.
+useHostNetwork: false
+# For probes and metrics.
+httpPort: 8080
+# Empty means ClusterFirst, or ClusterFirstWithHostNet with hostNetwork.
+dnsPolicy: ""
+dnsConfig: {}
 # For pods with only an IPv6 address.
 ipv6: false
 

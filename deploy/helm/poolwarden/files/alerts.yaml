@@ -105,6 +105,42 @@ groups:
         annotations:
           summary: Instances of {{ $labels.namespace }}/{{ $labels.pool }} may leave undrained.
 
+      # PoolsNotProtected has the alert above, and Released was asked for.
+      - alert: PoolwardenPolicyNotReady
+        expr: |
+          min by (job, namespace, policy, reason) (
+            poolwarden_policy_ready{job="poolwarden", reason!~"PoolsNotProtected|Released"}
+          ) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "PoolPolicy {{ $labels.namespace }}/{{ $labels.policy }} is not ready: {{ $labels.reason }}."
+          runbook: docs/runbooks.md#poolwardenpolicynotready
+
+      # LaunchFailed has the alert below.
+      - alert: PoolwardenSettingNotApplied
+        expr: |
+          max by (job, namespace, pool, reason) (
+            poolwarden_pool_faults{job="poolwarden", effect="unapplied", reason!="LaunchFailed"}
+          ) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A setting of {{ $labels.namespace }}/{{ $labels.pool }} is not in effect: {{ $labels.reason }}."
+          runbook: docs/runbooks.md#poolwardensettingnotapplied
+
+      # The series comes and goes while AWS retries.
+      - alert: PoolwardenLaunchesFailing
+        expr: max by (job, namespace, pool) (max_over_time(poolwarden_pool_faults{job="poolwarden", reason="LaunchFailed"}[5m])) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: AWS keeps failing to launch instances for {{ $labels.namespace }}/{{ $labels.pool }}.
+          runbook: docs/runbooks.md#poolwardenlaunchesfailing
+
       # A failure is stored, so there is no blip to wait out.
       - alert: PoolwardenRolloutFailed
         expr: max by (job, namespace, pool) (poolwarden_rollout_failed{job="poolwarden"}) == 1

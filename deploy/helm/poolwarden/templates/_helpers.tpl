@@ -37,3 +37,37 @@ labels:
 {{- $variable := get .Values.standalone.env "DRY_RUN" | toString | lower -}}
 {{- if or .Values.dryRun (and .Values.standalone.enabled (has $variable (list "1" "t" "true"))) }}true{{ end -}}
 {{- end }}
+
+{{/* Non-empty on the host's network. */}}
+{{- define "poolwarden.hostNetwork" -}}
+{{- if or .Values.hostNetwork .Values.useHostNetwork }}true{{ end -}}
+{{- end }}
+
+{{- define "poolwarden.httpPort" -}}
+{{- .Values.httpPort | default 8080 | int -}}
+{{- end }}
+
+{{/* The full name, unless extraArgs has --lease-name=NAME or --lease-name NAME. */}}
+{{- define "poolwarden.leaseName" -}}
+{{- $name := include "poolwarden.fullname" . -}}
+{{- $previous := "" -}}
+{{- range .Values.extraArgs -}}
+  {{- if or (hasPrefix "--lease-name=" .) (eq $previous "--lease-name") }}{{ $name = trimPrefix "--lease-name=" . }}{{ end -}}
+  {{- $previous = . -}}
+{{- end -}}
+{{- $name -}}
+{{- end }}
+
+{{/*
+Takes our defaults and a user's map, which may be absent, and merges them. "" or null removes a field;
+Helm 3 loses a null when it reuses values.
+Defaults in values.yaml would be lost under "helm upgrade --reuse-values".
+*/}}
+{{- define "poolwarden.overlay" -}}
+{{- $given := last . | default dict -}}
+{{- $merged := mergeOverwrite (first .) $given -}}
+{{- range $field, $value := $given -}}
+  {{- if has (toJson $value) (list `""` "null") }}{{ $_ := unset $merged $field }}{{ end -}}
+{{- end -}}
+{{- toYaml $merged -}}
+{{- end }}

@@ -12,18 +12,41 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{- define "poolwarden.podSecurityDefaults" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+fsGroup: 65532
+seccompProfile:
+  type: RuntimeDefault
+{{- end }}
+
+{{- define "poolwarden.securityDefaults" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end }}
+
 {{/* Service links are off because a Service named poolwarden would add POOLWARDEN_* variables. */}}
 {{- define "poolwarden.podSpec" -}}
 serviceAccountName: {{ include "poolwarden.serviceAccount" . }}
 enableServiceLinks: false
 securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
-  seccompProfile:
-    type: RuntimeDefault
-{{- range $field := list "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+  {{- $defaults := include "poolwarden.podSecurityDefaults" . | fromYaml }}
+  {{- include "poolwarden.overlay" (list $defaults .Values.podSecurityContext) | nindent 2 }}
+nodeSelector:
+  {{- merge dict (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- if include "poolwarden.hostNetwork" . }}
+hostNetwork: true
+dnsPolicy: {{ .Values.dnsPolicy | default "ClusterFirstWithHostNet" }}
+{{- else if .Values.dnsPolicy }}
+dnsPolicy: {{ .Values.dnsPolicy }}
+{{- end }}
+{{- if not (kindIs "invalid" .Values.terminationGracePeriodSeconds) }}
+terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+{{- end }}
+{{- range $field := list "priorityClassName" "affinity" "tolerations" "dnsConfig" }}
 {{- with get $.Values $field }}
 {{ dict $field . | toYaml }}
 {{- end }}
@@ -32,16 +55,21 @@ securityContext:
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- with .Values.webhook.templateConfigMap }}
-{{- if .name }}
+{{- if or .Values.webhook.templateConfigMap.name .Values.extraVolumes }}
 volumes:
+  {{- with .Values.webhook.templateConfigMap }}
+  {{- if .name }}
   - name: webhook
     configMap:
       name: {{ .name | quote }}
       items:
         - key: {{ .key | quote }}
           path: template
-{{- end }}
+  {{- end }}
+  {{- end }}
+  {{- with .Values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 {{- end }}
 
@@ -50,19 +78,22 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities:
-    drop: [ALL]
+  {{- $defaults := include "poolwarden.securityDefaults" . | fromYaml }}
+  {{- include "poolwarden.overlay" (list $defaults .Values.securityContext) | nindent 2 }}
 {{- with .Values.resources }}
 resources:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- if .Values.webhook.templateConfigMap.name }}
+{{- if or .Values.webhook.templateConfigMap.name .Values.extraVolumeMounts }}
 volumeMounts:
+  {{- if .Values.webhook.templateConfigMap.name }}
   - name: webhook
     mountPath: /etc/poolwarden/webhook
     readOnly: true
+  {{- end }}
+  {{- with .Values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 env:
   {{- include "poolwarden.env" . | nindent 2 }}
@@ -79,6 +110,7 @@ env:
 {{- $webhook := .Values.webhook -}}
 {{- range $name, $value := dict
   "AWS_REGION" .Values.awsRegion
+  "POOLWARDEN_KEEP_RETIREMENTS" .Values.keepRetirements
   "POOLWARDEN_WEBHOOK_URL" $webhook.url
   "POOLWARDEN_WEBHOOK_HEADERS" (and $webhook.headers (toJson $webhook.headers))
   "POOLWARDEN_WEBHOOK_PROXY" $webhook.proxy
@@ -92,10 +124,15 @@ env:
 {{- range $name, $path := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_UID" "metadata.uid" -}}
   {{- $_ := set $env $name (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" $path))) -}}
 {{- end -}}
-{{- range .Values.extraEnv }}{{ $_ := unset $env .name }}{{ end -}}
+{{- /* For commands run in the pod. The agent's flag beats the variable, so extraEnv must not make them differ. */ -}}
+{{- $_ := set $env "POOLWARDEN_LEASE_NAME" (dict "value" (include "poolwarden.leaseName" .)) -}}
+{{- $extra := list -}}
+{{- range .Values.extraEnv -}}
+  {{- if ne .name "POOLWARDEN_LEASE_NAME" }}{{ $_ := unset $env .name }}{{ $extra = append $extra . }}{{ end -}}
+{{- end -}}
 {{- $list := list -}}
 {{- range $name, $source := $env }}{{ $list = append $list (set $source "name" $name) }}{{ end -}}
-{{- concat $list .Values.extraEnv | toYaml -}}
+{{- concat $list $extra | toYaml -}}
 {{- end }}
 
 {{/* What the agent looks after. The Job must release exactly that. */}}

@@ -5,9 +5,18 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.strategy }}
+    {{- toYaml .Values.strategy | nindent 4 }}
+    {{- else if include "poolwarden.hostNetwork" . }}
+    {{- /* An extra pod would wait for ever where the old ones hold the port on every node that fits. */}}
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+    {{- else }}
     rollingUpdate:
       maxSurge: 1
       maxUnavailable: 0
+    {{- end }}
   selector:
     matchLabels:
       {{- include "poolwarden.selector" . | nindent 6 }}
@@ -29,11 +38,7 @@ spec:
             - run
             {{- include "poolwarden.scopeArgs" . | trim | nindent 12 }}
             {{- if include "poolwarden.dryRun" . }}
-            {{- /* Holding a Lease is a write, and a dry run makes none. */}}
             - --dry-run
-            {{- else }}
-            - --leader-elect
-            - --lease-name={{ include "poolwarden.fullname" . }}
             {{- end }}
             {{- if .Values.sharedQueue }}
             - --shared-queue
@@ -41,7 +46,7 @@ spec:
             {{- if eq .Values.rolloutScope "fleet" }}
             - --rollout-scope=fleet
             {{- end }}
-            - --http-addr={{ if .Values.ipv6 }}[::]{{ end }}:8080
+            - --http-addr={{ if .Values.ipv6 }}[::]{{ end }}:{{ include "poolwarden.httpPort" . }}
             - --resync-period={{ .Values.resyncPeriod }}
             - --aws-rate={{ int .Values.awsRate }}
             - --log-level={{ .Values.logLevel }}
@@ -49,16 +54,23 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+            {{- /* Last, so that extraArgs cannot turn it off. Holding a Lease is a write, and a dry run makes none. */}}
+            {{- if not (include "poolwarden.dryRun" .) }}
+            - --leader-elect
+            - --lease-name={{ include "poolwarden.leaseName" . }}
+            {{- end }}
           {{- include "poolwarden.container" . | nindent 10 }}
           ports:
             - name: http
-              containerPort: 8080
+              containerPort: {{ include "poolwarden.httpPort" . }}
+              {{- if include "poolwarden.hostNetwork" . }}
+              hostPort: {{ include "poolwarden.httpPort" . }}
+              {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz
               port: http
-            periodSeconds: 10
-            timeoutSeconds: 5
+            {{- include "poolwarden.overlay" (list (dict "periodSeconds" 10 "timeoutSeconds" 5) .Values.probes) | nindent 12 }}
           readinessProbe:
             httpGet:
               path: /readyz

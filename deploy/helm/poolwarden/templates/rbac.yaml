@@ -42,6 +42,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  # A pod whose DaemonSet is gone is evicted.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   # To see whether an unschedulable pod is under the budget that blocks a drain, and which nodes a rollout leaves for last.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -10,5 +10,5 @@ spec:
     {{- include "poolwarden.selector" . | nindent 4 }}
   ports:
     - name: http
-      port: 8080
+      port: {{ include "poolwarden.httpPort" . }}
       targetPort: http
