@@ -22,6 +22,9 @@ pub struct Config {
     pub rollout_scope: RolloutScope,
     /// It runs for `release`, which must not find again the scheduled changes that it has withdrawn.
     pub is_releasing: bool,
+    /// That of its leader election.
+    pub lease: Option<Key>,
+    pub keep_retirements: Span,
     pub own_pod: Option<Key>,
     pub own_pod_uid: Option<String>,
     pub listeners: Vec<Arc<dyn Listener>>,

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use super::state::State;
 use super::views::instance::{instance_view, instances_of};
+use super::views::policy::{policy_view, pools_in};
 use crate::k8s::workload::Workload;
 use crate::model::api::policy::{Ownership, Strategy, Surge};
-use crate::model::api::policy_status::PoolReport;
+use crate::model::api::policy_status::{PolicyStatus, PoolReport};
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::mode::Mode;
+use crate::model::facts::objects::Policy;
 use crate::model::facts::scope::{Operator, PoolStage, Scope};
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::time::Span;
+use crate::plan::policy;
 use crate::plan::reads::capacity;
 
 /// One selected pool, as `doctor` judges it.
@@ -21,6 +24,7 @@ pub struct PoolCheck {
     pub key: Key,
     /// `None` if AWS or its cluster did not answer in time.
     pub report: Option<PoolReport>,
+    pub policy: Option<Arc<Policy>>,
     /// cluster-autoscaler may size its group, and the MachinePool does not say so.
     pub fights_autoscaler: bool,
     pub has_direct_hook: bool,
@@ -56,11 +60,14 @@ pub struct Usage {
     /// A policy has the strategy Retire.
     pub retires: bool,
     pub waits_for_load_balancers: bool,
+    pub protects_deletion: bool,
 }
 
 /// Everything that the agent looks after, once it has been read.
 pub struct DoctorSnapshot {
     pub pools: Vec<PoolCheck>,
+    /// Each policy with the status that the agent would give it.
+    pub policies: Vec<(Key, PolicyStatus)>,
     pub clusters: Vec<ClusterCheck>,
     pub accounts: BTreeMap<AwsIdentity, Usage>,
 }
@@ -96,9 +103,17 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
 
     let mut snapshot = DoctorSnapshot {
         pools: Vec::new(),
+        policies: Vec::new(),
         clusters: Vec::new(),
         accounts: BTreeMap::new(),
     };
+    for policy in state.management.policies.all() {
+        let pools = pools_in(state, &policy.meta.key.namespace);
+        let status = policy::status(&policy_view(state, &policy, &pools), state.clock.now());
+        snapshot
+            .policies
+            .extend(status.map(|status| (policy.meta.key.clone(), status)));
+    }
     for (key, scope) in &pools {
         snapshot.pools.push(check_pool(state, key, scope));
         if let Ok(identity) = &scope.aws_identity {
@@ -107,6 +122,7 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
                 .is_some_and(|pool| pool.operator != Operator::Eks);
             let usage = snapshot.accounts.entry(identity.clone()).or_default();
             usage.full |= can_be_full && scope.settings.ownership == Ownership::Full;
+            usage.protects_deletion |= can_be_full && scope.settings.protect_deletion;
             usage.retires |= scope.settings.rollout.strategy == Strategy::Retire;
             usage.waits_for_load_balancers |=
                 scope.settings.drain.wait_for_load_balancers > Span::ZERO;
@@ -135,6 +151,7 @@ fn check_pool(state: &State, key: &Key, scope: &Scope) -> PoolCheck {
     let mut check = PoolCheck {
         key: key.clone(),
         report: state.pools.report(key),
+        policy: state.management.policy_of(scope),
         fights_autoscaler: false,
         has_direct_hook: false,
         launch: None,

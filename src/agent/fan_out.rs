@@ -55,7 +55,7 @@ fn wake_cluster(state: &State, cluster: &Key) {
         state.wakes.on(Change::PoolFacts(&pool));
         wake_members(state, &pool);
     }
-    wake_strays(state, &cluster.namespace);
+    wake_loners(state, &cluster.namespace);
 }
 
 fn wake_admissions(state: &State, cluster: &Key) {
@@ -69,15 +69,18 @@ fn wake_namespace(state: &State, namespace: &str) {
     for pool in state.scopes.pools_in(namespace) {
         state.wakes.on(Change::PoolObjects(&pool));
     }
+    for infra in state.management.strays_in(namespace) {
+        state.wakes.on(Change::Stray(&infra.meta.key));
+    }
     for template in state.management.machine_templates.within(namespace) {
         state.wakes.on(Change::Template(&template.meta.key));
     }
-    wake_strays(state, namespace);
+    wake_loners(state, namespace);
     state.wakes.on(Change::PolicyStatus(namespace));
 }
 
 /// Machines outside pools and open Retirements, which no pool's pass would wake.
-fn wake_strays(state: &State, namespace: &str) {
+fn wake_loners(state: &State, namespace: &str) {
     let management = &state.management;
     for cluster in management.clusters.within(namespace) {
         let machines = AdmissionKey::Machines(cluster.meta.key.clone());

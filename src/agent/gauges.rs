@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use super::state::State;
 use super::views::instance::node_of;
+use crate::model::api::condition::ConditionType;
 use crate::model::api::policy_status::{DisruptionReport, PoolReport, RolloutPhase};
 use crate::model::api::retirement::Phase;
 use crate::model::ids::{AdmissionKey, Key};
+use crate::plan::protection::{self, Effect};
 use crate::plan::retire::causes;
 use crate::telemetry::metrics;
 
@@ -16,6 +18,8 @@ pub fn measure(state: &State) {
         &all.members,
         &all.pairs,
         &all.pool_protected,
+        &all.pool_faults,
+        &all.policy_ready,
         &all.rollout_in_progress,
         &all.rollout_failed,
         &all.rollout_held,
@@ -50,6 +54,10 @@ pub fn measure(state: &State) {
     }
     for (key, report) in state.pools.reports() {
         measure_pool(&key, &report);
+        measure_protection(state, &key, &report);
+    }
+    if !state.management.api.fence.has_lapsed() {
+        measure_policies(state);
     }
     for (key, report) in state.rulings.reports() {
         measure_admission(&key, &report);
@@ -89,6 +97,41 @@ fn measure_admission(key: &AdmissionKey, report: &DisruptionReport) {
         .set(report.window_open.into());
 }
 
+fn measure_policies(state: &State) {
+    for policy in state.management.policies.all() {
+        let key = &policy.meta.key;
+        if let Some(ready) = policy.status.condition(&ConditionType::Ready) {
+            metrics()
+                .policy_ready
+                .with_label_values(&[&key.namespace, &key.name, &ready.reason.to_string()])
+                .set(ready.holds().into());
+        }
+    }
+}
+
+fn measure_protection(state: &State, key: &Key, report: &PoolReport) {
+    let policy = state
+        .scopes
+        .of_pool(key)
+        .and_then(|scope| state.management.policy_of(&scope));
+    let faults = protection::of_pool(report, policy.as_deref());
+    metrics()
+        .pool_protected
+        .with_label_values(&[&key.namespace, &key.name])
+        .set(protection::is_protected(&faults).into());
+    for fault in faults {
+        let effect = match fault.effect {
+            Effect::Unprotected => "unprotected",
+            Effect::Unapplied => "unapplied",
+            Effect::Advice => continue,
+        };
+        metrics()
+            .pool_faults
+            .with_label_values(&[&key.namespace, &key.name, effect, &fault.reason.to_string()])
+            .set(1);
+    }
+}
+
 fn measure_pool(key: &Key, report: &PoolReport) {
     let all = metrics();
     let pool = [&key.namespace, &key.name];
@@ -96,9 +139,7 @@ fn measure_pool(key: &Key, report: &PoolReport) {
         .with_label_values(&pool)
         .set(report.members.into());
     all.pairs.with_label_values(&pool).set(report.pairs.into());
-    all.pool_protected
-        .with_label_values(&pool)
-        .set(report.problems().next().is_none().into());
+
     all.blocked_drains.with_label_values(&pool).set(0);
     all.workloads_down.with_label_values(&pool).set(0);
     if let Some(rollout) = &report.rollout

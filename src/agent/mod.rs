@@ -25,6 +25,7 @@ use crate::agent::act::intake::Intake;
 use crate::agent::config::Config;
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
+use crate::agent::wakes::Change;
 use crate::aws::{Cloud, Queue};
 use crate::k8s::management::Management;
 use crate::model::facts::mode::Mode;
@@ -102,6 +103,8 @@ impl Agent {
         run(state, &wakes.read_targets, read::targets::pass);
         run(state, &wakes.retire, act::retire::pass);
         run(state, &wakes.record, act::record::pass);
+        run(state, &wakes.archive, act::archive::pass);
+        wakes.on(Change::Leading);
         let waits = Arc::new(act::lifecycle::Waits::default());
         run(state, &wakes.lifecycle, move |state, key| {
             act::lifecycle::pass(state, waits.clone(), key)
@@ -110,6 +113,7 @@ impl Agent {
             Mode::ClusterApi => {
                 run(state, &wakes.read_launch, read::launch_templates::pass);
                 run(state, &wakes.pool, act::pool::pass);
+                run(state, &wakes.stray, act::stray::pass);
                 let gate = Arc::new(Gate::new(act::pair::PAIRS_AT_ONCE));
                 run(state, &wakes.pair, move |state, key| {
                     act::pair::pass(state, gate.clone(), key)

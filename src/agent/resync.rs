@@ -84,6 +84,16 @@ pub fn resync(state: &State, trigger: Trigger) -> Vec<InstanceKey> {
     for template in management.machine_templates.all() {
         wakes.on(Change::Template(&template.meta.key));
     }
+    for infra in management
+        .aws_pools
+        .all()
+        .iter()
+        .chain(&management.managed_pools.all())
+    {
+        if management.is_stray(infra) {
+            wakes.on(Change::Stray(&infra.meta.key));
+        }
+    }
     for pool in state.scopes.pools() {
         wakes.on(Change::PoolObjects(&pool));
     }

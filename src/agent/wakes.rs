@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::api::names;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::ids::{AdmissionKey, InstanceKey, Key};
 use crate::runtime::WorkQueue;
@@ -50,6 +51,10 @@ pub enum Change<'a> {
     Newcomer(&'a AwsIdentity),
     /// A policy's status in this namespace, or a report that goes into one.
     PolicyStatus(&'a str),
+    /// An infrastructure pool that no MachinePool refers to.
+    Stray(&'a Key),
+    /// The agent has begun to lead, and nothing else says when archived Retirements expire.
+    Leading,
     /// An AWSMachineTemplate, or a machine cloned from it.
     Template(&'a Key),
     /// Something that many pools or instances depend on.
@@ -100,6 +105,9 @@ pub struct Wakes {
     pub retire: Arc<WorkQueue<InstanceKey>>,
     pub record: Arc<WorkQueue<InstanceKey>>,
     pub lifecycle: Arc<WorkQueue<InstanceKey>>,
+    pub stray: Arc<WorkQueue<Key>>,
+    /// Its one key is the label that it lists by.
+    pub archive: Arc<WorkQueue<&'static str>>,
 }
 
 impl Wakes {
@@ -139,6 +147,8 @@ impl Wakes {
             Change::Stranger(identity) => self.pace_strangers.wake(identity),
             Change::Newcomer(identity) => self.read_all_groups.wake(identity),
             Change::PolicyStatus(namespace) => self.policy.wake(&namespace.to_owned()),
+            Change::Stray(infra) => self.stray.wake(infra),
+            Change::Leading => self.archive.wake(&names::ARCHIVED),
             Change::Template(template) => self.propagate.wake(template),
             Change::Shared(audience) => self.fan_out.wake(&audience),
         }
@@ -169,6 +179,8 @@ impl Wakes {
             retire: WorkQueue::new("retire", None, retry(5)),
             record: WorkQueue::new("record", spaced(200), retry(5)),
             lifecycle: WorkQueue::new("lifecycle", None, retry(2)),
+            stray: WorkQueue::new("stray", spaced(1000), retry(30)),
+            archive: WorkQueue::new("archive", None, retry(60)),
         }
     }
 
@@ -195,9 +207,12 @@ impl Wakes {
             retire,
             record,
             lifecycle,
+            stray,
+            archive,
         } = self;
         let mut problems = Vec::from_iter(fan_out.wedged());
         problems.extend(policy.wedged());
+        problems.extend(archive.wedged());
         problems.extend(read_activities.wedged());
         problems.extend(admission.wedged());
         for queue in [
@@ -207,6 +222,7 @@ impl Wakes {
             read_blocked,
             propagate,
             pool,
+            stray,
         ] {
             problems.extend(queue.wedged());
         }

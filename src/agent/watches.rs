@@ -36,6 +36,11 @@ pub fn connect(state: &Arc<State>) {
     }
     on_each(state, &management.machine_pools, |state, pool| {
         state.wakes.on(Change::PoolObjects(&pool.meta.key));
+        if let Some(infra) = state.management.infra_pool(pool)
+            && state.management.is_stray(&infra)
+        {
+            state.wakes.on(Change::Stray(&infra.meta.key));
+        }
         state
             .wakes
             .on(Change::PolicyStatus(&pool.meta.key.namespace));
@@ -116,6 +121,13 @@ fn whole_namespace(state: &State, namespace: &str) {
 fn policy_changed(state: &State, old: Option<&Policy>, new: Option<&Policy>) {
     let Some(policy) = old.or(new) else { return };
     let namespace = &policy.meta.key.namespace;
+    if old.is_some_and(|old| !old.meta.is_deleting())
+        && new.is_none_or(|new| new.meta.is_deleting())
+    {
+        state
+            .pools
+            .note_policy_deletion(namespace, state.clock.now());
+    }
     // A change to the spec shows in the generation.
     if old
         .zip(new)
@@ -141,6 +153,9 @@ fn cluster_changed(state: &State, old: Option<&Cluster>, new: Option<&Cluster>) 
 fn infra_pool_changed(state: &State, old: Option<&InfraPool>, new: Option<&InfraPool>) {
     const VERSION: &str = "launchTemplateVersion";
     let Some(infra) = old.or(new) else { return };
+    if state.management.is_stray(infra) {
+        state.wakes.on(Change::Stray(&infra.meta.key));
+    }
     for machine_pool in state.management.pools_referring_to(&infra.meta.key) {
         let pool = &machine_pool.meta.key;
         state.wakes.on(Change::PoolObjects(pool));

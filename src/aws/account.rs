@@ -16,6 +16,8 @@ use crate::model::facts::launch_template::{
 use crate::model::facts::target_group::{TargetGroup, TargetState};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
+use crate::model::ignition::S3Object;
+use crate::model::time::Time;
 
 #[async_trait]
 impl Account for Session {
@@ -79,6 +81,10 @@ impl Account for Session {
         depth: i64,
     ) -> Fallible<Option<Template>> {
         self.describe_template(name, known, depth).await
+    }
+
+    async fn object_written(&self, object: &S3Object) -> Fallible<Option<Time>> {
+        self.head_object(object).await
     }
 
     async fn look_up(&self, query: &Query, in_use: Option<&str>) -> Fallible<Found> {

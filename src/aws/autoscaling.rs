@@ -8,7 +8,7 @@ use super::GroupAnswer;
 use super::calls::{all_pages, non_empty};
 use super::session::{CONFIRMING, Session};
 use super::shape::{shape, template_ref};
-use crate::model::facts::group::{Group, GroupMember};
+use crate::model::facts::group::{DeletionProtection, Group, GroupMember};
 use crate::model::facts::hook::{Hook, HookResult, Transition};
 use crate::model::facts::lifecycle::Lifecycle;
 use crate::model::failure::{Class, Failure, Fallible};
@@ -69,6 +69,10 @@ fn group(described: &AutoScalingGroup) -> Group {
             })
             .collect(),
         deleting: described.status().is_some_and(|status| !status.is_empty()),
+        protection: described
+            .deletion_protection()
+            .map(|level| DeletionProtection::parse(level.as_str()))
+            .unwrap_or_default(),
         has_warm_pool: described.warm_pool_configuration().is_some(),
         shape: shape(described),
         other_templates: super::shape::other_templates(described),

@@ -59,7 +59,16 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
         {
             Class::Unauthenticated
         }
-        _ if absent || is(&["NotFound", "NonExistentQueue", "QueueDoesNotExist"]) => Class::Gone,
+        _ if absent
+            || is(&[
+                "NotFound",
+                "NonExistentQueue",
+                "QueueDoesNotExist",
+                "NoSuchKey",
+            ]) =>
+        {
+            Class::Gone
+        }
         _ if is(&["ResourceContention", "InProgress", "ResourceInUse"]) => Class::Conflict,
         Some(400..500) => Class::Invalid,
         _ => Class::Unavailable,

@@ -34,7 +34,7 @@ fn block_device(volume: &Volume) -> types::LaunchTemplateBlockDeviceMappingReque
         .build()
 }
 
-pub(super) fn template_data(data: &LaunchData) -> RequestLaunchTemplateData {
+pub(super) fn template_data(data: &LaunchData, user_data: &UserData) -> RequestLaunchTemplateData {
     let build = &data.build;
     let market = types::LaunchTemplateInstanceMarketOptionsRequest::builder();
     let market = match &build.market {
@@ -83,7 +83,7 @@ pub(super) fn template_data(data: &LaunchData) -> RequestLaunchTemplateData {
             .name(name)
             .build()
     });
-    user_data_and_tags(&data.user_data, &data.instance_tags, &data.tags)
+    user_data_and_tags(user_data, &data.instance_tags, &data.tags)
         .image_id(&build.image)
         .set_instance_type(filled(&build.instance_type).as_deref().map(Into::into))
         .set_key_name(filled(&build.key_name))

@@ -13,6 +13,7 @@ mod lookup;
 mod provision;
 pub mod queue_setup;
 mod refreshes;
+mod s3;
 pub mod sdk;
 mod server_clock;
 mod session;
@@ -41,6 +42,7 @@ use crate::model::facts::queue_address::QueueAddress;
 use crate::model::facts::target_group::{TargetGroup, TargetState};
 use crate::model::failure::Fallible;
 use crate::model::ids::InstanceId;
+use crate::model::ignition::S3Object;
 use crate::model::time::{Span, Time};
 
 /// Gives the `Account` for an identity. Bad credentials show in its calls, not here.
@@ -92,6 +94,9 @@ pub trait Account: Send + Sync {
     ) -> Fallible<Option<Template>>;
     /// `None` if it, or its template, has been deleted.
     async fn template_version(&self, named: &TemplateRef) -> Fallible<Option<TemplateVersion>>;
+
+    /// When it was last written. `None` if it does not exist.
+    async fn object_written(&self, object: &S3Object) -> Fallible<Option<Time>>;
 
     /// The image that is `in_use` is found even once it is deprecated.
     async fn look_up(&self, query: &Query, in_use: Option<&str>) -> Fallible<Found>;

@@ -1,4 +1,4 @@
-//! The writes that only Full makes: to launch templates, groups, instance refreshes and tags.
+//! The writes to launch templates, groups, instance refreshes and tags.
 
 use aws_sdk_autoscaling::types;
 use aws_sdk_ec2::types::{ResourceType, TagSpecification};
@@ -38,6 +38,7 @@ fn hook_specification(hook: &Hook) -> types::LifecycleHookSpecification {
 
 impl Session {
     async fn create_template(&self, name: &str, data: &LaunchData) -> Fallible {
+        let user_data = self.user_data(&data.user_data).await?;
         let tags = TagSpecification::builder()
             .resource_type(ResourceType::LaunchTemplate)
             .set_tags(tag_list(&data.tags));
@@ -45,7 +46,7 @@ impl Session {
             .ec2
             .create_launch_template()
             .launch_template_name(name)
-            .launch_template_data(template_data(data));
+            .launch_template_data(template_data(data, &user_data));
         self.change(
             "ec2:CreateLaunchTemplate",
             Tidying,
@@ -56,9 +57,12 @@ impl Session {
 
     /// The token makes a repeat, after a crash or a lagging read, land on the same version.
     async fn add_version(&self, template: &str, after: i64, data: &LaunchData) -> Fallible {
+        let user_data = self.user_data(&data.user_data).await?;
         let token = sha256_hex(format!(
-            "{template} {after} {:?} {:?}",
-            data.instance_tags, data.security_groups
+            "{template} {after} {:?} {:?} {}",
+            data.instance_tags,
+            data.security_groups,
+            sha256_hex(&user_data.0)
         ));
         let call = self
             .ec2
@@ -68,7 +72,8 @@ impl Session {
         self.change(
             "ec2:CreateLaunchTemplateVersion",
             Tidying,
-            call.launch_template_data(template_data(data)).send(),
+            call.launch_template_data(template_data(data, &user_data))
+                .send(),
         )
         .await
     }
@@ -115,7 +120,11 @@ impl Session {
                 instance_tags,
                 tags,
             } => {
-                let token = sha256_hex(format!("{template} {after} renewed {instance_tags:?}"));
+                let user_data = &self.user_data(user_data).await?;
+                let token = sha256_hex(format!(
+                    "{template} {after} renewed {instance_tags:?} {}",
+                    sha256_hex(&user_data.0)
+                ));
                 let call = self
                     .ec2
                     .create_launch_template_version()
@@ -267,6 +276,18 @@ impl Session {
                 self.change("autoscaling:DeleteAutoScalingGroup", Tidying, call.send())
                     .await
             }
+            Provision::SetProtection { group, protection } => {
+                let call = client
+                    .update_auto_scaling_group()
+                    .auto_scaling_group_name(group)
+                    .deletion_protection(protection.as_str().into());
+                self.change("autoscaling:UpdateAutoScalingGroup", Tidying, call.send())
+                    .await
+            }
+            Provision::StoreObject { object, contents } => {
+                self.store_object(object, contents.as_ref()).await
+            }
+            Provision::DeleteObject(object) => self.delete_object(object).await,
             Provision::StartRefresh {
                 group,
                 preferences: wanted,

@@ -120,14 +120,12 @@ impl QueueSetup {
         Ok((partition, caller.account.unwrap_or_default()))
     }
 
-    /// The patterns of the enabled rules that send to the queue.
-    pub async fn patterns(&self, queue: &QueueAddress) -> Fallible<Vec<Value>> {
+    /// The enabled rules that send to the queue.
+    pub async fn rules(&self, queue: &QueueAddress) -> Fallible<Vec<Rule>> {
+        let ((partition, account), region) = (self.caller().await?, &self.region);
         let arn = format!(
-            "arn:{}:sqs:{}:{}:{}",
-            self.caller().await?.0,
-            self.region,
-            queue.account,
-            queue.name
+            "arn:{partition}:sqs:{region}:{}:{}",
+            queue.account, queue.name
         );
         let names = all_pages(|token| {
             let page = self
@@ -142,12 +140,12 @@ impl QueueSetup {
                     .map_err(|error| failure("events:ListRuleNamesByTarget", &error))
             }
         });
-        let mut patterns = Vec::new();
+        let mut rules = Vec::new();
         for name in names.await? {
             let rule = self
                 .events
                 .describe_rule()
-                .name(name)
+                .name(&name)
                 .send()
                 .await
                 .map_err(|error| failure("events:DescribeRule", &error))?;
@@ -155,10 +153,11 @@ impl QueueSetup {
                 && let Some(text) = rule.event_pattern()
                 && let Ok(pattern) = serde_json::from_str::<Value>(text)
             {
-                patterns.push(pattern);
+                let arn = format!("arn:{partition}:events:{region}:{account}:rule/{name}");
+                rules.push(Rule { arn, pattern });
             }
         }
-        Ok(patterns)
+        Ok(rules)
     }
 
     /// Makes or mends everything, telling of each part. Gives the queue's URL, unless a dry run would only make it.

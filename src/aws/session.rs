@@ -4,6 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
+use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
 use super::calls::{Counter, failure};
@@ -37,7 +38,9 @@ pub struct Session {
     pub(super) ec2: aws_sdk_ec2::Client,
     pub(super) eks: aws_sdk_eks::Client,
     pub(super) load_balancing: aws_sdk_elasticloadbalancingv2::Client,
+    pub(super) s3: aws_sdk_s3::Client,
     pub(super) ssm: aws_sdk_ssm::Client,
+    pub(super) credentials: Option<SharedCredentialsProvider>,
     pub(super) account: Option<String>,
     limits: Arc<Limits>,
     pub(super) fence: Arc<Fence>,
@@ -71,6 +74,12 @@ impl Session {
                     .interceptor(Counter)
                     .build(),
             ),
+            s3: aws_sdk_s3::Client::from_conf(
+                aws_sdk_s3::config::Builder::from(config)
+                    .interceptor(Counter)
+                    .build(),
+            ),
+            credentials: config.credentials_provider(),
             ssm: aws_sdk_ssm::Client::from_conf(
                 aws_sdk_ssm::config::Builder::from(config)
                     .interceptor(Counter)

@@ -10,9 +10,10 @@ use aws_sdk_sqs::types::{
     DeleteMessageBatchRequestEntry, MessageSystemAttributeName, QueueAttributeName,
 };
 
-use super::calls::{Counter, failure};
+use super::calls::{Counter, failure, non_empty};
 use super::server_clock::ServerClock;
 use super::{Message, Queue};
+use crate::model::facts::queue_access::QueueAccess;
 use crate::model::facts::queue_address::QueueAddress;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::time::Time;
@@ -59,6 +60,27 @@ impl Sqs {
             client: client(config, address.region.as_deref())?,
             address,
             visibility,
+        })
+    }
+
+    pub async fn access(&self) -> Fallible<QueueAccess> {
+        let call = self
+            .client
+            .get_queue_attributes()
+            .queue_url(&self.address.url)
+            .attribute_names(QueueAttributeName::All);
+        let answer = call
+            .send()
+            .await
+            .map_err(|error| failure("sqs:GetQueueAttributes", &error))?;
+        let mut attributes = answer.attributes.unwrap_or_default();
+        let mut take = |name| non_empty(attributes.remove(&name));
+        Ok(QueueAccess {
+            arn: take(QueueAttributeName::QueueArn).unwrap_or_default(),
+            policy: take(QueueAttributeName::Policy)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or_default(),
+            key: take(QueueAttributeName::KmsMasterKeyId),
         })
     }
 

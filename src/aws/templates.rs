@@ -11,6 +11,7 @@ use super::session::Session;
 use super::tags::tag_map;
 use crate::model::facts::launch_template::{LATEST, Template, TemplateRef, TemplateVersion};
 use crate::model::failure::{Fallible, unless_gone};
+use crate::model::ignition::Stub;
 use crate::model::text::{digest, sha256_hex};
 use crate::model::time::Time;
 use crate::runtime::Priority::Tidying;
@@ -69,6 +70,9 @@ fn version(described: &types::LaunchTemplateVersion) -> Option<TemplateVersion> 
         .tag_specifications()
         .iter()
         .filter(|tags| tags.resource_type() == Some(&ResourceType::Instance));
+    let user_data = STANDARD
+        .decode(data.user_data().unwrap_or_default())
+        .unwrap_or_default();
     Some(TemplateVersion {
         number: described.version_number()?,
         is_default: described.default_version() == Some(true),
@@ -87,11 +91,8 @@ fn version(described: &types::LaunchTemplateVersion) -> Option<TemplateVersion> 
         tags: for_instances
             .flat_map(|tags| tag_map(tags.tags()))
             .collect(),
-        user_data_hash: sha256_hex(
-            STANDARD
-                .decode(data.user_data().unwrap_or_default())
-                .unwrap_or_default(),
-        ),
+        stub: Stub::read(&user_data),
+        user_data_hash: sha256_hex(user_data),
     })
 }
 

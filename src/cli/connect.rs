@@ -20,6 +20,7 @@ use crate::model::facts::hook::SERVED_BY_DEFAULT;
 use crate::model::facts::mode::{Mode, Standalone};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
+use crate::model::time::Span;
 use crate::nth::Nth;
 use crate::runtime::{Clock, Fence, backoff};
 
@@ -145,6 +146,8 @@ impl Connection {
             own_pod_uid: variable("POD_UID"),
             mode,
             resync,
+            // A command leaves finished Retirements to the agent.
+            keep_retirements: Span::ENDLESS,
             ..Config::default()
         }
     }

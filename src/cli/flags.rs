@@ -37,7 +37,7 @@ pub enum Command {
     Setup(SetupArgs),
     /// Check the queue, rules, hooks, permissions and clusters, and say how to mend each finding; changes nothing
     Doctor(Reach),
-    /// Show pools, rollouts and drains, and what blocks them
+    /// Show the agent, pools, rollouts and drains, and what blocks them; or what has happened to one node
     Status(StatusArgs),
     /// Drain one instance and have its group replace it
     Retire(RetireArgs),
@@ -99,6 +99,9 @@ pub struct SetupArgs {
 /// The flags of `status`.
 #[derive(Clone, Debug, Args)]
 pub struct StatusArgs {
+    /// Tell one node's story: a Node's name, an instance's id or a Machine's name; node/NAME and machine/NAME also work
+    #[arg(value_name = "NODE", value_parser = trimmed)]
+    pub node: Option<String>,
     /// Show this namespace only
     #[arg(long, short, env = "POOLWARDEN_NAMESPACE", value_parser = name)]
     pub namespace: Option<String>,
@@ -293,6 +296,9 @@ pub struct Reach {
     /// Standalone: also serve hooks of this name before any message has named them; a trailing * matches any ending
     #[arg(long = "serve-hook", env = "POOLWARDEN_SERVE_HOOK", value_name = "NAME", value_delimiter = ',', value_parser = trimmed)]
     pub serve_hooks: Vec<String>,
+    /// Name of the agent's Lease; agents that split a fleet need one each
+    #[arg(long, env = "POOLWARDEN_LEASE_NAME", default_value = "poolwarden", value_name = "NAME", value_parser = name)]
+    pub lease_name: String,
     #[arg(skip)]
     pub nth: Nth,
 }
@@ -312,9 +318,9 @@ pub struct RunArgs {
     /// Act only while holding a Lease in the pod's namespace, so that several replicas can run
     #[arg(long, env = "POOLWARDEN_LEADER_ELECT")]
     pub leader_elect: bool,
-    /// Name of that Lease; agents that split a fleet need one each
-    #[arg(long, env = "POOLWARDEN_LEASE_NAME", default_value = "poolwarden", value_name = "NAME", value_parser = name)]
-    pub lease_name: String,
+    /// How long a finished Retirement is kept. Beyond 5,000, the oldest go sooner
+    #[arg(long, env = "POOLWARDEN_KEEP_RETIREMENTS", default_value = "24h", value_name = "DURATION", value_parser = span)]
+    pub keep_retirements: Span,
     /// Which pools share one canary for a new image, and can be named by rollout.after: those of a namespace, or the whole fleet
     #[arg(long, env = "POOLWARDEN_ROLLOUT_SCOPE", default_value = "namespace", value_name = "namespace|fleet", value_parser = rollout_scope)]
     pub rollout_scope: RolloutScope,
@@ -354,6 +360,14 @@ fn period(text: &str) -> Result<Duration, String> {
         return Err("must be from 1s to 24h".to_owned());
     }
     Ok(span.to_std())
+}
+
+fn span(text: &str) -> Result<Span, String> {
+    let span: Span = text.trim().parse()?;
+    if !(Span::ZERO..=hours(366 * 24)).contains(&span) {
+        return Err("must be from 0s to a year".to_owned());
+    }
+    Ok(span)
 }
 
 fn length(text: &str) -> Result<Span, String> {

@@ -2,7 +2,9 @@
 
 mod connect;
 mod doctor;
+mod find;
 mod flags;
+mod follow;
 mod freeze;
 mod parse;
 mod plan;

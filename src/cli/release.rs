@@ -37,6 +37,12 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     let agent = Agent::start(
         Config {
             is_releasing: true,
+            // Or a running agent and this one would each write their own into the status.
+            lease: management
+                .policies
+                .all()
+                .iter()
+                .find_map(|policy| policy.status.lease_key()),
             ..connection.config(&args.reach, Duration::from_secs(5))
         },
         management,
@@ -46,6 +52,10 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
     agent.lead(Vec::new());
     let until = tokio::time::Instant::now() + args.timeout;
     loop {
+        // A deleted order can leave AWS's advice behind, in a record of its own.
+        if args.reach.standalone {
+            withdraw_choices(&agent.state.management).await?;
+        }
         let left = leftovers(&agent.state);
         if left.is_empty() {
             agent.wind_up().await;

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::connect;
 use super::flags::{PoolArgs, RolloutStatusArgs};
-use super::status::follow;
+use super::follow::follow;
 use crate::k8s::api::{Api, Filter, Request};
 use crate::k8s::kinds;
 use crate::k8s::kinds::Kind;

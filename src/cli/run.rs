@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::connect;
@@ -14,7 +14,7 @@ use crate::agent::{Agent, gauges};
 use crate::aws::Queue;
 use crate::aws::sqs::Sqs;
 use crate::k8s::api::Api;
-use crate::k8s::lease::Lease;
+use crate::k8s::lease::{self, Lease};
 use crate::k8s::management::{Management, Share};
 use crate::model::failure::{Failure, Fallible};
 use crate::model::ids::Key;
@@ -115,10 +115,13 @@ fn webhook(args: &RunArgs) -> anyhow::Result<Option<Webhook>> {
 }
 
 pub async fn run(args: RunArgs) -> anyhow::Result<()> {
-    ensure!(
-        !args.reach.queues.is_empty(),
-        "no queue is given; pass --queue-url or set POOLWARDEN_QUEUE_URL"
-    );
+    if args.reach.queues.is_empty() {
+        bail!(if args.reach.standalone {
+            nth::NO_QUEUE
+        } else {
+            "no queue is given; pass --queue-url or set POOLWARDEN_QUEUE_URL"
+        });
+    }
     logs::init(args.log_level, args.log_format);
     let webhook = webhook(&args)?;
     let (mut terminate, mut interrupt) = (
@@ -175,7 +178,11 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
     .await?;
     let management = open(api.clone(), connection.share(reach), &process.readiness).await?;
     connection.check_crds().await?;
+    let lease_key = Key::new(&connection.own_namespace, &reach.lease_name);
     let mut config = Config {
+        // A dry run must not keep the real agent from leading.
+        lease: (args.leader_elect && !args.dry_run).then(|| lease_key.clone()),
+        keep_retirements: args.keep_retirements,
         rollout_scope: args.rollout_scope,
         queue_use: if args.shared_queue {
             QueueUse::Shared
@@ -195,13 +202,18 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
                 .clone(),
         );
     }
-    // A dry run must not keep the real agent from leading.
-    let lease = (args.leader_elect && !args.dry_run).then(|| {
+    if reach.standalone
+        && !args.leader_elect
+        && let Err(failure) = lease::mark_unelected(api, &lease_key).await
+    {
+        tracing::info!(error = %failure, "without a PoolPolicy, status and doctor will not know of this agent");
+    }
+    let lease = config.lease.clone().map(|key| {
         let pod = config
             .own_pod
             .as_ref()
             .map_or("poolwarden", |pod| &pod.name);
-        let key = Key::new(&connection.own_namespace, &args.lease_name);
+
         process
             .lease
             .get_or_init(|| Lease::new(api, key, format!("{pod}_{:08x}", fastrand::u32(..))))

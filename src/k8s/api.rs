@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
 use super::raw::Raw;
-use crate::k8s::raw::field;
+use crate::k8s::raw::{field, text};
 use crate::model::facts::meta::{Edit, Meta};
 use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 use crate::model::ids::Key;
@@ -303,6 +303,18 @@ impl Api {
             json!({"spec": {"resourceAttributes": attributes}}),
         );
         Ok(self.unfenced().send(&review, Priority::First).await?.status["allowed"] == true)
+    }
+
+    /// Who the API server takes us for. `None` before Kubernetes 1.28.
+    pub async fn username(&self) -> Option<String> {
+        let review = Request::new(
+            Verb::Create,
+            kinds::SUBJECT_REVIEW,
+            &Key::default(),
+            json!({}),
+        );
+        let answer = self.unfenced().send(&review, Priority::First).await.ok()?;
+        text(&answer.status["userInfo"]["username"])
     }
 
     pub fn count(&self, verb: &str, resource: &str, failure: Option<&Failure>) {

@@ -63,6 +63,7 @@ pub fn all() -> [Value; 2] {
     });
     let policy_columns = vec![
         column("Ownership", "string", ".spec.ownership", 0),
+        column("Priority", "integer", ".spec.priority", 1),
         column(
             "Ready",
             "string",
@@ -92,6 +93,7 @@ pub fn all() -> [Value; 2] {
         column("Pods", "integer", ".status.podsRemaining", 0),
         column("Message", "string", ".status.message", 0),
         column("Deadline", "string", ".status.deadline", 1),
+        column("By", "string", ".status.request.by", 1),
         column("Outcome", "string", ".status.outcome", 1),
         column("Moved", "integer", ".status.receipt.moved", 1),
         column("Forced", "integer", ".status.receipt.forced", 1),

@@ -75,6 +75,7 @@ pub const NAMESPACE: Kind = global(kind("", "v1", "Namespace", "namespaces"));
 pub const NODE: Kind = global(kind("", "v1", "Node", "nodes"));
 pub const POD: Kind = kind("", "v1", "Pod", "pods");
 pub const DEPLOYMENT: Kind = kind("apps", "v1", "Deployment", "deployments");
+pub const DAEMON_SET: Kind = kind("apps", "v1", "DaemonSet", "daemonsets");
 pub const BUDGET: Kind = kind(
     "policy",
     "v1",
@@ -89,6 +90,12 @@ pub const ACCESS_REVIEW: Kind = global(kind(
     "v1",
     "SelfSubjectAccessReview",
     "selfsubjectaccessreviews",
+));
+pub const SUBJECT_REVIEW: Kind = global(kind(
+    "authentication.k8s.io",
+    "v1",
+    "SelfSubjectReview",
+    "selfsubjectreviews",
 ));
 pub const EVENT: Kind = kind("", "v1", "Event", "events");
 pub const CLAIM: Kind = kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");

@@ -9,17 +9,37 @@ use tokio::time::{Instant, sleep, timeout};
 use super::api::{Api, Request, Verb};
 use super::kinds;
 use super::raw::{Raw, text};
+use crate::model::api::names;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::runtime::{Fence, Priority};
 
 /// How long a standby waits for a silent leader.
-const DURATION: Duration = Duration::from_secs(15);
+pub const DURATION: Duration = Duration::from_secs(15);
 /// How long a renewal lets the leader act. The rest of `DURATION` is for its calls in flight.
 const TERM: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+pub const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The label by which commands find the Leases of agents.
+pub const LABEL: &str = "app.kubernetes.io/name";
+
+/// A standalone agent may have no policy to report in. Without an election, this is all that shows that it has run.
+pub async fn mark_unelected(api: &Api, key: &Key) -> Fallible {
+    let lease = api.get(kinds::LEASE, key).await?;
+    if lease.is_some_and(|lease| lease.meta().has(names::UNELECTED)) {
+        return Ok(());
+    }
+    let metadata = json!({"name": key.name, "labels": {LABEL: names::AGENT}, "annotations": {names::UNELECTED: "true"}});
+    let request = Request::new(
+        Verb::Apply,
+        kinds::LEASE,
+        key,
+        json!({"metadata": metadata}),
+    );
+    api.send(&request, Priority::Tidying).await.map(drop)
+}
 
 /// One replica's bid to lead. It keeps the fence closed except for `TERM` after each claim that succeeds.
 pub struct Lease {
@@ -56,15 +76,22 @@ impl Lease {
 
     /// Fails if the Lease is no longer as it was read.
     async fn swap(&self, read: Option<&Raw>, spec: Value) -> Fallible<Raw> {
+        let labels = json!({LABEL: names::AGENT});
         let request = match read.map(Raw::meta) {
             Some(meta) => {
-                Request::merge(kinds::LEASE, &meta, json!({"spec": spec})).unless_changed(&meta)
+                let metadata = json!({"labels": labels, "annotations": {names::UNELECTED: null}});
+                Request::merge(
+                    kinds::LEASE,
+                    &meta,
+                    json!({"metadata": metadata, "spec": spec}),
+                )
+                .unless_changed(&meta)
             }
             None => Request::new(
                 Verb::Create,
                 kinds::LEASE,
                 &self.key,
-                json!({"metadata": {"name": self.key.name}, "spec": spec}),
+                json!({"metadata": {"name": self.key.name, "labels": labels}, "spec": spec}),
             ),
         };
         self.call(self.api.send(&request, Priority::First)).await

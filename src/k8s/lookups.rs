@@ -17,10 +17,10 @@ use crate::model::facts::scope::Scope;
 use crate::model::ids::{InstanceKey, Key};
 
 impl Management {
-    /// Oldest first.
+    /// By rank.
     pub fn policies_in(&self, namespace: &str) -> Vec<Arc<Policy>> {
         let mut policies = self.policies.within(namespace);
-        policies.sort_by(|a, b| a.meta.seniority().cmp(&b.meta.seniority()));
+        policies.sort_by(|a, b| a.rank().cmp(&b.rank()));
         policies
     }
 
@@ -39,6 +39,23 @@ impl Management {
     pub fn pools_referring_to(&self, infra: &Key) -> Vec<Arc<MachinePool>> {
         self.machine_pools
             .find(&in_namespace(&infra.namespace, "infra", &infra.name))
+    }
+
+    /// It has a mark of ours, and no MachinePool refers to it.
+    pub fn is_stray(&self, infra: &InfraPool) -> bool {
+        let has_it = |pool: &Arc<MachinePool>| {
+            self.infra_pool(pool)
+                .is_some_and(|own| own.kind == infra.kind)
+        };
+        infra.is_marked() && !self.pools_referring_to(&infra.meta.key).iter().any(has_it)
+    }
+
+    pub fn strays_in(&self, namespace: &str) -> Vec<Arc<InfraPool>> {
+        let mut pools = [&self.aws_pools, &self.managed_pools]
+            .map(|store| store.within(namespace))
+            .concat();
+        pools.retain(|infra| self.is_stray(infra));
+        pools
     }
 
     pub fn machines_referring_to(&self, aws: &Key) -> Vec<Arc<Machine>> {

@@ -89,7 +89,7 @@ struct Opener<'a> {
 
 impl Opener<'_> {
     fn filter(&self, kind: Kind) -> Filter {
-        // Only policies are filtered by the server: any other object that was filtered out would pass for deleted.
+        // An object that the server filters out passes for deleted, which is right only for these.
         let mut filter = Filter {
             namespace: self.share.namespace.clone(),
             ..Filter::default()
@@ -98,6 +98,9 @@ impl Opener<'_> {
             && let Some(value) = &self.share.watch_filter
         {
             filter.labels = Some(format!("{}={value}", capi::WATCH_FILTER));
+        }
+        if kind == kinds::RETIREMENT {
+            filter.labels = Some(format!("!{}", names::ARCHIVED));
         }
         if kind == kinds::NAMESPACE
             && let Some(name) = &self.share.namespace
@@ -318,6 +321,10 @@ impl Management {
                     && raw.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) =>
             {
                 store.forget(T::read(&raw).meta())
+            }
+            // So has a write that takes it out of the watch.
+            Ok(raw) if raw.meta().label(names::ARCHIVED).is_some() && kind == kinds::RETIREMENT => {
+                store.forget(&raw.meta())
             }
             Ok(raw) => store.absorb(&raw),
             // It may have been admission that answered with a 404.

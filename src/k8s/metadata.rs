@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use crate::model::api::names;
 
-/// `ObjectMeta`, with its managed fields reduced to the two claims that we check.
+/// `ObjectMeta`, with its managed fields reduced to the claims that we check.
 #[derive(Clone, Default, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Metadata {
@@ -18,6 +18,10 @@ pub struct Metadata {
     pub hooks_claimed: bool,
     /// Or `status.infrastructureMachineKind`.
     pub machine_kind_claimed: bool,
+    /// The first field manager other than ours that has any of `spec`.
+    pub spec_manager: Option<String>,
+    /// The keys of the labels and the annotations that we have applied.
+    pub applied: (Vec<String>, Vec<String>),
 }
 
 #[derive(Deserialize)]
@@ -42,16 +46,27 @@ struct Wire {
 #[derive(Deserialize)]
 struct Claim {
     manager: Option<String>,
+    operation: Option<String>,
     #[serde(rename = "fieldsV1")]
     fields: Option<Parts>,
 }
 
 #[derive(Deserialize)]
 struct Parts {
+    #[serde(rename = "f:metadata")]
+    metadata: Option<Keys>,
     #[serde(rename = "f:spec")]
     spec: Option<Fields>,
     #[serde(rename = "f:status")]
     status: Option<Fields>,
+}
+
+#[derive(Deserialize)]
+struct Keys {
+    #[serde(default, rename = "f:labels")]
+    labels: BTreeMap<String, IgnoredAny>,
+    #[serde(default, rename = "f:annotations")]
+    annotations: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -65,10 +80,33 @@ struct Fields {
 impl From<Wire> for Metadata {
     fn from(wire: Wire) -> Self {
         let claims = wire.managed_fields.iter().flatten();
-        let others = claims
-            .filter(|claim| claim.manager.as_deref() != Some(names::AGENT))
-            .flat_map(|claim| &claim.fields);
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            claims.partition(|claim| claim.manager.as_deref() == Some(names::AGENT));
+        let others = theirs.iter().flat_map(|claim| &claim.fields);
+        let applied = ours
+            .iter()
+            .find(|claim| claim.operation.as_deref() == Some("Apply"));
+        let applied = applied.and_then(|claim| claim.fields.as_ref()?.metadata.as_ref());
+        let keys = |fields: &BTreeMap<String, IgnoredAny>| {
+            fields
+                .keys()
+                .filter_map(|key| Some(key.strip_prefix("f:")?.to_owned()))
+                .collect()
+        };
+        let has_spec = |claim: &&&Claim| {
+            claim
+                .fields
+                .as_ref()
+                .is_some_and(|parts| parts.spec.is_some())
+        };
         Self {
+            spec_manager: theirs
+                .iter()
+                .find(has_spec)
+                .and_then(|claim| claim.manager.clone()),
+            applied: applied
+                .map(|held| (keys(&held.labels), keys(&held.annotations)))
+                .unwrap_or_default(),
             hooks_claimed: others
                 .clone()
                 .flat_map(|parts| &parts.spec)

@@ -12,6 +12,7 @@ pub mod lease;
 pub mod lookups;
 pub mod management;
 mod metadata;
+pub mod presence;
 pub mod raw;
 mod read;
 mod refusals;

@@ -25,7 +25,12 @@ pub fn refusal(status: &Status) -> Failure {
     }
     let failure = Failure::new(class, text);
     Failure {
-        detail: budget_in(&failure),
+        // Server-side apply answers that with a plain 500, so only the text tells.
+        detail: if status.message.contains("field not declared in schema") {
+            Detail::UnknownField
+        } else {
+            budget_in(&failure)
+        },
         ..failure
     }
 }

@@ -94,7 +94,7 @@ impl Surveyor<'_> {
         denied: &mut Vec<Failure>,
     ) -> Fallible<Fleet> {
         let mut policies: Vec<Policy> = self.custom(kinds::POLICY, namespace, denied).await?;
-        policies.sort_by(|a, b| a.meta.seniority().cmp(&b.meta.seniority()));
+        policies.sort_by(|a, b| a.rank().cmp(&b.rank()));
         Ok(Fleet {
             policies: policies.into_iter().map(Arc::new).collect(),
             ..Fleet::default()

@@ -50,6 +50,8 @@ pub enum Detail {
     IamDenial {
         action: String,
     },
+    /// The installed CRD lacks a field that was applied.
+    UnknownField,
     /// A PodDisruptionBudget refuses an eviction. The explanation begins with its name.
     Budget {
         name: String,

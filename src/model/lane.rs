@@ -36,6 +36,9 @@ pub enum Lane {
     Template,
     Refresh,
     Group,
+    Protection,
+    /// Bootstrap data in S3 that no new version brings along.
+    BootstrapObject,
     /// Tags, security groups and old versions.
     Tidying,
 }
@@ -110,9 +113,13 @@ impl Lane {
             | DeleteTemplate { .. } => Self::Template,
             StartRefresh { .. } | CancelRefresh { .. } => Self::Refresh,
             Reshape { .. } | Suspend { .. } => Self::Group,
-            DeleteVersions { .. } | TagGroup { .. } | Tag { .. } | SetSecurityGroups { .. } => {
-                Self::Tidying
-            }
+            SetProtection { .. } => Self::Protection,
+            StoreObject { .. } => Self::BootstrapObject,
+            DeleteVersions { .. }
+            | DeleteObject(_)
+            | TagGroup { .. }
+            | Tag { .. }
+            | SetSecurityGroups { .. } => Self::Tidying,
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod event;
 pub mod facts;
 pub mod failure;
 pub mod ids;
+pub mod ignition;
 pub mod lane;
 pub mod provision;
 pub mod target;

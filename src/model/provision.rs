@@ -6,9 +6,10 @@ use std::fmt;
 use serde::Serialize;
 
 use super::api::selector::Labels;
-use super::facts::group::Shape;
+use super::facts::group::{DeletionProtection, Shape};
 use super::facts::hook::Hook;
 use super::facts::pool_spec::{MetadataOptions, PrivateDns, RefreshPreferences, UserData, Volume};
+use super::ignition::{Payload, S3Object};
 
 /// The fields whose change calls for a rollout. Their hash is stored on instances, so a new field must be left out while it is unset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -42,7 +43,7 @@ pub enum Market {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LaunchData {
     pub build: Build,
-    pub user_data: UserData,
+    pub user_data: Payload,
     pub security_groups: BTreeSet<String>,
     pub instance_tags: Labels,
     /// For volumes, the template itself and the group.
@@ -106,7 +107,7 @@ pub enum Provision {
     RenewUserData {
         template: String,
         after: i64,
-        user_data: UserData,
+        user_data: Payload,
         instance_tags: Labels,
         tags: Labels,
     },
@@ -145,6 +146,16 @@ pub enum Provision {
         group: String,
         force: bool,
     },
+    SetProtection {
+        group: String,
+        protection: DeletionProtection,
+    },
+    /// Without contents, the object is written again with those that it has.
+    StoreObject {
+        object: S3Object,
+        contents: Option<UserData>,
+    },
+    DeleteObject(S3Object),
     StartRefresh {
         group: String,
         preferences: RefreshPreferences,
@@ -200,6 +211,17 @@ impl fmt::Display for Provision {
             }
             Self::TagGroup { group, .. } => write!(f, "tag group {group}"),
             Self::DeleteGroup { group, .. } => write!(f, "delete group {group}"),
+            Self::SetProtection { group, protection } => write!(
+                f,
+                "set the deletion protection of group {group} to {}",
+                protection.as_str()
+            ),
+            Self::StoreObject { object, .. } => {
+                write!(f, "store bootstrap data in bucket {}", object.bucket)
+            }
+            Self::DeleteObject(object) => {
+                write!(f, "delete bootstrap data from bucket {}", object.bucket)
+            }
             Self::StartRefresh { group, .. } => {
                 write!(f, "start an instance refresh of group {group}")
             }

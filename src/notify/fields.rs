@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::template::go_time;
 use crate::model::api::drain_options::event_code;
 use crate::model::api::retirement::{Cause, CauseKind};
 use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
-use crate::model::time::{Time, secs};
+use crate::model::time::secs;
 use crate::plan::retire::causes::table::{NthWords, rules};
 
 const TEXT_FIELDS: &str = "EventID Kind Monitor Description AutoScalingGroupName NodeName InstanceID ProviderID InstanceType StartTime TimeUntilEvent \
@@ -32,13 +33,6 @@ pub fn blank() -> Value {
         fields[name] = "".into();
     }
     fields
-}
-
-fn go_time(time: Time) -> String {
-    jiff::Timestamp::from_millisecond(time.0)
-        .unwrap_or_default()
-        .strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
-        .to_string()
 }
 
 pub fn of(announcement: &Announcement) -> Value {

@@ -1,6 +1,6 @@
 //! Webhook notifications. They are sent in the background, so none delays a drain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +13,11 @@ use tokio::sync::Semaphore;
 use super::fields;
 use super::listener::Listener;
 use super::template::Template;
-use crate::k8s::api::Api;
+use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
+use crate::k8s::raw::field;
 use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
+use crate::model::facts::scope::Owner;
 use crate::model::failure::root_cause;
 use crate::model::ids::Key;
 use crate::runtime::backoff;
@@ -41,6 +43,13 @@ pub struct Options {
 /// Posts when a drain ends or fails, and at a rollout's milestones, with retries. Beyond `MOST_PENDING` unsent posts, new ones are dropped.
 #[derive(Clone)]
 pub struct Webhook(Arc<Sender>);
+
+/// Where to read what no cache keeps of a Node.
+struct NodeSource {
+    key: Key,
+    api: Api,
+    owner: Owner,
+}
 
 struct Sender {
     client: reqwest::Client,
@@ -70,6 +79,28 @@ fn headers(text: Option<&str>) -> anyhow::Result<HeaderMap> {
         headers.insert(name, value);
     }
     Ok(headers)
+}
+
+/// As in Go, a scheme that names no other protocol means HTTP. The client would go round such a proxy.
+fn proxy(text: &str) -> anyhow::Result<reqwest::Proxy> {
+    let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+    let known = ["https", "socks5", "socks5h"]
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(scheme));
+    reqwest::Proxy::all(format!("{}://{rest}", known.unwrap_or("http")))
+        .map_err(|_| anyhow!("the webhook's proxy is not a URL"))
+}
+
+/// aws-node-termination-handler names every pod that the node had: those that have left, and those that stay.
+async fn add_remaining_pods(fields: &mut Value, node: &Key, api: &Api) {
+    let filter = Filter {
+        fields: Some(format!("spec.nodeName={}", node.name)),
+        ..Filter::default()
+    };
+    let mut names: BTreeSet<String> = field(&fields["Pods"]);
+    let listed = api.list(kinds::POD, &filter).await.unwrap_or_default();
+    names.extend(listed.iter().map(|pod| pod.key().name));
+    fields["Pods"] = json!(names);
 }
 
 fn load(file: &PathBuf) -> anyhow::Result<Template> {
@@ -102,11 +133,8 @@ impl Webhook {
             .timeout(SEND_TIMEOUT)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none());
-        if let Some(proxy) = &options.proxy {
-            client = client.proxy(
-                reqwest::Proxy::all(proxy.trim())
-                    .map_err(|_| anyhow!("the webhook's proxy is not a URL"))?,
-            );
+        if let Some(text) = &options.proxy {
+            client = client.proxy(proxy(text.trim())?);
         }
         let pending = Arc::new(Semaphore::new(MOST_PENDING as usize));
         let connections = Semaphore::new(MOST_CONNECTIONS);
@@ -123,7 +151,7 @@ impl Webhook {
         })))
     }
 
-    fn post(&self, subject: String, mut fields: Value, node: Option<(Key, Api)>) {
+    fn post(&self, subject: String, mut fields: Value, node: Option<NodeSource>) {
         let sender = self.0.clone();
         if sender.dry_run {
             tracing::info!(%subject, "dry run: would send the webhook");
@@ -135,10 +163,13 @@ impl Webhook {
         };
         tokio::spawn(async move {
             // The cache keeps no labels.
-            if let Some((key, api)) = node
-                && let Ok(Some(node)) = api.get(kinds::NODE, &key).await
-            {
-                fields["NodeLabels"] = json!(node.meta().labels);
+            if let Some(NodeSource { key, api, owner }) = node {
+                if let Ok(Some(node)) = api.get(kinds::NODE, &key).await {
+                    fields["NodeLabels"] = json!(node.meta().labels);
+                }
+                if owner == Owner::Standalone {
+                    add_remaining_pods(&mut fields, &key, &api).await;
+                }
             }
             let outcome = match sender.send(&fields).await {
                 Ok(()) => "sent",
@@ -207,8 +238,12 @@ impl Listener for Webhook {
         let node = view
             .node
             .present()
-            .map(|node| node.meta.key.clone())
-            .zip(cluster.cloned());
+            .zip(cluster)
+            .map(|(node, api)| NodeSource {
+                key: node.meta.key.clone(),
+                api: api.clone(),
+                owner: view.scope.owner.clone(),
+            });
         self.post(view.key.to_string(), fields::of(announcement), node);
     }
 

@@ -5,7 +5,7 @@ mod settings;
 mod variables;
 
 pub use reports::Reports;
-pub use settings::{Nth, WEBHOOK_TEMPLATE};
+pub use settings::{NO_QUEUE, Nth, WEBHOOK_TEMPLATE};
 pub use variables::{Variables, flags, normalise};
 
 const NAME: &str = "aws-node-termination-handler";

@@ -16,6 +16,7 @@ use crate::model::facts::meta::Meta;
 use crate::model::facts::milestone::{Announcement, Milestone};
 use crate::model::ids::Key;
 use crate::notify::{Listener, fields};
+use crate::plan::retire::causes::table::{Pressure, rules};
 use crate::telemetry::metrics;
 
 const ANNOTATED: [(&str, &str); 9] = [
@@ -149,22 +150,37 @@ impl Listener for Reports {
                 EventText::normal("CancelDrain", "No cause is left, so the Node is uncordoned"),
             ),
         };
-        if let Some(action) = action {
-            let result = if text.severity == Severity::Warning {
-                "error"
-            } else {
-                "success"
-            };
-            self.actions.with_label_values(&[action, result]).inc();
+        let mut steps = vec![(action, text)];
+        let is_held = announcement
+            .cause
+            .is_some_and(|kind| rules(kind).pressure == Pressure::HeldByHook);
+        // Otherwise its last step is the completion of the hook.
+        if announcement.milestone == Milestone::Drained
+            && !(is_held && announcement.view.has_drain_hook())
+        {
+            steps.push((
+                Some("post-drain"),
+                EventText::normal("PostDrain", "Nothing is left to do for this cause"),
+            ));
         }
-        self.event(
-            kinds::NODE,
-            &node.meta,
-            text,
-            ANNOTATED
-                .map(|(key, name)| (key.to_owned(), field(name)))
-                .into(),
-        );
+        for (action, text) in steps {
+            if let Some(action) = action {
+                let result = if text.severity == Severity::Warning {
+                    "error"
+                } else {
+                    "success"
+                };
+                self.actions.with_label_values(&[action, result]).inc();
+            }
+            self.event(
+                kinds::NODE,
+                &node.meta,
+                text,
+                ANNOTATED
+                    .map(|(key, name)| (key.to_owned(), field(name)))
+                    .into(),
+            );
+        }
         if announcement.milestone == Milestone::Drained {
             for pod in announcement.evicted {
                 let mut annotations = pod.meta.labels.clone();

@@ -1,17 +1,25 @@
 //! What its variables mean in our settings. Where they decide what happens to a node, the defaults are its own.
 
+use std::ops::RangeInclusive;
+
 use super::{NAME, Variables};
 use crate::model::api::disruption::{Disruption, MaxNodes};
 use crate::model::api::drain_options::{DrainOptions, TaintRule};
 use crate::model::api::policy::{AtDeadline, Causes, Drain, Hooks, Pairs, Response, Settings};
 use crate::model::api::selector::Labels;
 use crate::model::text::brief;
-use crate::model::time::{Span, hours, secs};
+use crate::model::time::{Span, secs};
 use crate::plan::retire::causes::table::{KINDS, rules};
 
 /// The layout that receivers of its messages parse.
 pub const WEBHOOK_TEMPLATE: &str = r#"{"text":"[NTH][Instance Interruption] EventID: {{ .EventID }} - Kind: {{ .Kind }} - Instance: {{ .InstanceID }} - Node: {{ .NodeName }} - Description: {{ .Description }} - Start Time: {{ .StartTime }}"}"#;
-const LONGEST: i64 = 172_800;
+/// It starts without a queue in its metadata mode, which is its default.
+pub const NO_QUEUE: &str = "no queue is given. poolwarden does not read instance metadata, as aws-node-termination-handler does without one. \
+    Make a queue with `poolwarden setup` and pass it as --queue-url or QUEUE_URL; see \"From metadata mode\" in docs/standalone.md";
+const LONGEST_HEARTBEATS: i64 = 172_800;
+/// It takes any number for most settings, so we do too, and use at most this many seconds.
+const YEAR: i64 = 365 * 86_400;
+const ANY: RangeInclusive<i64> = i64::MIN..=i64::MAX;
 
 /// The default is that of Cluster API mode, where none of this applies.
 #[derive(Clone, Debug, Default)]
@@ -34,9 +42,11 @@ pub struct Nth {
 fn drain_options(given: &Variables) -> Result<DrainOptions, String> {
     let on = |name, default| given.switch(name).map(|on| on.unwrap_or(default));
     let span = |name| {
-        given
-            .number(name, -LONGEST..=LONGEST)
-            .map(|seconds| seconds.filter(|seconds| *seconds >= 0).map(secs))
+        given.number(name, ANY).map(|seconds| {
+            seconds
+                .filter(|seconds| *seconds >= 0)
+                .map(|seconds| secs(seconds.min(YEAR)))
+        })
     };
     let unless_off = |name, least, most| match given.text(name) {
         Some("-1") => Ok(None),
@@ -45,7 +55,7 @@ fn drain_options(given: &Variables) -> Result<DrainOptions, String> {
             .map(|seconds| seconds.map(secs)),
     };
     let heartbeat_interval = unless_off("HEARTBEAT_INTERVAL", 30, 3600)?;
-    let heartbeat_until = unless_off("HEARTBEAT_UNTIL", 60, LONGEST)?;
+    let heartbeat_until = unless_off("HEARTBEAT_UNTIL", 60, LONGEST_HEARTBEATS)?;
     if heartbeat_until
         .zip(heartbeat_interval)
         .is_some_and(|(until, interval)| until < interval)
@@ -91,15 +101,11 @@ fn drain_options(given: &Variables) -> Result<DrainOptions, String> {
 fn settings(given: &Variables) -> Result<Settings, String> {
     let drain_options = drain_options(given)?;
     let attempt = given
-        .number("NODE_TERMINATION_GRACE_PERIOD", 0..=LONGEST)?
+        .number("NODE_TERMINATION_GRACE_PERIOD", ANY)?
         .unwrap_or(120);
     let at_once = given.switch("DELETE_SQS_MSG_IF_NODE_NOT_FOUND")? == Some(true);
     let drain = Drain {
-        timeout: if attempt == 0 {
-            hours(24 * 365)
-        } else {
-            secs(attempt)
-        },
+        timeout: secs(if attempt > 0 { attempt.min(YEAR) } else { YEAR }),
         // It never breaks a budget, and a failed drain never completes its hook.
         at_deadline: AtDeadline::Hold,
         join_wait: if at_once {
@@ -107,7 +113,12 @@ fn settings(given: &Variables) -> Result<Settings, String> {
         } else {
             Drain::default().join_wait
         },
-        max_concurrent: Some(given.number("WORKERS", 1..=100_000)?.unwrap_or(10) as i32),
+        max_concurrent: Some(
+            given
+                .number("WORKERS", ANY)?
+                .unwrap_or(10)
+                .clamp(1, 100_000) as i32,
+        ),
         exclude_from_load_balancers: given.switch("EXCLUDE_FROM_LOAD_BALANCERS")? == Some(true)
             && !drain_options.cordon_only,
         respect_do_not_disrupt: false,
@@ -163,7 +174,7 @@ fn annotations(text: &str) -> Result<Labels, String> {
 impl Nth {
     pub fn new(given: &Variables) -> Result<Self, String> {
         given.check_switches()?;
-        given.number("LOG_FORMAT_VERSION", 1..=2)?;
+        given.number("LOG_FORMAT_VERSION", ANY)?;
         let owned = |name| given.text(name).map(str::to_owned);
         let on = |name| given.switch(name) == Ok(Some(true));
         let mut ports = Vec::new();
@@ -171,9 +182,9 @@ impl Nth {
             ("ENABLE_PROBES_SERVER", "PROBES_SERVER_PORT", 8080),
             ("ENABLE_PROMETHEUS_SERVER", "PROMETHEUS_SERVER_PORT", 9092),
         ] {
-            let port = given.number(port, 1..=65_535)?.unwrap_or(default) as u16;
+            given.number(port, ANY)?;
             if on(switch) {
-                ports.push(port);
+                ports.push(given.number(port, 0..=65_535)?.unwrap_or(default) as u16);
             }
         }
         let probe_path = format!(
@@ -183,11 +194,9 @@ impl Nth {
                 .unwrap_or("healthz")
                 .trim_start_matches('/')
         );
-        let extra = annotations(
-            given
-                .text("KUBERNETES_EVENTS_EXTRA_ANNOTATIONS")
-                .unwrap_or_default(),
-        )?;
+        let extra = given
+            .text("KUBERNETES_EVENTS_EXTRA_ANNOTATIONS")
+            .unwrap_or_default();
         Ok(Self {
             settings: settings(given)?,
             any_instance: given
@@ -205,7 +214,9 @@ impl Nth {
             node_name: owned("NODE_NAME"),
             pod_name: owned("POD_NAME"),
             pod_namespace: owned("NAMESPACE"),
-            events: on("EMIT_KUBERNETES_EVENTS").then_some(extra),
+            events: on("EMIT_KUBERNETES_EVENTS")
+                .then(|| annotations(extra))
+                .transpose()?,
             probe_path: on("ENABLE_PROBES_SERVER").then_some(probe_path),
             ports,
         })

@@ -103,14 +103,11 @@ impl Variables {
     }
 
     pub fn number(&self, name: &str, range: RangeInclusive<i64>) -> Result<Option<i64>, String> {
-        let invalid = |text| {
-            format!(
-                "{name} is {}; expected a whole number from {} to {}",
-                brief(text),
-                range.start(),
-                range.end()
-            )
+        let bounds = match (range.start(), range.end()) {
+            (&i64::MIN, _) => String::new(),
+            (least, most) => format!(" from {least} to {most}"),
         };
+        let invalid = |text| format!("{name} is {}; expected a whole number{bounds}", brief(text));
         self.text(name)
             .map(|text| {
                 text.parse()

@@ -14,6 +14,8 @@ pub mod policy;
 mod policy_tests;
 pub mod pool;
 pub mod propagate;
+pub mod protection;
+pub mod queue_access;
 pub mod reads;
 pub mod retire;
 pub mod select;

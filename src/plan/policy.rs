@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::Plan;
 use super::admission::calendar::Calendar;
+use super::protection::{self, Effect};
 use super::select::scope::selects_pool;
 use crate::model::action::ObjectWrite;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
@@ -15,6 +16,7 @@ use crate::model::api::policy_status::{PolicyStatus, PoolReport};
 use crate::model::facts::mode::Mode;
 use crate::model::facts::objects::Policy;
 use crate::model::facts::scope::{PoolStage, Scope};
+use crate::model::ids::Key;
 use crate::model::target::Target;
 use crate::model::text::line;
 use crate::model::time::{Span, Time, millis};
@@ -26,10 +28,16 @@ const HOLDING_POLL: Span = millis(500);
 pub struct PolicyView<'a> {
     pub policy: &'a Policy,
     pub mode: &'a Mode,
+    pub lease: Option<&'a Key>,
+
+    /// It matches a Machine outside pools.
+    pub selects_machines: bool,
     /// Every pool of the namespace, with its report once it has one.
     pub pools: &'a [(Scope, Option<PoolReport>)],
     /// The scope of each AWSMachine and Machine with a mark of ours. Only a policy that is leaving needs them.
     pub marked: Vec<Scope>,
+    /// The infrastructure pools that it has claimed, and that no MachinePool refers to any more.
+    pub strays: Vec<String>,
 }
 
 pub fn plan(view: &PolicyView, now: Time) -> Plan {
@@ -57,14 +65,17 @@ pub fn plan(view: &PolicyView, now: Time) -> Plan {
         return plan;
     }
 
-    if let Some(status) = status(view, &holding, now)
+    if let Some(status) = status(view, now)
         && status != view.policy.status
     {
+        // A merge patch keeps what it does not name.
+        let mut fields = json!(status);
+        fields["lease"] = json!(status.lease);
         plan.act(
             ObjectWrite::PatchStatus {
                 target: Target::Policy,
                 of: meta.clone(),
-                status: json!(status),
+                status: fields,
             },
             "reporting",
         );
@@ -99,11 +110,12 @@ fn holding(view: &PolicyView) -> Vec<String> {
         Some(pool) => format!("pool {pool}"),
         None => format!("Machines of {}", scope.cluster_key.name),
     });
-    Vec::from_iter(BTreeSet::from_iter(names))
+    let strays = view.strays.iter().map(|name| format!("pool {name}"));
+    Vec::from_iter(BTreeSet::from_iter(names.chain(strays)))
 }
 
 /// `None` while a pool has yet to be looked at, so that a restart does not blank the status.
-fn status(view: &PolicyView, holding: &[String], now: Time) -> Option<PolicyStatus> {
+pub fn status(view: &PolicyView, now: Time) -> Option<PolicyStatus> {
     let old = &view.policy.status;
     let generation = view.policy.meta.generation;
     let mut pools = Vec::new();
@@ -120,10 +132,12 @@ fn status(view: &PolicyView, holding: &[String], now: Time) -> Option<PolicyStat
             pools.push(report);
         }
     }
-    let mut conditions = vec![ready(view.policy, holding, &pools), conflict(view)];
+    let conflict = conflict(view);
+    let mut conditions = vec![ready(view, &pools, &conflict), conflict];
     stamp(&mut conditions, &old.conditions, generation, now);
     Some(PolicyStatus {
         observed_generation: generation,
+        lease: view.lease.map(Key::to_string),
         conditions,
         pools,
     })
@@ -143,13 +157,23 @@ fn stamp(conditions: &mut [Condition], before: &[Condition], generation: i64, no
     }
 }
 
-fn ready(policy: &Policy, holding: &[String], pools: &[PoolReport]) -> Condition {
+fn ready(view: &PolicyView, pools: &[PoolReport], conflict: &Condition) -> Condition {
+    let (policy, holding) = (view.policy, holding(view));
     let mut problems = Vec::new();
     for pool in pools {
-        for problem in pool.problems() {
-            problems.push(format!("{}: {}", pool.name, problem.reason));
+        for fault in protection::of_pool(pool, Some(policy)) {
+            if fault.effect == Effect::Unprotected {
+                problems.push(format!("{}: {}", pool.name, fault.reason));
+            }
         }
     }
+    let has_nothing = pools.is_empty() && !view.selects_machines;
+    let existing = Vec::from_iter(
+        view.pools
+            .iter()
+            .map(|(scope, _)| scope)
+            .filter(|scope| scope.pool().is_some()),
+    );
     let (reason, message) = if !holding.is_empty() {
         (
             Reason::Releasing,
@@ -164,34 +188,79 @@ fn ready(policy: &Policy, holding: &[String], pools: &[PoolReport]) -> Condition
         (Reason::InvalidSpec, error.clone())
     } else if let Err(error) = Calendar::read(&policy.settings.disruption) {
         (Reason::InvalidSpec, format!("no window will open: {error}"))
+    } else if has_nothing && conflict.holds() {
+        (
+            Reason::Superseded,
+            format!(
+                "{}; raise spec.priority, or narrow the other's selector",
+                conflict.message
+            ),
+        )
+    } else if has_nothing
+        && !existing.is_empty()
+        && !existing.iter().any(|scope| selects(view, scope))
+    {
+        let names = Vec::from_iter(existing.iter().filter_map(|scope| scope.pool_name()));
+        (
+            Reason::NoPoolSelected,
+            format!(
+                "its selector matches none of the namespace's MachinePools: {}",
+                names.join(", ")
+            ),
+        )
     } else if !problems.is_empty() {
         (Reason::PoolsNotProtected, problems.join(", "))
     } else {
         return Condition::met(
             ConditionType::Ready,
             Reason::Protected,
-            format!("{} pools", pools.len()),
+            strays_noted(format!("{} pools", pools.len()), &view.strays),
         );
     };
     Condition::unmet(ConditionType::Ready, reason, line(&message, 1000))
 }
 
+fn strays_noted(message: String, strays: &[String]) -> String {
+    if strays.is_empty() {
+        return message;
+    }
+    line(
+        &format!(
+            "{message}; no MachinePool refers to {}, which can be deleted",
+            strays.join(", ")
+        ),
+        1000,
+    )
+}
+
+/// A standalone policy's selector is ignored.
+fn selects(view: &PolicyView, scope: &Scope) -> bool {
+    match scope.pool() {
+        Some(pool) => selects_pool(view.policy, &pool.machine_pool.meta.labels),
+        None => view.mode.standalone().is_some(),
+    }
+}
+
 fn conflict(view: &PolicyView) -> Condition {
     let policy = view.policy;
-    let mut lost = Vec::new();
+    let (mut reason, mut lost) = (Reason::OlderPolicyWins, Vec::new());
     for (scope, _) in view.pools {
         let (Some(pool), Some(winner)) = (scope.pool_name(), &scope.policy) else {
             continue;
         };
-        let labels = scope
-            .pool()
-            .map(|pool| pool.machine_pool.meta.labels.clone());
-        let is_selected = selects_pool(policy, &labels.unwrap_or_default());
-        if is_selected
-            && scope.stage != PoolStage::Orphaned
-            && !policy.is_leaving()
-            && *winner != policy.meta.key.name
+        if !selects(view, scope)
+            || scope.stage == PoolStage::Orphaned
+            || policy.is_leaving()
+            || *winner == policy.meta.key.name
         {
+            continue;
+        }
+        if scope.settings.priority > policy.settings.priority {
+            reason = Reason::HigherPriorityWins;
+            lost.push(format!(
+                "{pool} belongs to the policy {winner}, whose priority is higher"
+            ));
+        } else {
             lost.push(format!("{pool} belongs to the older policy {winner}"));
         }
     }
@@ -200,7 +269,7 @@ fn conflict(view: &PolicyView) -> Condition {
     }
     Condition::met(
         ConditionType::Conflict,
-        Reason::OlderPolicyWins,
+        reason,
         line(&lost.join(", "), 1000),
     )
 }

@@ -39,6 +39,8 @@ pub struct Metrics {
     pub members: IntGaugeVec,
     pub pairs: IntGaugeVec,
     pub pool_protected: IntGaugeVec,
+    pub pool_faults: IntGaugeVec,
+    pub policy_ready: IntGaugeVec,
     pub places: IntGaugeVec,
     pub free_places: IntGaugeVec,
     pub frozen: IntGaugeVec,
@@ -196,6 +198,16 @@ impl Metrics {
                 "pool_pairs",
                 "Members with an AWSMachine and a Machine.",
                 POOL,
+            ),
+            pool_faults: gauge(
+                "pool_faults",
+                "1 for each fault that leaves a pool unprotected or a setting unapplied.",
+                &["namespace", "pool", "effect", "reason"],
+            ),
+            policy_ready: gauge(
+                "policy_ready",
+                "1 if the policy is Ready.",
+                &["namespace", "policy", "reason"],
             ),
             pool_protected: gauge(
                 "pool_protected",

@@ -7,7 +7,9 @@ use crate::agent::views::rollout::stored_rollout;
 use crate::agent::wakes::Change;
 use crate::k8s::kinds;
 use crate::model::api::policy_status::PoolReport;
-use crate::model::api::retirement::{Deregistration, Outcome, Phase, Record, Replacement, Status};
+use crate::model::api::retirement::{
+    CauseKind, Deregistration, Outcome, Phase, Record, Replacement, Status,
+};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::{Announcement, Milestone, RolloutAnnouncement};
 use crate::model::facts::scope::Scope;
@@ -16,15 +18,33 @@ use crate::model::ids::Key;
 use crate::model::time::Time;
 use crate::plan::pool::rollout::milestones;
 use crate::plan::retire::causes::table::{Pressure, rules};
-use crate::plan::retire::record;
+use crate::plan::retire::events;
 use crate::telemetry::metrics;
 
 pub fn tell(state: &State, milestone: Milestone, view: &InstanceView, evicted: &[Arc<Pod>]) {
+    let lead = view.record.as_ref().and_then(|record| record.status.cause);
+    tell_for(
+        state,
+        milestone,
+        lead.filter(|_| milestone != Milestone::Launched),
+        view,
+        evicted,
+    );
+}
+
+pub fn tell_for(
+    state: &State,
+    milestone: Milestone,
+    cause: Option<CauseKind>,
+    view: &InstanceView,
+    evicted: &[Arc<Pod>],
+) {
     if state.config.listeners.is_empty() || state.management.api.fence.has_lapsed() {
         return;
     }
     let announcement = Announcement {
         milestone,
+        cause,
         view,
         evicted,
         now: state.clock.now(),
@@ -59,7 +79,7 @@ pub fn announce(state: &State, view: &InstanceView, old: &Status, evicted: &[Arc
         tracing::info!(instance = %key, node = new.node, cause, phase = ?new.phase, detail = new.message, "retirement");
         state.wakes.on(Change::Phase(key));
     }
-    if let Some(pods) = record::left_behind(old, new) {
+    if let Some(pods) = events::left_behind(old, new) {
         tracing::warn!(instance = %key, node = new.node, pods, "the drain has ended without these pods");
     }
     count(record, old, &cause);

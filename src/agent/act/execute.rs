@@ -11,6 +11,7 @@ use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
 use crate::model::action::{Action, AwsWrite, ObjectWrite, WorkloadWrite};
 use crate::model::facts::scope::{PoolStage, Scope};
+use crate::model::facts::troubles::DeniedCall;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::model::lane::{Calls, Lane};
@@ -157,6 +158,17 @@ async fn write_aws(state: &State, write: &AwsWrite, scope: &Scope) -> Fallible {
         && let Some(pool) = scope.pool_key()
     {
         state.inventory.want_groups(&pool, Trigger::Event, None);
+    }
+    let call = match write {
+        AwsWrite::Complete(..) => Some(DeniedCall::Completion),
+        AwsWrite::Heartbeat(_) => Some(DeniedCall::Heartbeat),
+        AwsWrite::Terminate { .. } => Some(DeniedCall::Termination),
+        _ => None,
+    };
+    if let Some((pool, call)) = scope.pool_key().zip(call) {
+        state
+            .setbacks
+            .note_answer(&pool, call, &result, state.clock.now());
     }
     let action = match write {
         AwsWrite::Heartbeat(_) => "heartbeat".to_owned(),

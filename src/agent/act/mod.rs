@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod announce;
+pub mod archive;
 pub mod execute;
 pub mod intake;
 pub mod lifecycle;
@@ -12,3 +13,4 @@ pub mod propagate;
 pub mod record;
 pub mod retire;
 pub mod standalone;
+pub mod stray;

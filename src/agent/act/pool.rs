@@ -67,9 +67,7 @@ pub async fn send(state: Arc<State>, key: Key, scope: Scope, steps: Vec<Step>) -
     if !state.config.dry_run {
         let now = state.clock.now();
         state.inventory.store_answers(&key, &answers, now);
-        if answers.injected_hook {
-            state.pools.note_injection(&key, now);
-        }
+        state.pools.learn(&key, &answers, now);
     }
     answers.failure.map_or(Ok(()), Err)
 }

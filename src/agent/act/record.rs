@@ -1,20 +1,32 @@
-//! The loop that writes drafts to Retirements, and removes finished ones.
+//! The loop that writes drafts to Retirements, and archives or removes finished ones.
 
 use std::sync::Arc;
+
+use serde_json::json;
+
+use super::execute::conclude;
 
 use crate::agent::state::State;
 use crate::agent::state::retirements::Unsaved;
 use crate::agent::views::instance::instance_view;
+use crate::k8s::events::Event;
 use crate::k8s::kinds;
 use crate::model::action::ObjectWrite;
+use crate::model::api::names;
 use crate::model::api::retirement::Record;
+use crate::model::api::selector::Labels;
+use crate::model::event::EventText;
+use crate::model::facts::course::Course;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
-use crate::model::failure::Fallible;
-use crate::model::ids::InstanceKey;
+use crate::model::facts::scope::Scope;
+use crate::model::failure::{Class, Fallible};
+use crate::model::ids::{InstanceKey, Key};
 use crate::model::target::Target;
-use crate::plan::retire::record;
+use crate::plan::Plan;
+use crate::plan::retire::keeping::{self, Fate, PoolActivity};
 use crate::plan::retire::record::SaveClock;
+use crate::plan::retire::{events, record};
 use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
@@ -23,15 +35,58 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
         state.damper.lull().await;
     }
     save(&state, &key, SaveClock::InSteps).await?;
-    if let Some(stored) = state.retirements.stored(&key)
-        && let Ok(stored_record) = &stored.record
-        && record::has_expired(stored_record, state.clock.now())
-        && state.retirements.unsaved(&key).is_none()
-        && instance_view(&state, &key).is_some()
-    {
-        delete(&state, &stored.meta).await?;
+    let Some(stored) = state.retirements.stored(&key) else {
+        return Ok(None);
+    };
+    let (Ok(record), None) = (&stored.record, state.retirements.unsaved(&key)) else {
+        return Ok(None);
+    };
+    let Some(view) = instance_view(&state, &key) else {
+        return Ok(None);
+    };
+    let mut plan = Plan::new(state.clock.now());
+    match keeping::fate(
+        record,
+        &view,
+        || activity(&state, &view.scope),
+        state.config.keep_retirements,
+        &mut plan,
+    ) {
+        Fate::Stay => return conclude(&state, &plan, []),
+        Fate::Archive => {
+            let write = ObjectWrite::Patch {
+                target: Target::Retirement,
+                of: stored.meta.clone(),
+                body: json!({"metadata": {"labels": {names::ARCHIVED: "true"}}}),
+            };
+            state.management.write(&write, Priority::Tidying).await?;
+        }
+        Fate::Delete => delete(&state, &stored.meta).await?,
     }
     Ok(None)
+}
+
+fn activity(state: &State, scope: &Scope) -> PoolActivity {
+    let is_leaving = state
+        .retirements
+        .keys()
+        .iter()
+        .any(|key| key.namespace == scope.cluster_key.namespace);
+    let is_short = state
+        .rulings
+        .report(&scope.admission_key())
+        .is_some_and(|report| report.missing_nodes > 0);
+    let courses = scope
+        .pool_key()
+        .and_then(|pool| state.rollouts.courses(&pool));
+    if is_leaving
+        || is_short
+        || courses.is_some_and(|courses| courses.values().any(Course::is_under_way))
+    {
+        PoolActivity::Busy
+    } else {
+        PoolActivity::AtRest
+    }
 }
 
 pub async fn save(state: &State, key: &InstanceKey, clock: SaveClock) -> Fallible {
@@ -64,14 +119,45 @@ pub async fn save(state: &State, key: &InstanceKey, clock: SaveClock) -> Fallibl
     let new = &draft.record.status;
     if let Some(write) = record::status_write(&stored.meta, old, new, clock) {
         state.management.write(&write, Priority::Tidying).await?;
-        for text in record::events(old, new) {
+        for text in events::of_retirement(old, new) {
             state
                 .management
                 .event(kinds::RETIREMENT, &stored.meta, text);
         }
+        tell_node(state, key, &draft.record, events::of_node(old, new));
     }
     retirements.close(key, &draft.record);
     Ok(())
+}
+
+fn tell_node(state: &State, key: &InstanceKey, record: &Record, texts: Vec<EventText>) {
+    let cluster = record
+        .spec
+        .cluster
+        .as_ref()
+        .and_then(|name| state.clusters.get(&Key::new(&key.namespace, name)));
+    let (Some(node), Some(api)) = (
+        &record.status.node,
+        cluster.and_then(|workload| workload.api().ok()),
+    ) else {
+        return;
+    };
+    // As the kubelet does. kubectl describe finds a Node's Events by its name in place of its UID.
+    let about = Meta {
+        key: Key::global(node),
+        uid: node.clone(),
+        ..Meta::default()
+    };
+    for text in texts {
+        Event {
+            kind: kinds::NODE,
+            about: &about,
+            text,
+            source: names::AGENT,
+            annotations: Labels::new(),
+        }
+        .record(&api);
+    }
 }
 
 async fn save_spec(state: &State, key: &InstanceKey, draft: &Unsaved) -> Fallible {
@@ -90,10 +176,26 @@ async fn save_spec(state: &State, key: &InstanceKey, draft: &Unsaved) -> Fallibl
         None => None,
     };
     let watch_filter = state.management.share.watch_filter.as_deref();
-    match record::spec_write(key, current, &draft.record.spec, watch_filter) {
-        Some(write) => state.management.write(&write, Priority::Tidying).await,
-        None => Ok(()),
+    let Some(write) = record::spec_write(key, current, &draft.record, watch_filter) else {
+        return Ok(());
+    };
+    let result = state.management.write(&write, Priority::Tidying).await;
+    // An archived Retirement of the same instance is in no cache, and has to make way.
+    if current.is_none()
+        && result
+            .as_ref()
+            .is_err_and(|failure| failure.class == Class::Conflict)
+        && let Some(held) = state
+            .management
+            .api
+            .get(kinds::RETIREMENT, &key.retirement())
+            .await?
+        && held.meta().label(names::ARCHIVED).is_some()
+    {
+        delete(state, &held.meta()).await?;
+        return state.management.write(&write, Priority::Tidying).await;
     }
+    result
 }
 
 async fn delete(state: &State, retirement: &Meta) -> Fallible {

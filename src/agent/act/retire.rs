@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::announce::{announce, tell};
+use super::announce::{announce, tell, tell_for};
 use super::execute::{conclude, dispatch, execute};
 use super::intake;
 use crate::agent::read;
@@ -14,9 +14,10 @@ use crate::agent::views::instance::view_with_record;
 use crate::agent::views::workloads::watch_surged;
 use crate::agent::wakes::{Audience, Change};
 use crate::k8s::shared_watches::Followed;
-use crate::model::api::retirement::Status;
+use crate::model::api::retirement::{CauseKind, Status};
 use crate::model::facts::instance_view::InstanceView;
-use crate::model::facts::workload::Pod;
+use crate::model::facts::milestone::Milestone;
+use crate::model::facts::workload::{DaemonSet, Pod};
 use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
 use crate::model::lane::{Calls, Lane, without_outage};
@@ -37,6 +38,7 @@ struct Decided {
     budgets_to_look_up: Vec<Key>,
     /// The status before, and the pods evicted so far, if the status has changed.
     change: Option<(Status, Vec<Arc<Pod>>)>,
+    further_causes: Vec<CauseKind>,
 }
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
@@ -51,12 +53,16 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
         claims_to_look_up,
         budgets_to_look_up,
         change,
+        further_causes,
     }) = decided
     else {
         return Ok(None);
     };
     if let Some((before, evicted)) = change {
         announce(&state, &view, &before, &evicted);
+    }
+    for cause in further_causes {
+        tell_for(&state, Milestone::Drained, Some(cause), &view, &[]);
     }
     read::request(&state, plan.reads, &view.scope, Some(&key));
     let is_cordoning = plan.steps.iter().any(|step| step.action.is_cordon());
@@ -162,7 +168,7 @@ fn decide(
     view.calls = without_outage(calls, view.nodes_listed_at);
     let context = drain_context(state, revision, &view);
     let decision = retire::plan(&view, &context, state.clock.now());
-    let mut change = None;
+    let (mut change, mut further_causes) = (None, Vec::new());
     let mut budgets_to_look_up = Vec::new();
     if let Some(draft) = decision.draft {
         let status = draft.record.status.clone();
@@ -175,6 +181,15 @@ fn decide(
             open.pods = decision
                 .watch_pods_on
                 .and_then(|node| watch_pods(state, &view, node));
+        }
+        let has_daemons = context
+            .pods
+            .iter()
+            .flat_map(|pods| &pods.list)
+            .any(|pod| pod.daemon_set.is_some());
+        if has_daemons && open.daemon_sets.is_none() {
+            open.daemon_sets = watch_daemon_sets(state, &view);
+            state.wakes.on(Change::Drain(key));
         }
         // Dropped only afterwards, so that the shared watch goes on.
         let _earlier = open.unscheduled.take();
@@ -190,6 +205,9 @@ fn decide(
         }
         open.memory
             .follow(&status, context.pods.as_ref(), &decision.plan);
+        further_causes = open
+            .memory
+            .further_causes(&before, &status, &decision.acting);
         if before != status {
             change = Some((before, open.memory.evicted.clone()));
         }
@@ -200,6 +218,7 @@ fn decide(
         claims_to_look_up: decision.claims_to_look_up,
         budgets_to_look_up,
         change,
+        further_causes,
     })
 }
 
@@ -220,6 +239,13 @@ fn watch_unscheduled(state: &State, view: &InstanceView) -> Option<Arc<Followed<
     let drains = Audience::DrainsIn(view.key.namespace.clone());
     let workload = state.clusters.connect(&view.scope)?;
     Some(workload.unscheduled_pods(move || wakes.on(Change::Shared(drains.clone()))))
+}
+
+fn watch_daemon_sets(state: &State, view: &InstanceView) -> Option<Arc<Followed<DaemonSet>>> {
+    let wakes = state.wakes.clone();
+    let drains = Audience::DrainsIn(view.key.namespace.clone());
+    let workload = state.clusters.connect(&view.scope)?;
+    Some(workload.daemon_sets(move || wakes.on(Change::Shared(drains.clone()))))
 }
 
 fn watch_beyond(

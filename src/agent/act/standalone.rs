@@ -18,11 +18,11 @@ use crate::model::api::policy_status::{PoolReport, RolloutReport};
 use crate::model::facts::course::Courses;
 use crate::model::facts::scope::Scope;
 use crate::model::ids::Key;
-use crate::plan::Plan;
 use crate::plan::pool::rollout::comparison::GroupsView;
 use crate::plan::pool::rollout::groups;
-use crate::plan::pool::standalone;
 use crate::plan::pool::standalone::StandaloneView;
+use crate::plan::pool::{health, standalone};
+use crate::plan::{Plan, protection};
 use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
@@ -32,31 +32,47 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
     let calls = state.pool_lanes.calls(&key);
     let mut plan = Plan::new(state.clock.now());
     let rollout = plan_rollouts(&state, &scope, &key, &mut plan);
-    read::request_for_pool(&state, &plan, &scope, &key);
-    dispatch(&state.pool_lanes, &key, &calls, &mut plan, |steps| {
-        pool::send(state.clone(), key.clone(), scope.clone(), steps)
-    });
     let tracked = state.inventory.pool(&key);
+    let workload = state.clusters.connect(&scope);
+    let snapshot = tracked
+        .as_ref()
+        .and_then(|tracked| tracked.snapshot.as_ref());
     let view = StandaloneView {
+        troubles: state.setbacks.of(&key, plan.now),
+        tag: state
+            .config
+            .mode
+            .standalone()
+            .and_then(|standalone| standalone.tag.as_deref()),
+        nodes: match (&workload, snapshot) {
+            (Some(workload), Some(snapshot)) if snapshot.members.is_empty() => workload.nodes.all(),
+            _ => Vec::new(),
+        },
         scope: &scope,
         tracked: tracked.as_deref(),
-        workload_failure: state
-            .clusters
-            .connect(&scope)
-            .and_then(|workload| workload.failure()),
+        workload_failure: workload.and_then(|workload| workload.failure()),
         listing_failure: state.tagged.failure(),
         hooks_denied: state.heard_hooks.reading_is_denied(),
     };
     // A rollout that has yet to be read would replace a true report.
     let is_read = rollout.is_some() || scope.settings.rollout.strategy == Strategy::Refresh;
-    if let Some(report) =
-        standalone::report(&view).filter(|report| is_read || report.problems().next().is_some())
+    if let Some(report) = standalone::report(&view, &mut plan)
+        && (is_read || !protection::is_protected(&protection::of_report(&report)))
+        && (state.pools.report(&key).is_some()
+            || !tracked
+                .iter()
+                .any(|tracked| health::awaits_activities(&tracked.activities, &plan)))
     {
         let mut report = PoolReport { rollout, ..report };
         add_receipts(&state, &scope, &key, &mut report, &mut plan);
         announce_rollout(&state, &scope, &key, &report);
         state.pools.set_report(&key, report);
     }
+
+    read::request_for_pool(&state, &plan, &scope, &key);
+    dispatch(&state.pool_lanes, &key, &calls, &mut plan, |steps| {
+        pool::send(state.clone(), key.clone(), scope.clone(), steps)
+    });
 
     if let Some(heard) = state.heard_hooks.unsaved(&state.tagged.listing()) {
         let body =

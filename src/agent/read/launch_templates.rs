@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use crate::agent::state::State;
 use crate::aws::Account;
+use crate::model::facts::known::Known;
 use crate::model::facts::launch_template::LaunchFacts;
 use crate::model::facts::scope::{Pool, Scope};
 use crate::model::facts::tracked_pool::{Locator, TrackedPool};
 use crate::model::failure::Fallible;
 use crate::model::ids::Key;
-use crate::plan::pool::full::lookup;
+use crate::plan::pool::full::{ignition, lookup};
 use crate::plan::reads::launch;
 use crate::runtime::PassResult;
 
@@ -90,13 +91,20 @@ async fn read(
         }
     }
 
+    let cluster = state.management.cluster_defaults(scope);
+    if pool.operator.is_or_will_be_us()
+        && let Some(template) = &facts.template
+        && let Some(object) = ignition::object_of(&template.latest, name, cluster.bucket.as_ref())
+    {
+        facts.object_written = match account.object_written(&object).await {
+            Ok(Some(at)) => Known::Present(at),
+            Ok(None) => Known::Absent,
+            Err(_) => Known::Unknown,
+        };
+    }
     if pool.operator.is_or_will_be_us()
         && let Ok(spec) = &pool.infra.spec
-        && let Ok(query) = lookup::query(
-            spec,
-            &pool.machine_pool,
-            &state.management.cluster_defaults(scope),
-        )
+        && let Ok(query) = lookup::query(spec, &pool.machine_pool, &cluster)
     {
         let in_use = facts
             .template

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use super::tagged::TagListing;
 use crate::agent::wakes::{Change, Wakes};
 use crate::model::facts::hook::Transition;
+use crate::model::facts::notice::Path;
 use crate::model::ids::Key;
 use crate::plan::hooks::heard::{Heard, Hearing};
 
@@ -35,8 +36,19 @@ impl HeardHooks {
         }
     }
 
-    pub fn hear(&self, pool: &Key, group: &str, name: &str, transition: Transition) -> Hearing {
-        let hearing = self.contents.lock().heard.hear(group, name, transition);
+    pub fn hear(
+        &self,
+        pool: &Key,
+        group: &str,
+        name: &str,
+        transition: Transition,
+        path: Path,
+    ) -> Hearing {
+        let hearing = self
+            .contents
+            .lock()
+            .heard
+            .hear(group, name, transition, path);
         if hearing == Hearing::New {
             self.wakes.on(Change::HooksOutdated(pool));
             self.wakes.on(Change::PoolFacts(pool));

@@ -14,6 +14,7 @@ pub mod rollouts;
 mod rollouts_tests;
 pub mod rulings;
 pub mod scopes;
+pub mod setbacks;
 pub mod statuses;
 pub mod strangers;
 pub mod tagged;
@@ -31,6 +32,7 @@ use crate::agent::state::retirements::Retirements;
 use crate::agent::state::rollouts::Rollouts;
 use crate::agent::state::rulings::LastRulings;
 use crate::agent::state::scopes::Scopes;
+use crate::agent::state::setbacks::Setbacks;
 use crate::agent::state::statuses::Statuses;
 use crate::agent::state::strangers::Strangers;
 use crate::agent::state::tagged::Tagged;
@@ -55,6 +57,7 @@ pub struct State {
     pub retirements: Retirements,
     pub rulings: LastRulings,
     pub rollouts: Rollouts,
+    pub setbacks: Setbacks,
     pub statuses: Statuses,
     pub targets: Targets,
     pub cordons: Arc<Cordons>,
@@ -111,6 +114,7 @@ impl State {
             pools: Pools::new(api.clone(), wakes.clone()),
             rulings: LastRulings::new(wakes.clone()),
             rollouts: Rollouts::new(config.rollout_scope, wakes.clone()),
+            setbacks: Setbacks::new(wakes.clone()),
             statuses: Statuses::default(),
             targets: Targets::new(wakes.clone()),
             tagged: Tagged::default(),

@@ -9,18 +9,21 @@ use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
 use crate::k8s::store::Store;
+use crate::model::api::condition::Reason;
 use crate::model::api::frozen::Frozen;
 use crate::model::api::policy::Settings;
 use crate::model::api::policy_status::{DisruptionReport, PoolReport};
+use crate::model::api::selector::Labels;
 use crate::model::facts::aws_identity::AwsIdentity;
 use crate::model::facts::cluster::Secret;
 use crate::model::facts::known::Known;
-use crate::model::facts::pool_spec::{Bootstrap, UserData};
+use crate::model::facts::pool_spec::{Bootstrap, BootstrapFormat, UserData};
 use crate::model::facts::scope::{Operator, Pairing, Pool, PoolStage, Scope};
 use crate::model::ids::{AdmissionKey, Key};
-use crate::model::text::sha256_hex;
+use crate::model::text::{line, sha256_hex};
 use crate::model::time::Time;
-use crate::plan::pool::answers::PoolMemory;
+use crate::plan::pool::answers::{Answers, PoolMemory};
+use crate::plan::protection;
 use crate::runtime::Task;
 
 /// An entry for each pool that a policy has, from `track` until it is gone.
@@ -48,6 +51,7 @@ struct Bearing {
     settings: Arc<Settings>,
     aws_identity: Result<AwsIdentity, String>,
     pairing: Option<Pairing>,
+    template: Option<[Labels; 2]>,
 }
 
 /// One watch per Secret, so that no other Secret is ever in memory.
@@ -60,6 +64,9 @@ struct SecretWatch {
 /// What a pool's entry adds to its view.
 pub struct Recollection {
     pub injections: usize,
+    pub spec_refused_at: Option<Time>,
+    pub machine_kind_tries: usize,
+    pub policy_deleted_at: Option<Time>,
     pub replicas_seen_at: Time,
     pub bootstrap: Known<Bootstrap>,
     pub bootstrap_watch_failed: bool,
@@ -83,6 +90,12 @@ impl Pools {
             settings: scope.settings.clone(),
             aws_identity: scope.aws_identity.clone(),
             pairing: scope.pool().map(|pool| pool.pairing),
+            template: scope.pool().map(|Pool { machine_pool, .. }| {
+                [
+                    machine_pool.template_labels.clone(),
+                    machine_pool.template_annotations.clone(),
+                ]
+            }),
         });
         let mut entries = self.entries.lock();
         if entries.get(key).and_then(|entry| entry.bearing.as_ref()) != bearing.as_ref() {
@@ -104,6 +117,9 @@ impl Pools {
         let Some(entry) = entries.get_mut(key) else {
             return Recollection {
                 injections: 0,
+                spec_refused_at: None,
+                machine_kind_tries: 0,
+                policy_deleted_at: None,
                 replicas_seen_at: now,
                 bootstrap: Known::Unknown,
                 bootstrap_watch_failed: false,
@@ -118,6 +134,9 @@ impl Pools {
         }
         Recollection {
             injections: entry.memory.recent_injections(now),
+            spec_refused_at: entry.memory.spec_refused_at,
+            machine_kind_tries: entry.memory.see_machine_kind(&pool.infra),
+            policy_deleted_at: entry.memory.policy_deleted_at,
             replicas_seen_at: entry.memory.see_replicas(pool.machine_pool.replicas, now),
             bootstrap: entry
                 .secret
@@ -130,9 +149,17 @@ impl Pools {
         }
     }
 
-    pub fn note_injection(&self, key: &Key, now: Time) {
+    pub fn learn(&self, key: &Key, answers: &Answers, now: Time) {
         if let Some(entry) = self.entries.lock().get_mut(key) {
-            entry.memory.note_injection(now);
+            entry.memory.learn(answers, now);
+        }
+    }
+
+    pub fn note_policy_deletion(&self, namespace: &str, now: Time) {
+        for (key, entry) in self.entries.lock().iter_mut() {
+            if key.namespace == namespace {
+                entry.memory.policy_deleted_at = Some(now);
+            }
         }
     }
 
@@ -152,6 +179,7 @@ impl Pools {
         if let Some(entry) = self.entries.lock().get_mut(key)
             && entry.report.as_ref() != Some(&report)
         {
+            warn_of_new_faults(key, entry.report.as_ref(), &report);
             if entry.report.replace(report).is_none() {
                 self.wakes
                     .on(Change::Places(&AdmissionKey::Pool(key.clone())));
@@ -196,6 +224,18 @@ impl Pools {
     }
 }
 
+fn warn_of_new_faults(pool: &Key, old: Option<&PoolReport>, new: &PoolReport) {
+    let known = old.map(protection::of_report).unwrap_or_default();
+    for fault in protection::of_report(new) {
+        let is_known = known
+            .iter()
+            .any(|old| old.condition == fault.condition && old.reason == fault.reason);
+        if !is_known && fault.reason != Reason::Pending {
+            tracing::warn!(%pool, effect = ?fault.effect, reason = %fault.reason, fix = fault.fix.map(|fix| line(&fix, 300)), "{}", line(&fault.message, 1000));
+        }
+    }
+}
+
 impl Entry {
     fn whole_report(&self) -> Option<PoolReport> {
         Some(PoolReport {
@@ -210,12 +250,15 @@ impl SecretWatch {
         if !self.store.health.borrow().is_current() {
             return Known::Unknown;
         }
-        match self
-            .store
-            .get(&self.key)
-            .and_then(|secret| secret.data.get("value").cloned())
-        {
+        let Some(secret) = self.store.get(&self.key) else {
+            return Known::Absent;
+        };
+        match secret.data.get("value").cloned() {
             Some(value) if !value.is_empty() => Known::Present(Bootstrap {
+                format: match secret.text("format").as_deref() {
+                    Some("ignition") => BootstrapFormat::Ignition,
+                    _ => BootstrapFormat::Other,
+                },
                 secret: self.key.to_string(),
                 hash: sha256_hex(&value),
                 data: UserData(value),

@@ -1,6 +1,6 @@
 //! What a retirement sees beyond its own instance: its node's pods, and the other retirements.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::workloads::workloads;
@@ -135,6 +135,22 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
         });
     }
 
+    let daemon_sets = open.daemon_sets.as_ref().map(|followed| &followed.store);
+    let listing = daemon_sets
+        .map(|store| store.health.borrow().clone())
+        .unwrap_or_default();
+    let mut orphans = BTreeSet::new();
+    for pod in list.iter().filter(|_| listing.is_current()) {
+        if daemon_sets
+            .zip(pod.daemon_set.as_ref())
+            .is_some_and(|(store, name)| store.get(&pod.meta.key.sibling(name)).is_none())
+        {
+            orphans.insert(pod.meta.uid.clone());
+        }
+    }
+    let awaits_daemon_sets =
+        listing == Health::default() && list.iter().any(|pod| pod.daemon_set.is_some());
+
     let rules = pods::rules_for(
         view,
         state.management.drain_rules.within(&view.key.namespace),
@@ -160,6 +176,8 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
             .map(|own| own.namespace.clone()),
         failure: health.failure.map(|failure| failure.to_string()),
         tries: open.memory.tries.clone(),
+        orphans,
+        awaits_daemon_sets,
         list,
         rules,
         namespace_labels,

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod drain;
 pub mod instance;
+pub mod policy;
 pub mod pool;
 pub mod rollout;
 pub mod workloads;

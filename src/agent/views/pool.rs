@@ -27,6 +27,7 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
     let mut view = PoolView {
         rollout: rollout_facts(state, scope, key, &aws),
         peers: Vec::new(),
+        troubles: state.setbacks.of(key, state.clock.now()),
         scope: scope.clone(),
         pool: pool.clone(),
         snapshot: tracked.and_then(|tracked| tracked.snapshot.clone()),
@@ -55,6 +56,13 @@ pub fn pool_view(state: &State, scope: &Scope, pool: &Pool) -> PoolView {
         queues: state.config.queues.clone(),
         cluster: state.management.cluster_defaults(scope),
         injections: recalled.injections,
+        spec_refused_at: recalled.spec_refused_at,
+        machine_kind_tries: recalled.machine_kind_tries,
+        policy_deleted_at: recalled.policy_deleted_at,
+        protection_asked_at: tracked
+            .map(|tracked| tracked.protection_asked_at)
+            .unwrap_or_default(),
+        stored_object: tracked.and_then(|tracked| tracked.stored_object.clone()),
         replicas_seen_at: recalled.replicas_seen_at,
         bootstrap: recalled.bootstrap,
         bootstrap_watch_failed: recalled.bootstrap_watch_failed,

@@ -1,23 +1,17 @@
-//! The queue, its rules and the IAM permissions.
+//! The IAM permissions.
 //!
 //! A permission is tried on a resource that cannot exist: AWS then either denies the call or says so, and nothing changes.
 
 use std::collections::BTreeMap;
 
-use aws_config::SdkConfig;
-
 use super::Findings;
 use crate::agent::doctor::{PoolCheck, Usage};
-use crate::aws::queue_setup::QueueSetup;
-use crate::aws::sqs::Sqs;
-use crate::aws::{Account, Cloud, Queue};
-use crate::cli::connect::check_queue;
-use crate::cli::flags::Reach;
+use crate::aws::{Account, Cloud};
 use crate::model::action::{AwsWrite, LifecycleAction};
 use crate::model::api::iam::{LAUNCH_RIGHTS, loss_without};
 use crate::model::api::policy::Ownership;
-use crate::model::api::queue_setup::{TERMINATE_ACTION, missing_events};
 use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::group::DeletionProtection;
 use crate::model::facts::hook::{DeclaredHook, HookResult};
 use crate::model::facts::instance_status::StatusFilter;
 use crate::model::facts::launch_template::{LATEST, TemplateRef};
@@ -35,7 +29,7 @@ const ESSENTIAL: [&str; 5] = [
     "autoscaling:CompleteLifecycleAction",
 ];
 
-fn judge(
+pub fn judge(
     whose: &str,
     answers: Vec<Fallible>,
     usage: &Usage,
@@ -79,86 +73,6 @@ fn judge(
         );
     }
     findings.require(whose, unanswered.into_iter().next().map_or(Ok(()), Err));
-}
-
-pub async fn queues(
-    reach: &Reach,
-    config: &SdkConfig,
-    has_direct_hooks: bool,
-    findings: &mut Findings,
-) {
-    if reach.queues.is_empty() {
-        findings.note(
-            true,
-            "no queue is given",
-            "pass --queue-url, or make one with: poolwarden setup",
-        );
-    }
-    for address in &reach.queues {
-        let whose = format!("queue {}", address.name);
-        let Some(queue) = findings.require(&whose, Sqs::new(config, address.clone(), None)) else {
-            continue;
-        };
-        if findings
-            .require(&whose, check_queue(&queue).await)
-            .is_none()
-        {
-            continue;
-        }
-        let (dead_letters, receipt) = (
-            queue.has_dead_letter_queue().await,
-            ["poolwarden-doctor".to_owned()],
-        );
-        if dead_letters == Ok(false) {
-            findings.note(
-                false,
-                &format!("{whose} has no dead-letter queue, so unreadable messages are deleted"),
-                &format!("poolwarden setup --name {}", address.name),
-            );
-        }
-        let answers = vec![
-            dead_letters.map(drop),
-            queue.probe_receive().await,
-            queue.delete(&receipt).await.map(drop),
-            queue.release(&receipt).await.map(drop),
-        ];
-        judge(
-            &whose,
-            answers,
-            &Usage::default(),
-            reach.standalone,
-            findings,
-        );
-        let patterns = async {
-            QueueSetup::new(config, address.region.as_deref())?
-                .patterns(address)
-                .await
-        };
-        match patterns.await.map(|patterns| missing_events(&patterns)) {
-            Ok(missing) if missing.is_empty() => findings.ok(&format!(
-                "{whose}: rules send it every event that the agent reads"
-            )),
-            Ok(missing) => {
-                let vital = |kind: &String| {
-                    (kind == TERMINATE_ACTION && !has_direct_hooks) || kind.contains("Spot")
-                };
-                let fix = format!(
-                    "add them to a rule, or run: poolwarden setup --name {}",
-                    address.name
-                );
-                findings.note(
-                    missing.iter().any(vital),
-                    &format!("{whose}: no enabled rule sends it {}", missing.join(", ")),
-                    &fix,
-                );
-            }
-            Err(failure) => findings.note(
-                false,
-                &format!("{whose}: its rules cannot be checked: {failure}"),
-                "allow events:ListRuleNamesByTarget and events:DescribeRule",
-            ),
-        }
-    }
 }
 
 async fn probe(
@@ -255,6 +169,12 @@ async fn probe(
                 .await
                 .map(drop),
         );
+    }
+    if usage.protects_deletion && !standalone {
+        provisions.push(Provision::SetProtection {
+            group: group(),
+            protection: DeletionProtection::None,
+        });
     }
     if usage.full {
         let changes = [

@@ -1,13 +1,10 @@
-//! RBAC, the pools' conditions, the workload clusters, and what else acts on them.
+//! RBAC, the workload clusters, and what else acts on them.
 
 use super::Findings;
-use crate::agent::doctor::{ClusterCheck, PoolCheck};
+use crate::agent::doctor::ClusterCheck;
 use crate::k8s::api::{Api, Filter};
 use crate::k8s::kinds;
 use crate::k8s::management::Management;
-use crate::model::api::condition::{Condition, ConditionType, Reason};
-use crate::model::api::names::capi;
-use crate::model::api::policy_status::{DisruptionReport, RolloutPhase};
 
 /// The group, the resources and the verbs. Reads need no asking: the agent has just made them.
 type Rights = &'static [(&'static str, &'static str, &'static str)];
@@ -38,6 +35,7 @@ const CLUSTER_API: Rights = &[
 ];
 const REMEDIATION: Rights = &[("cluster.x-k8s.io", "machines/status", "patch")];
 const BUDGETS: Rights = &[("policy", "poddisruptionbudgets", "get list")];
+const DAEMON_SETS: Rights = &[("apps", "daemonsets", "list watch")];
 const SURGE: Rights = &[("", "pods", "patch"), ("apps", "deployments", "list watch")];
 const STANDALONE: Rights = &[("", "configmaps", "create")];
 const ELECTION: Rights = &[("coordination.k8s.io", "leases", "get create patch")];
@@ -124,137 +122,6 @@ pub async fn own_rights(management: &Management, own_namespace: &str, findings: 
     .await;
 }
 
-fn fix(problem: &Condition) -> &str {
-    if let Some(fix) = &problem.fix {
-        return fix;
-    }
-    match (&problem.r#type, &problem.reason) {
-        (_, Reason::NoAccess) => "mend the cluster's region and identity",
-        (_, Reason::NotOwned) => {
-            "give the pool another name, or tag the group if it really is this cluster's"
-        }
-        (_, Reason::NotFound) => {
-            "see the AWSMachinePool's conditions, or wait for its group to be made"
-        }
-        (_, Reason::InvalidHook) => "correct the pool's spec.lifecycleHooks",
-        (ConditionType::LifecycleHookReady | ConditionType::LaunchHookReady, Reason::Pending) => {
-            "start the agent, which puts the hook in place"
-        }
-        (ConditionType::WorkloadReachable, _) => {
-            "check the cluster's kubeconfig Secret and the network path to its API server"
-        }
-        _ => "mend what the message names",
-    }
-}
-
-pub fn pools(pools: &[PoolCheck], findings: &mut Findings) {
-    if pools.is_empty() {
-        findings.note(
-            false,
-            "no policy selects a pool",
-            "create a PoolPolicy beside your MachinePools; an empty spec selects them all",
-        );
-    }
-    for pool in pools {
-        let whose = format!("pool {}", pool.key);
-        let Some(report) = &pool.report else {
-            findings.note(
-                true,
-                &format!("{whose}: AWS or its cluster gave no answer in time"),
-                "check the network paths",
-            );
-            continue;
-        };
-        if report.problems().next().is_none() {
-            findings.ok(&format!(
-                "{whose}: {} members are protected",
-                report.members
-            ));
-        }
-        for problem in report.problems() {
-            findings.note(
-                true,
-                &format!("{whose}: {}: {}", problem.reason, problem.message),
-                fix(problem),
-            );
-        }
-        for warning in report.warnings() {
-            let fails = warning.reason == Reason::RefreshNotDisabled;
-            findings.note(
-                fails,
-                &format!("{whose}: {}", warning.message),
-                fix(warning),
-            );
-        }
-        for condition in &report.conditions {
-            let fix = match (&condition.r#type, &condition.reason) {
-                (ConditionType::PairsManaged, Reason::Adopted) => {
-                    "turn CAPA's MachinePoolMachines gate off, and then set spec.pairs to Create"
-                }
-                (ConditionType::PairsManaged, Reason::ClusterApiTooOld) => "upgrade Cluster API",
-                (ConditionType::Owned, Reason::UnsupportedSpec) => {
-                    "remove that field, or leave the pool under Shared"
-                }
-                _ => continue,
-            };
-            findings.note(false, &format!("{whose}: {}", condition.message), fix);
-        }
-        if let Some(rollout) = report
-            .rollout
-            .as_ref()
-            .filter(|rollout| matches!(rollout.phase, RolloutPhase::Failed | RolloutPhase::Unknown))
-        {
-            let lacks_nodes = report
-                .disruption
-                .as_ref()
-                .is_some_and(|places| places.missing_nodes > 0);
-            findings.note(
-                rollout.phase == RolloutPhase::Failed && lacks_nodes,
-                &format!("{whose}: rollout {}: {}", rollout.phase, rollout.message),
-                "mend what the message names",
-            );
-        }
-        if let Some(disruption) = &report.disruption {
-            admission(&whose, disruption, findings);
-        }
-        if pool.fights_autoscaler {
-            let fix = format!(
-                "kubectl -n {} annotate machinepool {} {}=external-autoscaler",
-                pool.key.namespace,
-                pool.key.name,
-                capi::REPLICAS_MANAGED_BY
-            );
-            findings.note(
-                true,
-                &format!("{whose}: its group is tagged for cluster-autoscaler, whose changes will be undone"),
-                &fix,
-            );
-        }
-    }
-}
-
-fn admission(whose: &str, report: &DisruptionReport, findings: &mut Findings) {
-    if !report.window_open && report.next_window.is_none() {
-        let fix = "correct the policy's disruption.timeZone and disruption.windows";
-        findings.note(true, &format!("{whose}: {}", report.message), fix);
-    }
-    if report.repair_stopped {
-        findings.note(
-            true,
-            &format!("{whose}: {}", report.repair_message),
-            "find what they have in common; poolwarden retire replaces one regardless",
-        );
-    }
-    if report.frozen && report.frozen_until.is_none() {
-        let what = format!("{whose} is frozen with no end, so nothing leaves by our choice");
-        findings.note(
-            false,
-            &what,
-            "when that is no longer wanted: poolwarden thaw",
-        );
-    }
-}
-
 pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut Findings) {
     let whose = format!("cluster {}", cluster.key);
     let is_current = cluster.workload.nodes.health.borrow().is_current();
@@ -290,6 +157,8 @@ pub async fn workload(cluster: &ClusterCheck, standalone: bool, findings: &mut F
     rights(&api, &whose, &[WORKLOAD], None, true, findings).await;
     let budgets = format!("{whose}: seeing which pods and nodes a budget blocks");
     rights(&api, &budgets, &[BUDGETS], None, false, findings).await;
+    let daemons = format!("{whose}: evicting the pods of a DaemonSet that is gone");
+    rights(&api, &daemons, &[DAEMON_SETS], None, false, findings).await;
     if cluster.surges {
         let surge = format!("{whose}: starting a pod's successor before its eviction");
         rights(&api, &surge, &[SURGE], None, false, findings).await;

@@ -2,8 +2,12 @@
 
 mod aws;
 mod clusters;
+mod pools;
+mod queues;
 
 use crate::agent::doctor::snapshot;
+use crate::k8s::presence::Lookout;
+use crate::model::ids::Key;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,8 +111,17 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
     let has_direct_hooks = snapshot
         .iter()
         .any(|(snapshot, _)| snapshot.pools.iter().any(|pool| pool.has_direct_hook));
-    aws::queues(reach, &sdk.config, has_direct_hooks, findings).await;
+    queues::check(reach, &sdk.config, has_direct_hooks, findings).await;
     let (snapshot, _agent) = snapshot?;
+    let api = connection.api.clone();
+    let namespace = reach
+        .namespace
+        .as_ref()
+        .filter(|_| reach.standalone && reach.nth.pod_namespace.is_none());
+    let lease = Key::new(
+        namespace.unwrap_or(&connection.own_namespace),
+        &reach.lease_name,
+    );
     let prober = findings.require(
         "AWS",
         Connection {
@@ -126,7 +139,8 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
     )
     .await;
     aws::launch_rights(prober.as_ref(), &snapshot.pools, findings).await;
-    clusters::pools(&snapshot.pools, findings);
+    pools::policies(&snapshot.policies, findings);
+    pools::pools(&snapshot.pools, &mut Lookout::new(&api), &lease, findings).await;
     for cluster in &snapshot.clusters {
         clusters::workload(cluster, reach.standalone, findings).await;
     }

@@ -11,7 +11,7 @@ use crate::k8s::raw::{Raw, field, text};
 use crate::k8s::store::{Object, in_namespace};
 use crate::model::api::names::capi;
 use crate::model::api::selector::Labels;
-use crate::model::facts::cluster::{AwsCluster, Identity};
+use crate::model::facts::cluster::{AllowedNamespaces, AwsCluster, Identity};
 use crate::model::facts::machine::{AwsMachine, Extras, MachineTemplate};
 use crate::model::facts::meta::Meta;
 use crate::model::facts::pool::{InfraKind, InfraPool};
@@ -53,6 +53,11 @@ fn pool_spec(spec: &Value) -> Result<Arc<PoolSpec>, String> {
     })
 }
 
+fn pins_image(template: &Value) -> bool {
+    text(&template["ami"]["id"]).is_some()
+        || text(&template["imageLookupFormat"]).is_some_and(|format| !format.contains("K8sVersion"))
+}
+
 fn cloned(raw: &Raw, meta: &Meta) -> Option<Box<(String, Extras)>> {
     meta.annotation(capi::CLONED_FROM_KIND)
         .filter(|kind| kind.starts_with("AWSMachineTemplate."))?;
@@ -79,6 +84,7 @@ impl Object for AwsCluster {
     fn read(raw: &Raw) -> Self {
         let defaults = ClusterDefaults {
             is_eks: raw.kind == kinds::AWS_CONTROL_PLANE.kind,
+            bucket: field(&raw.spec["s3Bucket"]),
             tags: field(&raw.spec["additionalTags"]),
             image_lookup_format: field(&raw.spec["imageLookupFormat"]),
             image_lookup_org: field(&raw.spec["imageLookupOrg"]),
@@ -100,9 +106,18 @@ impl Object for Identity {
     meta_field!();
 
     fn read(raw: &Raw) -> Self {
+        let given = &raw.spec["allowedNamespaces"];
+        let parts = [
+            &given["list"],
+            &given["selector"]["matchLabels"],
+            &given["selector"]["matchExpressions"],
+        ];
         Self {
             meta: raw.meta(),
-            allowed: field(&raw.spec["allowedNamespaces"]),
+            allowed: field::<Option<AllowedNamespaces>>(given).map(|allowed| AllowedNamespaces {
+                is_restricted: parts.iter().any(|part| !part.is_null()),
+                ..allowed
+            }),
             role: raw.spec.get("roleARN").map(|_| field(&raw.spec)),
             source: field(&raw.spec["sourceIdentityRef"]),
             secret: raw.spec.get("secretRef").map(field),
@@ -138,6 +153,7 @@ impl Object for InfraPool {
             machine_kind_claimed: raw.metadata.machine_kind_claimed,
             spec: pool_spec(&raw.spec),
             refresh: field(&raw.spec["refreshPreferences"]),
+            pins_image: pins_image(&raw.spec["awsLaunchTemplate"]),
             provider_id: text(&raw.spec["providerID"]),
             provider_ids: field(&raw.spec["providerIDList"]),
             status: Value::from_iter(ours_under_full.map(|name| (name, raw.status[name].clone()))),

@@ -1,5 +1,6 @@
 //! Reads Cluster API's kinds. Both of its API versions read into the same types.
 
+use crate::model::api::names::{self, capi};
 use crate::model::time::secs;
 use serde_json::Value;
 
@@ -76,6 +77,8 @@ impl Object for Machine {
             ready: condition(conditions, "Ready") == Some("True"),
             remediation: remediation(items(conditions)),
             timeouts: timeouts(&raw.spec),
+            copied_labels: copied(&raw.metadata.applied.0),
+            copied_annotations: copied(&raw.metadata.applied.1),
         }
     }
 
@@ -102,6 +105,24 @@ impl Object for DrainRule {
             spec: field(&raw.spec),
         }
     }
+}
+
+/// What we applied, without what we put on every Machine.
+fn copied(applied: &[String]) -> Vec<String> {
+    let own = [
+        capi::CLUSTER_NAME,
+        capi::POOL_NAME,
+        capi::WATCH_FILTER,
+        names::POOL,
+        names::WAKE,
+        names::PRE_DRAIN_HOOK,
+        names::PRE_TERMINATE_HOOK,
+    ];
+    applied
+        .iter()
+        .filter(|key| !own.contains(&key.as_str()))
+        .cloned()
+        .collect()
 }
 
 /// As in Cluster API, zero means no limit.

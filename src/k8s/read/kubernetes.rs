@@ -63,6 +63,7 @@ impl Object for Node {
             is_control_plane,
             instance,
             zone: zone.unwrap_or_default().to_owned(),
+            kubelet_version: field(&raw.status["nodeInfo"]["kubeletVersion"]),
             cordoned: raw.spec["unschedulable"] == true,
             taints: field(&raw.spec["taints"]),
             readiness: match condition(&raw.status["conditions"], "Ready") {

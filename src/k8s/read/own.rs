@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::k8s::raw::{Raw, field};
 use crate::k8s::store::{Object, pool_term};
 use crate::model::api::policy::Settings;
-use crate::model::api::retirement::{Record, Spec, Status};
+use crate::model::api::retirement::{Origin, Record, Spec, Status};
 use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
 use crate::model::text::line;
 
@@ -35,7 +35,13 @@ impl Object for Retirement {
 
     fn read(raw: &Raw) -> Self {
         let record = match (parse::<Spec>(&raw.spec), parse::<Status>(&raw.status)) {
-            (Ok(spec), Ok(status)) => Ok(Record { spec, status }),
+            (Ok(mut spec), Ok(status)) => {
+                // An order that names nobody still shows which tool wrote it.
+                if let (Origin::User, Some(tool)) = (spec.origin, &raw.metadata.spec_manager) {
+                    spec.requested_by.get_or_insert(format!("a user of {tool}"));
+                }
+                Ok(Record { spec, status })
+            }
             (Err(error), _) | (_, Err(error)) => Err(UnreadableRecord {
                 error,
                 spec: raw.spec.clone(),

@@ -1,4 +1,4 @@
-//! Reads pods, and the Deployments that make them.
+//! Reads pods, and the Deployments and DaemonSets that make them.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
@@ -9,6 +9,7 @@ use crate::k8s::store::Object;
 use crate::model::api::names;
 use crate::model::facts::deployment::{Deployment, DeploymentStrategy, Lineage, Surged};
 use crate::model::facts::meta::Meta;
+use crate::model::facts::workload::DaemonSet;
 use crate::model::facts::workload::{Criticality, Pod, SurgeWish};
 use crate::model::time::{Time, secs};
 
@@ -132,6 +133,9 @@ impl Object for Pod {
             .or(raw.spec["terminationGracePeriodSeconds"].as_i64());
         Self {
             bound_to_node,
+            daemon_set: controller
+                .filter(|owner| owner.kind == "DaemonSet" && owner.api_version.starts_with("apps/"))
+                .map(|owner| owner.name.clone()),
             protected_until,
             is_idle: is_idle(&raw.status),
             is_ready: condition(&raw.status["conditions"], "Ready") == Some("True"),
@@ -173,6 +177,24 @@ impl Object for Pod {
         terms.extend(self.workload.clone());
         terms.extend(self.meta.label(names::SURGED).map(str::to_owned));
         terms
+    }
+}
+
+impl Object for DaemonSet {
+    meta_field!();
+
+    fn read(raw: &Raw) -> Self {
+        let Meta {
+            key, uid, version, ..
+        } = raw.meta();
+        Self {
+            meta: Meta {
+                key,
+                uid,
+                version,
+                ..Meta::default()
+            },
+        }
     }
 }
 

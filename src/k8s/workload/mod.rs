@@ -18,7 +18,7 @@ use crate::model::api::names;
 use crate::model::api::selector::Selector;
 use crate::model::facts::cluster::{Namespace, Secret};
 use crate::model::facts::deployment::Deployment;
-use crate::model::facts::workload::{Node, Pod};
+use crate::model::facts::workload::{DaemonSet, Node, Pod};
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceId, Key};
 use crate::runtime::{Task, WatchRetries};
@@ -47,6 +47,7 @@ pub struct Workload {
     unscheduled: Mutex<Weak<Followed<Pod>>>,
     pods: ByNamespace<Pod>,
     deployments: ByNamespace<Deployment>,
+    daemon_sets: ByNamespace<DaemonSet>,
     surged: Mutex<Option<Arc<Followed<Pod>>>>,
     relist: Notify,
     /// A write has failed in a way that an unreachable cluster would explain.
@@ -64,6 +65,7 @@ impl Workload {
             unscheduled: Mutex::default(),
             pods: ByNamespace::new(),
             deployments: ByNamespace::new(),
+            daemon_sets: ByNamespace::new(),
             surged: Mutex::default(),
             relist: Notify::new(),
             suspicion: Notify::new(),
@@ -298,6 +300,13 @@ impl Workload {
     pub fn deployments_in(&self, namespace: &str) -> Arc<Followed<Deployment>> {
         self.deployments
             .share(namespace, || self.follow_in(kinds::DEPLOYMENT, namespace))
+    }
+
+    /// Those of all namespaces. `wake` is called once they are listed, or cannot be.
+    pub fn daemon_sets(&self, wake: impl Fn() + Send + 'static) -> Arc<Followed<DaemonSet>> {
+        self.daemon_sets.share("", || {
+            self.follow(Store::new(kinds::DAEMON_SET), Filter::default(), wake)
+        })
     }
 
     fn follow_in<T: Object>(&self, kind: Kind, namespace: &str) -> Followed<T> {

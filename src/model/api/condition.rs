@@ -47,6 +47,11 @@ pub enum ConditionType {
     DrainsOnDeletion,
     LaunchHookReady,
     RolloutConfigured,
+    QueueReadable,
+    ActionsAllowed,
+    Launching,
+    VersionInImage,
+    ExactScaleIn,
     #[serde(untagged)]
     FromLaterVersion(String),
 }
@@ -70,10 +75,21 @@ pub enum Reason {
     Released,
     None,
     OlderPolicyWins,
+    HigherPriorityWins,
+    Superseded,
+    // Seen only from outside the agent.
+    NoAgent,
+    NotReported,
+    // Each of its own condition.
+    TerminationRefused,
+    LaunchFailed,
+    VersionNotInImage,
+    NeedsFull,
     // GroupReady.
     Found,
     NotFound,
     NoAccess,
+    NoMembers,
     // WorkloadReachable.
     Connected,
     Unreachable,
@@ -112,6 +128,7 @@ pub enum Reason {
     // DrainsOnDeletion.
     FullOwnership,
     SharedOwnership,
+    DeletionProtected,
     #[serde(untagged)]
     FromLaterVersion(String),
 }
@@ -153,19 +170,6 @@ impl Condition {
 
     pub fn holds(&self) -> bool {
         self.status == "True"
-    }
-}
-
-impl ConditionType {
-    /// A pool is protected unless one of these is false. The others only inform.
-    pub fn is_required(&self) -> bool {
-        matches!(
-            self,
-            Self::GroupReady
-                | Self::WorkloadReachable
-                | Self::LifecycleHookReady
-                | Self::Provisioned
-        )
     }
 }
 

@@ -46,6 +46,9 @@ pub fn loss_without(action: &str) -> &'static str {
         "DescribeScalingActivities" => {
             "only a message tells a group whose launches fail from one that has not tried"
         }
+        "PutObject" => "bootstrap data does not reach S3, and its pool is not taken over",
+        "DeleteObject" => "old bootstrap data stays in S3 until it expires",
+        "UpdateAutoScalingGroup" => "protectDeletion does not work, and a Full pool is not resized",
         "ListRuleNamesByTarget" | "DescribeRule" => "the rules cannot be checked",
         _ => "the change that needs it is not made",
     }

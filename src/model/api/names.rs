@@ -4,8 +4,15 @@
 pub const AGENT: &str = "poolwarden";
 pub const FINALIZER: &str = "poolwarden.dev/finalizer";
 pub const WAKE: &str = "poolwarden.dev/wake";
-/// On both halves of a pair that we made: the MachinePool's name.
+/// The MachinePool's name: an annotation on both halves of a pair that we made, and a label on a Retirement.
 pub const POOL: &str = "poolwarden.dev/pool";
+/// A Retirement's other labels.
+pub const CAUSE: &str = "poolwarden.dev/cause";
+pub const ORIGIN: &str = "poolwarden.dev/origin";
+/// The label of a finished Retirement that is kept only for people to read.
+pub const ARCHIVED: &str = "poolwarden.dev/archived";
+/// The finalizer on both objects of a pool whose group has our deletion protection, or is about to.
+pub const DELETION_PROTECTION: &str = "poolwarden.dev/deletion-protection";
 /// On an infrastructure pool, for as long as anything of ours may be left to remove.
 pub const POLICY: &str = "poolwarden.dev/policy";
 pub const OWNED_HOOKS: &str = "poolwarden.dev/hooks";
@@ -14,6 +21,8 @@ pub const UNPAIR: &str = "poolwarden.dev/unpair";
 /// On a Node: the marks that we set, and so may undo.
 pub const NODE_MARKS: &str = "poolwarden.dev/marks";
 pub const RELEASED: &str = "poolwarden.dev/released";
+/// On the Lease of a standalone agent that runs without leader election, and so never renews it.
+pub const UNELECTED: &str = "poolwarden.dev/unelected";
 /// On a PoolPolicy: no chosen departure starts or goes on.
 pub const FROZEN: &str = "poolwarden.dev/frozen";
 /// On a MachinePool, or a standalone PoolPolicy, set by its user: a new value rolls the pool.
@@ -56,6 +65,9 @@ pub mod capi {
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
     pub const REPLICAS_MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
+    /// cluster-autoscaler scales a MachinePool that has this through its replicas.
+    pub const AUTOSCALER_MIN_SIZE: &str =
+        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
     pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
     pub const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
     pub const POOL_FINALIZER: &str = "machinepool.cluster.x-k8s.io";

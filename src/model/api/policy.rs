@@ -14,10 +14,14 @@ use crate::model::time::{Span, hours, mins, secs};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Settings {
-    /// Matches MachinePools in this namespace; empty matches all. Where several policies match, the oldest wins.
+    /// Matches MachinePools in this namespace; empty matches all.
     pub selector: Selector,
+    /// Where several policies match, the highest priority wins, and then the oldest.
+    pub priority: i32,
     /// Who runs an AWSMachinePool's group and launch template: CAPA (Shared) or poolwarden (Full).
     pub ownership: Ownership,
+    /// Under Shared, drains a deleted AWSMachinePool's nodes before CAPA may delete its group. It needs autoscaling:UpdateAutoScalingGroup. Full always drains them.
+    pub protect_deletion: bool,
     /// Also looks after worker Machines outside pools. Unset selects none. Control plane Machines are never selected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machines: Option<Machines>,
@@ -158,7 +162,7 @@ pub enum AtDeadline {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hooks {
-    /// Names of the hooks to heartbeat and complete; a trailing * matches any ending. Unset means poolwarden-*, aws-node-termination-handler* and any hook that targets the queue. EKS's own hooks are never served.
+    /// Names of the hooks to heartbeat and complete; a trailing * matches any ending. Unset means poolwarden-*, aws-node-termination-handler* and any hook that targets the queue. EKS's own hooks, which target no queue of ours, are never served.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serve: Option<Vec<String>>,
     /// Adds the hook poolwarden-drain to a pool that has no terminate hook to serve.

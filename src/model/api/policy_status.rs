@@ -5,10 +5,11 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::condition::Condition;
-use crate::model::api::condition::ConditionType;
+use super::condition::{Condition, ConditionType};
+
 use crate::model::api::frozen::Frozen;
 use crate::model::api::receipt::RolloutReceipt;
+use crate::model::ids::Key;
 use crate::model::time::Time;
 
 /// What poolwarden sees of the selected pools.
@@ -18,7 +19,10 @@ pub struct PolicyStatus {
     /// The generation of the spec that this status describes.
     #[serde(default)]
     pub observed_generation: i64,
-    /// Ready: every selected pool is protected. Conflict: an older policy has some of the matching pools.
+    /// The Lease, as namespace/name, that shows whether the agent which wrote this is still alive. Unset if it runs without leader election.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    /// Ready: the policy has the pools that it is meant for, and each is protected. Conflict: another policy has some of the matching pools.
     #[serde(default)]
     pub conditions: Vec<Condition>,
     /// The pools that this policy looks after.
@@ -34,6 +38,9 @@ pub struct PoolReport {
     pub name: String,
     /// The Cluster's name.
     pub cluster: String,
+    /// Who runs the pool's group and launch template now. In standalone mode that is the User.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<GroupOperator>,
     /// Instances in the pool's groups, not counting a warm pool.
     pub members: i32,
     /// Members that have both an AWSMachine and a Machine.
@@ -46,6 +53,27 @@ pub struct PoolReport {
     /// What may leave the pool by our choice, and when.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disruption: Option<DisruptionReport>,
+}
+
+/// Who runs a pool's group. The names are stored, so none is ever changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum GroupOperator {
+    #[serde(rename = "CAPA")]
+    Capa,
+    #[serde(rename = "poolwarden")]
+    Poolwarden,
+    #[serde(rename = "EKS")]
+    Eks,
+    User,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    FromLaterVersion(String),
+}
+
+impl fmt::Display for GroupOperator {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// What may leave a pool by our choice, and when.
@@ -195,6 +223,31 @@ impl fmt::Display for RolloutPhase {
     }
 }
 
+impl PolicyStatus {
+    pub fn lease_key(&self) -> Option<Key> {
+        let (namespace, name) = self.lease.as_ref()?.split_once('/')?;
+        Some(Key::new(namespace, name))
+    }
+
+    pub fn condition(&self, kind: &ConditionType) -> Option<&Condition> {
+        self.conditions
+            .iter()
+            .find(|condition| condition.r#type == *kind)
+    }
+}
+
+impl PoolReport {
+    pub fn is_paused(&self) -> bool {
+        self.conditions
+            .iter()
+            .any(|condition| condition.r#type == ConditionType::Paused && condition.holds())
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.disruption.as_ref().is_some_and(|report| report.frozen)
+    }
+}
+
 impl DisruptionReport {
     /// What is worth a line of its own.
     pub fn notes(&self) -> Vec<String> {
@@ -228,25 +281,5 @@ impl DisruptionReport {
             notes.push(self.message.clone());
         }
         notes
-    }
-}
-
-impl PoolReport {
-    /// The conditions that keep a setting of its policy from working.
-    pub fn warnings(&self) -> impl Iterator<Item = &Condition> {
-        self.conditions.iter().filter(|condition| {
-            !condition.holds()
-                && matches!(
-                    condition.r#type,
-                    ConditionType::LaunchHookReady | ConditionType::RolloutConfigured
-                )
-        })
-    }
-
-    /// The conditions that leave the pool unprotected.
-    pub fn problems(&self) -> impl Iterator<Item = &Condition> {
-        self.conditions
-            .iter()
-            .filter(|condition| !condition.holds() && condition.r#type.is_required())
     }
 }

@@ -41,8 +41,30 @@ pub fn rules() -> [(&'static str, Value); 3] {
     ]
 }
 
-/// The event types that we read and that none of these patterns lets through.
-pub fn missing_events(patterns: &[Value]) -> Vec<String> {
+/// An enabled rule that sends to the queue.
+pub struct Rule {
+    pub arn: String,
+    pub pattern: Value,
+}
+
+impl Rule {
+    /// It filters on more than our own rules do, such as a group's name.
+    pub fn is_narrowed(&self) -> bool {
+        let has_other = |fields: &Value, ours: &[&str]| {
+            let mut names = fields
+                .as_object()
+                .into_iter()
+                .flat_map(|fields| fields.keys());
+            names.any(|name| !ours.contains(&name.as_str()))
+        };
+        has_other(&self.pattern, &["source", "detail-type", "detail"])
+            || has_other(&self.pattern["detail"], &["service", "eventTypeCategory"])
+    }
+}
+
+/// The event types that we read and that none of these rules lets through.
+pub fn missing_events<'a>(held: impl Iterator<Item = &'a Rule>) -> Vec<String> {
+    let patterns = Vec::from_iter(held.map(|rule| &rule.pattern));
     let admits = |terms: &Value, text: &str| {
         let matches = |term: &Value| {
             term == text

@@ -22,6 +22,10 @@ pub struct Record {
 pub struct Spec {
     /// User is an order to retire the instance. Agent is only a record, whose causes are checked before they count.
     pub origin: Origin,
+    /// Who gave the order, by their own word. poolwarden retire puts the Kubernetes user here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub requested_by: Option<String>,
     /// Why the order was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 500))]
@@ -48,6 +52,7 @@ impl Spec {
     /// Takes over the fields that are the user's to change.
     pub fn take_order_from(&mut self, other: &Self) {
         self.origin = other.origin;
+        self.requested_by.clone_from(&other.requested_by);
         self.reason.clone_from(&other.reason);
         self.force = other.force;
         self.replace_first = other.replace_first;
@@ -151,6 +156,9 @@ pub struct Status {
     /// The cause that decides the response.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<CauseKind>,
+    /// Who has asked for the departure, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
     /// The Node's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -232,9 +240,19 @@ pub struct Status {
     /// When poolwarden asked the group to terminate the instance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub termination_requested_at: Option<Time>,
-    /// When the retirement ended. It is removed an hour later.
+    /// When the retirement ended. It is kept for the agent's --keep-retirements.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
+}
+
+/// Who is behind a departure.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Request {
+    /// A user, a PoolPolicy, a part of Cluster API or an AWS service.
+    pub by: String,
+    /// Their reason.
+    pub why: String,
 }
 
 /// The place that a chosen departure was given.

@@ -57,6 +57,9 @@ pub struct Identity {
 pub struct AllowedNamespaces {
     pub list: Option<Vec<String>>,
     pub selector: Selector,
+    /// It has a list or any part of a selector, be it empty.
+    #[serde(skip)]
+    pub is_restricted: bool,
 }
 
 /// A Secret's data. It is not `Debug`, so that it cannot be logged.

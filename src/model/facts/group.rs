@@ -42,11 +42,39 @@ pub struct Group {
     pub untagged: BTreeMap<InstanceId, Time>,
     pub tags: Labels,
     pub deleting: bool,
+    pub protection: DeletionProtection,
     pub has_warm_pool: bool,
     pub shape: Shape,
     /// The launch templates that single instance types of a mixed group have in place of the shape's.
     pub other_templates: Vec<TemplateRef>,
     pub suspended: BTreeSet<String>,
+}
+
+/// Which deletions of a group AWS refuses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum DeletionProtection {
+    #[default]
+    None,
+    AgainstForce,
+    AgainstAll,
+}
+
+impl DeletionProtection {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::AgainstForce => "prevent-force-deletion",
+            Self::AgainstAll => "prevent-all-deletion",
+        }
+    }
+
+    /// One that we do not know is not ours to lift.
+    pub fn parse(text: &str) -> Self {
+        [Self::None, Self::AgainstForce]
+            .into_iter()
+            .find(|known| known.as_str() == text)
+            .unwrap_or(Self::AgainstAll)
+    }
 }
 
 /// Groups with their instances, as one read gives them.

@@ -117,7 +117,7 @@ impl Hook {
             .is_some_and(|arn| queues.iter().any(|queue| queue.has_arn(arn)));
         self.heard
             || is_served_by_name(&self.name, settings)
-            || (settings.serve.is_none() && targets_our_queue && !is_eks(&self.name))
+            || (settings.serve.is_none() && targets_our_queue)
     }
 }
 
@@ -199,7 +199,8 @@ impl DeclaredHook {
                 "the name must be 1 to 255 letters, digits, '-', '_' or '/'",
             ));
         }
-        if is_eks(&self.name) {
+        // With a target of its own it is the user's.
+        if is_eks(&self.name) && filled(&self.target).is_none() {
             return Err(invalid("the name belongs to EKS"));
         }
         let timeout = match &self.heartbeat_timeout {

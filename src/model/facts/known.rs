@@ -1,10 +1,11 @@
 //! The three answers to "is it there?".
 
 /// Unknown never justifies a delete, a completion or a shorter list.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Known<T> {
     Present(T),
     Absent,
+    #[default]
     Unknown,
 }
 

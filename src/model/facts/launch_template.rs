@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::pool_spec::Filter;
 use crate::model::api::names::capa;
 use crate::model::api::selector::Labels;
+use crate::model::facts::known::Known;
+use crate::model::ignition::Stub;
 use crate::model::time::Time;
 
 pub const LATEST: &str = "$Latest";
@@ -49,6 +51,8 @@ pub struct TemplateVersion {
     /// Those for instances.
     pub tags: Labels,
     pub user_data_hash: String,
+    /// Its user data, if that only names an object in S3.
+    pub stub: Option<Stub>,
 }
 
 impl TemplateVersion {
@@ -143,5 +147,7 @@ pub struct LaunchFacts {
     pub refreshes: Vec<Refresh>,
     /// Why they could not be read this time, which leaves them as they were.
     pub refreshes_failure: Option<String>,
+    /// When the object that the latest version names was last written.
+    pub object_written: Known<Time>,
     pub lookup: Option<(Query, Result<Found, String>)>,
 }

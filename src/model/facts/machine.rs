@@ -23,6 +23,9 @@ pub struct Machine {
     pub ready: bool,
     pub remediation: Remediation,
     pub timeouts: DeletionTimeouts,
+    /// The keys of the labels and annotations that we copied to it from its pool's template.
+    pub copied_labels: Vec<String>,
+    pub copied_annotations: Vec<String>,
 }
 
 /// What a MachineHealthCheck asks of a Machine's owner.

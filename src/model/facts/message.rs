@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::hook::{self, Transition};
 use super::instance::InstanceState;
-use super::notice::{Entity, Event, Notice};
+use super::notice::{Entity, Event, Notice, Path};
 use crate::model::api::retirement::CauseKind;
 use crate::model::ids::InstanceId;
 use crate::model::text::{brief, clip, line};
@@ -47,7 +47,7 @@ pub fn parse(body: &str) -> Result<Notice, String> {
         (
             "aws.autoscaling",
             "EC2 Instance-launch Lifecycle Action" | "EC2 Instance-terminate Lifecycle Action",
-        ) => lifecycle_action(detail)?,
+        ) => lifecycle_action(detail, Path::EventBridge)?,
         ("aws.autoscaling", kind) if kind.starts_with("EC2 Auto Scaling Instance Refresh") => {
             Event::Refresh {
                 group: group(detail)?,
@@ -88,7 +88,7 @@ fn direct(message: &Value) -> Result<Event, String> {
     if is_test(message) {
         Ok(Event::Test)
     } else if message.get("LifecycleTransition").is_some() {
-        lifecycle_action(message)
+        lifecycle_action(message, Path::Target)
     } else if optional(message, "Event")
         .is_some_and(|event| event.starts_with("autoscaling:EC2_INSTANCE_"))
     {
@@ -111,7 +111,7 @@ fn is_test(fields: &Value) -> bool {
     fields["Event"] == TEST_MARKER || fields["LifecycleTransition"] == TEST_MARKER
 }
 
-fn lifecycle_action(fields: &Value) -> Result<Event, String> {
+fn lifecycle_action(fields: &Value, path: Path) -> Result<Event, String> {
     let (name, transition) = (
         required(fields, "LifecycleHookName")?,
         required(fields, "LifecycleTransition")?,
@@ -129,6 +129,7 @@ fn lifecycle_action(fields: &Value) -> Result<Event, String> {
         transition: Transition::parse(transition)
             .ok_or_else(|| format!("unknown LifecycleTransition {}", brief(transition)))?,
         to_warm_pool: fields["Destination"] == "WarmPool",
+        path,
     })
 }
 

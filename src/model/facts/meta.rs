@@ -58,11 +58,6 @@ impl Meta {
             || self.has(capi::DELETE_FOR_MOVE)
     }
 
-    /// Sorts the oldest first, with a stable order within one second.
-    pub fn seniority(&self) -> (Time, &Key) {
-        (self.created, &self.key)
-    }
-
     pub fn edit(&self) -> Edit {
         Edit {
             of: self.clone(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::instance_view::InstanceView;
 use super::workload::Pod;
-use crate::model::api::retirement::{Cause, Outcome, Phase, Status};
+use crate::model::api::retirement::{Cause, CauseKind, Outcome, Phase, Status};
 use crate::model::facts::scope::Scope;
 use crate::model::time::{Span, Time};
 
@@ -63,6 +63,8 @@ impl Milestone {
 /// A milestone, with all that a listener may want to say about it.
 pub struct Announcement<'a> {
     pub milestone: Milestone,
+    /// `None` for a launch.
+    pub cause: Option<CauseKind>,
     pub view: &'a InstanceView,
     pub evicted: &'a [Arc<Pod>],
     pub now: Time,
@@ -73,17 +75,13 @@ impl Announcement<'_> {
         self.view.record.as_ref().map(|record| &record.status)
     }
 
-    /// The cause that decided the response.
     pub fn cause(&self) -> Option<&Cause> {
-        if self.milestone == Milestone::Launched {
-            return None;
-        }
         let record = self.view.record.as_ref()?;
         record
             .spec
             .causes
             .iter()
-            .rfind(|cause| Some(cause.kind) == record.status.cause)
+            .rfind(|cause| Some(cause.kind) == self.cause)
     }
 }
 

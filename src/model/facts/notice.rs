@@ -35,6 +35,15 @@ impl Notice {
     }
 }
 
+/// How a hook's message has reached the queue.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Path {
+    /// Any hook's does, whoever it belongs to.
+    EventBridge,
+    /// The hook's own target leads here, so it is meant for us.
+    Target,
+}
+
 /// What a notice says has happened.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -44,6 +53,7 @@ pub enum Event {
         name: String,
         transition: Transition,
         to_warm_pool: bool,
+        path: Path,
     },
     /// A launch, termination or detachment ended, well or not.
     Activity {

@@ -1,5 +1,6 @@
 //! Our own two kinds, as they were read.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::meta::Meta;
@@ -7,7 +8,8 @@ use crate::model::api::names;
 use crate::model::api::policy::Settings;
 use crate::model::api::policy_status::PolicyStatus;
 use crate::model::api::retirement::Record;
-use crate::model::ids::InstanceKey;
+use crate::model::ids::{InstanceKey, Key};
+use crate::model::time::Time;
 
 /// A PoolPolicy.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +23,15 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Sorts first the one that wins a pool.
+    pub fn rank(&self) -> (Reverse<i32>, Time, &Key) {
+        (
+            Reverse(self.settings.priority),
+            self.meta.created,
+            &self.meta.key,
+        )
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.meta.is_deleting() || self.meta.has(names::RELEASED)
     }

@@ -56,6 +56,8 @@ pub struct InfraPool {
     /// The rest of an AWSMachinePool's spec, or what in it is not understood.
     pub spec: Result<Arc<PoolSpec>, String>,
     pub refresh: RefreshPreferences,
+    /// Its image does not follow the MachinePool's version.
+    pub pins_image: bool,
     pub provider_id: Option<String>,
     pub provider_ids: BTreeSet<String>,
     pub status: serde_json::Value,
@@ -75,6 +77,15 @@ impl InfraPool {
     pub fn is_held(&self) -> bool {
         self.meta.annotation(capi::PAUSED) == Some(names::AGENT)
             || self.meta.has_finalizer(names::FINALIZER)
+    }
+
+    /// Its group has our deletion protection, or is about to.
+    pub fn has_our_protection(&self) -> bool {
+        self.meta.has_finalizer(names::DELETION_PROTECTION)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.meta.has(names::POLICY) || self.is_held() || self.has_our_protection()
     }
 
     pub fn last_applied_tags(&self) -> Labels {

@@ -205,6 +205,7 @@ pub struct Suspension {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterDefaults {
     pub is_eks: bool,
+    pub bucket: Option<Bucket>,
     pub tags: Labels,
     pub image_lookup_format: String,
     pub image_lookup_org: String,
@@ -212,6 +213,14 @@ pub struct ClusterDefaults {
     pub subnets: Vec<Subnet>,
     /// By role.
     pub security_groups: Labels,
+}
+
+/// An AWSCluster's `s3Bucket`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Bucket {
+    pub name: String,
+    #[serde(default, rename = "presignedURLDuration")]
+    pub presigned_for: Option<Span>,
 }
 
 /// One of the cluster's subnets.
@@ -244,6 +253,14 @@ pub struct Bootstrap {
     pub secret: String,
     pub data: UserData,
     pub hash: String,
+    pub format: BootstrapFormat,
+}
+
+/// Only Ignition can fetch its data from elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BootstrapFormat {
+    Ignition,
+    Other,
 }
 
 /// The Auto Scaling processes that a spec can suspend.

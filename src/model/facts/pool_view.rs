@@ -18,7 +18,9 @@ use crate::model::api::retirement::Replacement;
 use crate::model::facts::peer::Peer;
 use crate::model::facts::rollout_facts::RolloutFacts;
 use crate::model::facts::scope::Operator;
+use crate::model::facts::troubles::Troubles;
 use crate::model::ids::InstanceId;
+use crate::model::ignition::S3Object;
 use crate::model::lane::{Calls, Lane};
 use crate::model::time::Time;
 
@@ -37,6 +39,11 @@ pub struct PoolView {
     pub queues: Arc<[QueueAddress]>,
     /// How often our hook has had to be added to the spec lately.
     pub injections: usize,
+    /// When the spec last proved to have no field for hooks, as before CAPA 2.9.
+    pub spec_refused_at: Option<Time>,
+    pub machine_kind_tries: usize,
+    /// When a policy of its namespace was last seen to be deleted.
+    pub policy_deleted_at: Option<Time>,
     pub workload_failure: Option<String>,
     /// The Nodes have been listed, or there is no cluster to ask.
     pub nodes_listed: bool,
@@ -61,8 +68,13 @@ pub struct PoolView {
     pub refresh_asked_at: Time,
     /// The same for creating its group.
     pub group_asked_at: Time,
+    /// And for protecting that, unless we have lifted the protection since.
+    pub protection_asked_at: Time,
+    /// The last object that we stored by itself, and when.
+    pub stored_object: Option<(S3Object, Time)>,
     pub instance_reads: BTreeMap<InstanceId, Arc<InstanceRead>>,
     pub instance_reads_failing: bool,
+    pub troubles: Troubles,
     pub rollout: RolloutFacts,
     /// The other pools that can hold this one up. Empty where its policy gives them no say.
     pub peers: Vec<Arc<Peer>>,

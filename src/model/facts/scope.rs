@@ -114,6 +114,12 @@ pub struct Pool {
     pub takeover_refusal: Option<Obstacle>,
 }
 
+impl Pool {
+    pub fn is_deleted(&self) -> bool {
+        self.infra.meta.is_deleting() || self.machine_pool.meta.is_deleting()
+    }
+}
+
 /// Who runs a pool's group and launch template.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operator {

@@ -15,6 +15,7 @@ use crate::model::facts::launch_template::GroupTemplates;
 use crate::model::facts::rollout_facts::BlockedNodes;
 use crate::model::failure::Failure;
 use crate::model::ids::Key;
+use crate::model::ignition::S3Object;
 use crate::model::time::Time;
 
 /// Where a pool's groups are. When it changes, all that was read about the pool is void.
@@ -76,6 +77,10 @@ pub struct TrackedPool {
     pub refresh_asked_at: Time,
     /// The same for creating its group.
     pub group_asked_at: Time,
+    /// And for protecting that, unless we have lifted the protection since.
+    pub protection_asked_at: Time,
+    /// The last object that we stored by itself, and when.
+    pub stored_object: Option<(S3Object, Time)>,
     /// Our last write to the groups. A read made before it justifies no other.
     pub written_at: Time,
     pub account: Option<String>,
@@ -136,6 +141,8 @@ impl TrackedPool {
             activities: BTreeMap::new(),
             refresh_asked_at: Time::default(),
             group_asked_at: Time::default(),
+            protection_asked_at: Time::default(),
+            stored_object: None,
             written_at: Time::default(),
             account: None,
         }

@@ -38,6 +38,13 @@ pub struct Node {
     /// The type and status of each condition.
     pub conditions: Vec<(String, String)>,
     pub attached_volumes: Vec<String>,
+    pub kubelet_version: String,
+}
+
+/// All that matters of a DaemonSet is that it exists.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DaemonSet {
+    pub meta: Meta,
 }
 
 impl Node {
@@ -117,6 +124,8 @@ pub struct Pod {
     pub meta: Meta,
     /// A mirror or DaemonSet pod, which cannot move.
     pub bound_to_node: bool,
+    /// The name of its controller, if that is one of Kubernetes' own DaemonSets.
+    pub daemon_set: Option<String>,
     pub finished: bool,
     pub has_failed: bool,
     /// Empty until it is scheduled.

@@ -1,138 +1,215 @@
-//! The functions of Go and Sprig that a template may call.
+//! The functions of Sprig that a template may call, and the methods of a time. Go's own come with the library.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::model::text::brief;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use gotmpl::{FuncMap, TemplateError, Value};
+use serde_json::json;
+
+use super::json::unmask;
+use super::times;
+use crate::model::text::sha256_hex;
+use crate::model::time::Time;
 
 pub const MOST_OUTPUT: usize = 256 * 1024;
 
-/// Each with its least and most arguments.
-const FUNCTIONS: [(&str, usize, usize); 19] = [
-    ("and", 1, 16),
-    ("or", 1, 16),
-    ("not", 1, 1),
-    ("eq", 2, 16),
-    ("ne", 2, 2),
-    ("len", 1, 1),
-    ("index", 2, 2),
-    ("default", 2, 2),
-    ("upper", 1, 1),
-    ("lower", 1, 1),
-    ("trim", 1, 1),
-    ("trimPrefix", 2, 2),
-    ("trimSuffix", 2, 2),
-    ("replace", 3, 3),
-    ("contains", 2, 2),
-    ("hasPrefix", 2, 2),
-    ("join", 2, 2),
-    ("quote", 1, 1),
-    ("toJson", 1, 1),
-];
+/// One call's arguments. The value of a pipe is the last.
+struct Arguments<'a>(&'a [Value]);
 
-pub fn check(name: &str, arguments: usize) -> Result<(), String> {
-    match FUNCTIONS.iter().find(|(known, ..)| *known == name) {
-        Some((_, least, most)) if (*least..=*most).contains(&arguments) => Ok(()),
-        Some(_) => Err(format!("{name} does not take {arguments} arguments")),
-        None => Err(format!(
-            "{} is not supported; the functions are {}",
-            brief(name),
-            FUNCTIONS.map(|(name, ..)| name).join(", ")
-        )),
+impl Arguments<'_> {
+    fn text(&self, index: usize) -> String {
+        text(&self.0[index])
+    }
+
+    fn number(&self, index: usize) -> i64 {
+        self.0[index]
+            .as_int()
+            .unwrap_or_else(|| self.text(index).parse().unwrap_or(0))
+    }
+
+    fn list(&self, index: usize) -> Vec<Value> {
+        match &self.0[index] {
+            Value::List(items) => items.to_vec(),
+            Value::Nil => Vec::new(),
+            one => vec![one.clone()],
+        }
+    }
+
+    fn each(&self, change: fn(String) -> String) -> Value {
+        Vec::from_iter(self.0.iter().map(text).map(change))
+            .join(" ")
+            .into()
+    }
+
+    fn indented(&self) -> String {
+        let margin = " ".repeat(self.number(0).clamp(0, 100) as usize);
+        format!(
+            "{margin}{}",
+            self.text(1).replace('\n', &format!("\n{margin}"))
+        )
+    }
+
+    /// The characters from `start` to `end`, each within the text's bounds.
+    fn part(&self, index: usize, start: i64, end: i64) -> String {
+        let bound = |at: i64| at.try_into().unwrap_or(0);
+        self.text(index)
+            .chars()
+            .take(bound(end))
+            .skip(bound(start))
+            .collect()
     }
 }
 
-pub fn is_true(value: &Value) -> bool {
+fn text(value: &Value) -> String {
     match value {
-        Value::Null => false,
-        Value::Bool(value) => *value,
-        Value::Number(number) => number.as_u64() != Some(0),
-        other => length(other) > 0,
-    }
-}
-
-fn length(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => items.len(),
-        Value::Object(fields) => fields.len(),
-        other => print(other).len(),
-    }
-}
-
-/// As Go prints it.
-pub fn print(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(print).collect::<Vec<_>>().join(" ")
-        ),
-        Value::Object(fields) => format!(
-            "map[{}]",
-            fields
-                .iter()
-                .map(|(key, value)| format!("{key}:{}", print(value)))
-                .collect::<Vec<_>>()
-                .join(" ")
-        ),
+        Value::Nil => String::new(),
         other => other.to_string(),
     }
 }
 
-/// `None` if the result would be too large.
-pub fn call(name: &str, arguments: &[Value]) -> Option<Value> {
-    let first = arguments.first()?;
-    let last = arguments.last()?;
-    let head = print(first);
-    let text = print(last);
-    let fits =
-        |count: usize, each: usize| (count.saturating_mul(each) <= MOST_OUTPUT).then_some(());
-    fits(1, text.len())?;
-    Some(match name {
-        "and" => arguments
+fn to_json(value: &Value) -> serde_json::Value {
+    match value {
+        Value::Nil => json!(null),
+        Value::Bool(value) => json!(value),
+        Value::Int(number) => json!(number),
+        Value::Float(number) => json!(number),
+        Value::List(items) => items.iter().map(to_json).collect(),
+        Value::Map(fields) => fields
             .iter()
-            .find(|value| !is_true(value))
-            .unwrap_or(last)
-            .clone(),
-        "or" => arguments
-            .iter()
-            .find(|value| is_true(value))
-            .unwrap_or(last)
-            .clone(),
-        "not" => (!is_true(last)).into(),
-        "eq" => arguments[1..].contains(first).into(),
-        "ne" => (first != last).into(),
-        "len" => length(last).into(),
-        "index" => last
-            .as_u64()
-            .map_or_else(|| &first[&text], |index| &first[index as usize])
-            .clone(),
-        "default" => if is_true(last) { last } else { first }.clone(),
-        "upper" => text.to_uppercase().into(),
-        "lower" => text.to_lowercase().into(),
-        "trim" => text.trim().into(),
-        "trimPrefix" => text.strip_prefix(&head).unwrap_or(&text).into(),
-        "trimSuffix" => text.strip_suffix(&head).unwrap_or(&text).into(),
-        "replace" => {
-            let new = print(arguments.get(1)?);
-            fits(text.matches(&head).count(), new.len())?;
-            text.replace(&head, &new).into()
-        }
-        "contains" => text.contains(&head).into(),
-        "hasPrefix" => text.starts_with(&head).into(),
-        "join" => match last.as_array() {
-            Some(items) => {
-                fits(items.len(), head.len())?;
-                items
-                    .iter()
-                    .map(print)
-                    .collect::<Vec<_>>()
-                    .join(&head)
-                    .into()
+            .map(|(name, value)| (&**name, to_json(value)))
+            .collect(),
+        other => json!(other.to_string()),
+    }
+}
+
+fn title(text: &str) -> String {
+    let mut words = String::new();
+    for word in
+        text.split_inclusive(|character: char| !character.is_alphanumeric() && character != '_')
+    {
+        let mut characters = word.chars();
+        words.extend(
+            characters
+                .next()
+                .into_iter()
+                .flat_map(char::to_uppercase)
+                .chain(characters),
+        );
+    }
+    words
+}
+
+/// The name, the least number of arguments, and the function. A method's name begins with a dot.
+type Function = (&'static str, usize, fn(Arguments) -> Value);
+
+#[rustfmt::skip]
+const FUNCTIONS: &[Function] = &[
+    ("default", 1, |a| a.0.get(1).filter(|given| given.is_truthy()).unwrap_or(&a.0[0]).clone()),
+    ("empty", 1, |a| Value::Bool(!a.0[0].is_truthy())),
+    ("coalesce", 1, |a| a.0.iter().find(|value| value.is_truthy()).cloned().unwrap_or(Value::Nil)),
+    ("ternary", 3, |a| a.0[if a.0[2].is_truthy() { 0 } else { 1 }].clone()),
+    ("env", 1, |a| std::env::var(a.text(0)).unwrap_or_default().into()),
+
+    ("toString", 1, |a| a.text(0).into()),
+    ("upper", 1, |a| a.text(0).to_uppercase().into()),
+    ("lower", 1, |a| a.text(0).to_lowercase().into()),
+    ("title", 1, |a| title(&a.text(0)).into()),
+    ("trim", 1, |a| a.text(0).trim().into()),
+    ("trimAll", 2, |a| a.text(1).trim_matches(|character| a.text(0).contains(character)).into()),
+    ("trimPrefix", 2, |a| a.text(1).strip_prefix(&a.text(0)).unwrap_or(&a.text(1)).into()),
+    ("trimSuffix", 2, |a| a.text(1).strip_suffix(&a.text(0)).unwrap_or(&a.text(1)).into()),
+    ("nospace", 1, |a| a.text(0).replace(char::is_whitespace, "").into()),
+    ("replace", 3, |a| a.text(2).replace(&a.text(0), &a.text(1)).into()),
+    ("contains", 2, |a| Value::Bool(a.text(1).contains(&a.text(0)))),
+    ("hasPrefix", 2, |a| Value::Bool(a.text(1).starts_with(&a.text(0)))),
+    ("hasSuffix", 2, |a| Value::Bool(a.text(1).ends_with(&a.text(0)))),
+    ("substr", 3, |a| a.part(2, a.number(0), if a.number(1) < 0 { i64::MAX } else { a.number(1) }).into()),
+    ("trunc", 2, |a| match a.number(0) {
+        count @ 0.. => a.part(1, 0, count).into(),
+        count => a.part(1, a.text(1).chars().count() as i64 + count, i64::MAX).into(),
+    }),
+    ("abbrev", 2, |a| match a.number(0) {
+        width @ 4.. if a.text(1).chars().count() as i64 > width => (a.part(1, 0, width - 3) + "...").into(),
+        _ => a.text(1).into(),
+    }),
+    ("indent", 2, |a| a.indented().into()),
+    ("nindent", 2, |a| format!("\n{}", a.indented()).into()),
+    ("cat", 1, |a| a.each(|text| text)),
+    ("quote", 1, |a| a.each(|text| json!(text).to_string())),
+    ("squote", 1, |a| a.each(|text| format!("'{text}'"))),
+
+    ("toJson", 1, |a| to_json(&a.0[0]).to_string().into()),
+    ("toRawJson", 1, |a| to_json(&a.0[0]).to_string().into()),
+    ("toPrettyJson", 1, |a| format!("{:#}", to_json(&a.0[0])).into()),
+    ("b64enc", 1, |a| STANDARD.encode(unmask(&a.text(0))).into()),
+    ("sha256sum", 1, |a| sha256_hex(unmask(&a.text(0))).into()),
+    ("html", 1, |a| gotmpl::html_escape(&unmask(&a.text(0))).to_string().into()),
+    ("js", 1, |a| gotmpl::js_escape(&unmask(&a.text(0))).to_string().into()),
+    ("urlquery", 1, |a| gotmpl::url_encode(&unmask(&a.text(0))).to_string().into()),
+
+    ("list", 0, |a| a.0.to_vec().into()),
+    ("join", 2, |a| Vec::from_iter(a.list(1).iter().map(text)).join(&a.text(0)).into()),
+    ("splitList", 2, |a| Vec::from_iter(a.text(1).split(&a.text(0)).map(Value::from)).into()),
+    ("split", 2, |a| BTreeMap::from_iter(a.text(1).split(&a.text(0)).enumerate().map(|(at, part)| (format!("_{at}"), Value::from(part)))).into()),
+    ("first", 1, |a| a.list(0).first().cloned().unwrap_or(Value::Nil)),
+    ("last", 1, |a| a.list(0).pop().unwrap_or(Value::Nil)),
+    ("has", 2, |a| Value::Bool(a.list(1).contains(&a.0[0]))),
+    ("sortAlpha", 1, |a| {
+        let mut items = a.list(0);
+        items.sort_by_key(text);
+        items.into()
+    }),
+    ("dict", 0, |a| BTreeMap::from_iter(a.0.chunks_exact(2).map(|pair| (text(&pair[0]), pair[1].clone()))).into()),
+    ("get", 2, |a| a.0[0].field(&a.text(1)).cloned().unwrap_or("".into())),
+    ("hasKey", 2, |a| Value::Bool(a.0[0].field(&a.text(1)).is_some())),
+    // Go gives an empty string for a label that the Node lacks.
+    ("index", 2, |a| match a.0[1..].iter().try_fold(a.0[0].clone(), |value, key| value.index(key)) {
+        Ok(Value::Nil) | Err(_) => "".into(),
+        Ok(found) => found,
+    }),
+
+    ("int", 1, |a| Value::Int(a.number(0))),
+    ("add", 2, |a| Value::Int((0..a.0.len()).fold(0, |sum, at| sum.wrapping_add(a.number(at))))),
+    ("add1", 1, |a| Value::Int(a.number(0).wrapping_add(1))),
+    ("sub", 2, |a| Value::Int(a.number(0).wrapping_sub(a.number(1)))),
+    ("mul", 2, |a| Value::Int((0..a.0.len()).fold(1, |product, at| product.wrapping_mul(a.number(at))))),
+    ("div", 2, |a| Value::Int(a.number(0).checked_div(a.number(1)).unwrap_or(0))),
+
+    ("now", 0, |_| times::go_time(Time(jiff::Timestamp::now().as_millisecond())).into()),
+    ("date", 2, |a| times::format(&a.text(1), &a.text(0), "UTC").into()),
+    ("dateInZone", 3, |a| times::format(&a.text(1), &a.text(0), &a.text(2)).into()),
+    ("unixEpoch", 1, |a| times::read(&a.text(0)).as_second().to_string().into()),
+    (".Format", 2, |a| times::format(&a.text(0), &a.text(1), "UTC").into()),
+    (".Unix", 1, |a| Value::Int(times::read(&a.text(0)).as_second())),
+    (".UnixMilli", 1, |a| Value::Int(times::read(&a.text(0)).as_millisecond())),
+    (".IsZero", 1, |a| Value::Bool(a.text(0).is_empty())),
+    (".UTC", 1, |a| a.0[0].clone()),
+    (".Local", 1, |a| a.0[0].clone()),
+    (".String", 1, |a| a.0[0].clone()),
+];
+
+pub fn all() -> FuncMap {
+    let mut all = FuncMap::new();
+    for &(name, least, function) in FUNCTIONS {
+        let checked = move |arguments: &[Value]| {
+            if arguments.len() < least {
+                return Err(TemplateError::Exec(format!(
+                    "{name} does not take {} arguments",
+                    arguments.len()
+                )));
             }
-            None => text.into(),
-        },
-        "quote" => Value::from(text).to_string().into(),
-        _ => last.to_string().into(),
-    })
+            // A chain of calls can multiply a text's length at each step.
+            let result = function(Arguments(arguments));
+            if result.len() > Some(MOST_OUTPUT) {
+                return Err(TemplateError::Exec(format!(
+                    "the result of {name} is larger than 256 KiB"
+                )));
+            }
+            Ok(result)
+        };
+        all.insert(name.to_owned(), Arc::new(checked));
+    }
+    all
 }

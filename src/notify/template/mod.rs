@@ -1,7 +1,10 @@
-//! Webhook body templates. No well-kept Rust library reads Go's, so this one reads a stated subset.
+//! Webhook body templates: Go's, with the commonly used functions of Sprig.
 
 mod functions;
-mod parse;
+mod json;
+mod prepare;
 mod render;
+mod times;
 
 pub use render::Template;
+pub use times::go_time;

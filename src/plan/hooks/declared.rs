@@ -8,6 +8,7 @@ use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::PoolStage;
 use crate::plan::Plan;
+use crate::plan::pool::deletion_guard;
 
 const LINES_TO_ADD: &str = "add this to spec.lifecycleHooks:
 - name: poolwarden-drain
@@ -20,6 +21,8 @@ const LAUNCH_LINES_TO_ADD: &str = "add this to spec.lifecycleHooks:
   lifecycleTransition: autoscaling:EC2_INSTANCE_LAUNCHING
   heartbeatTimeout: 15m
   defaultResult: CONTINUE";
+
+const WAY_TO_DECLARE: &str = "poolwarden has set spec.lifecycleHooks. To declare hooks yourself, keep poolwarden-drain among them, and apply with --force-conflicts once";
 
 /// What the rest of a pool's plan has to know of its hooks.
 pub struct Outcome {
@@ -37,9 +40,10 @@ pub struct Outcome {
 
 pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
     let scope = &view.scope;
-    // A deleted pool of ours still needs its drain hook.
-    let is_draining =
-        scope.stage == PoolStage::WindingDown && view.pool.operator.keeps_capa_paused();
+    // A deleted pool that we drain still needs its drain hook.
+    let is_draining = (scope.stage == PoolStage::WindingDown
+        && view.pool.operator.keeps_capa_paused())
+        || deletion_guard::holds_deletion(view);
     let may_write = !scope.paused
         && (is_draining || matches!(scope.stage, PoolStage::Active | PoolStage::Releasing));
     let wanted = WantedHooks::of(view);
@@ -78,7 +82,13 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
         }
         unmet(Reason::Pending, &differences.join("; "))
     } else {
-        Condition::met(ConditionType::LifecycleHookReady, Reason::InPlace, "")
+        let is_injected = view.pool.infra.meta.has(names::INJECTED_HOOK)
+            && in_spec::has_only_ours(&view.pool.infra);
+        Condition::met(
+            ConditionType::LifecycleHookReady,
+            Reason::InPlace,
+            if is_injected { WAY_TO_DECLARE } else { "" },
+        )
     };
     Outcome {
         launch_condition: launch_condition(view, &wanted, spec_changes),

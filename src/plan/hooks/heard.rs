@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::facts::hook;
 use crate::model::facts::hook::{Hook, Transition};
+use crate::model::facts::notice::Path;
 
 /// AWS's own limit on a group.
 const MOST_HOOKS: usize = 50;
@@ -24,8 +25,8 @@ pub enum Hearing {
 }
 
 impl Heard {
-    pub fn hear(&mut self, group: &str, name: &str, transition: Transition) -> Hearing {
-        if hook::is_eks(name) {
+    pub fn hear(&mut self, group: &str, name: &str, transition: Transition, path: Path) -> Hearing {
+        if hook::is_eks(name) && path == Path::EventBridge && !self.has(group, name) {
             return Hearing::Ignored;
         }
         let hooks = self.0.entry(group.to_owned()).or_default();
@@ -49,11 +50,9 @@ impl Heard {
         for (group, hooks) in &stored.0 {
             let heard = self.0.entry(group.clone()).or_default();
             for (name, transition) in hooks {
-                if !hook::is_eks(name) {
-                    heard
-                        .entry(name.clone())
-                        .or_insert_with(|| transition.clone());
-                }
+                heard
+                    .entry(name.clone())
+                    .or_insert_with(|| transition.clone());
             }
         }
     }

@@ -8,6 +8,8 @@ use crate::model::facts::hook::{DRAIN_HOOK, DeclaredHook, JOIN_HOOK, Transition}
 use crate::model::facts::pool::InfraPool;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, PoolStage};
+use crate::model::lane::Lane;
+use crate::model::time::secs;
 use crate::plan::Plan;
 use crate::plan::hooks::wanted::own_hooks;
 
@@ -28,7 +30,7 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> bool {
         Vec::from_iter(hooks.iter().map(|hook| hook.name.as_str())).join(",")
     };
     let is_due = match &infra.hooks {
-        None => !view.pool.operator.is_or_will_be_us(),
+        None => stays_with_capa(view) && may_have_the_field(view, &wanted),
         Some(declared) => {
             infra.meta.annotation(names::INJECTED_HOOK) == Some(&names_of(declared))
                 && has_only_ours(infra)
@@ -55,6 +57,33 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> bool {
     true
 }
 
+/// A takeover is a moment's work, unless S3 refuses what it needs.
+fn stays_with_capa(view: &PoolView) -> bool {
+    let is_refused = view
+        .calls
+        .get(&Lane::BootstrapObject)
+        .is_some_and(|call| call.failure.is_some());
+    !view.pool.operator.is_or_will_be_us()
+        || (view.pool.operator == Operator::TakingOver && is_refused)
+}
+
+/// A CAPA without the field leaves the group's hooks alone. So one that has gone missing since may mean an upgrade.
+fn may_have_the_field(view: &PoolView, wanted: &[DeclaredHook]) -> bool {
+    let Some(refused_at) = view.spec_refused_at else {
+        return true;
+    };
+    let later = view
+        .hooks
+        .iter()
+        .filter(|set| set.read_at > refused_at + secs(2));
+    let mut groups = later.flat_map(|set| set.by_group.values());
+    groups.any(|held| {
+        wanted
+            .iter()
+            .any(|hook| held.iter().all(|held| held.name != hook.name))
+    })
+}
+
 fn withdraw(view: &PoolView, plan: &mut Plan) -> bool {
     let infra = &view.pool.infra;
     let mut body = json!({"metadata": {"annotations": {names::INJECTED_HOOK: null}}});
@@ -75,7 +104,7 @@ fn withdraw(view: &PoolView, plan: &mut Plan) -> bool {
     true
 }
 
-fn has_only_ours(infra: &InfraPool) -> bool {
+pub fn has_only_ours(infra: &InfraPool) -> bool {
     let mut declared = infra.hooks.iter().flatten();
     !infra.hooks_claimed
         && declared.all(|hook| [DRAIN_HOOK, JOIN_HOOK].contains(&hook.name.as_str()))

@@ -54,7 +54,10 @@ pub fn plan(view: &PoolView, wanted: &WantedHooks, plan: &mut Plan) -> Compariso
                 comparison.want(&group, hook);
             }
         }
-        for hook in hooks.iter().filter(|hook| !hook::is_eks(&hook.name)) {
+        for hook in hooks
+            .iter()
+            .filter(|hook| !hook::is_eks(&hook.name) || recorded.contains(&hook.name))
+        {
             comparison.keep_or_delete(&group, hook, wanted);
         }
     }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::facts::hook::{DeclaredHook, Hook, Transition};
+use crate::model::api::names;
+use crate::model::facts::hook::{DeclaredHook, Hook, Transition, is_eks};
 use crate::model::facts::pool_view::PoolView;
-use crate::model::facts::scope::PoolStage;
+use crate::model::facts::scope::{Operator, PoolStage};
 use crate::model::text::brief;
+use crate::plan::pool::deletion_guard;
 
 /// A pool's declared hooks, and our own where they need no declaring.
 #[derive(Default)]
@@ -27,12 +29,14 @@ impl WantedHooks {
                 continue;
             }
             match declared.validate() {
+                Ok(hook) if is_eks(&hook.name) && view.pool.operator == Operator::Eks => wanted
+                    .errors
+                    .push(format!("hook {}: the name belongs to EKS", hook.name)),
                 Ok(hook) => wanted.valid.push(hook),
                 Err(error) => wanted.errors.push(error),
             }
         }
-        // Where the definitions are ours, our hooks need no place in the spec.
-        if view.pool.operator.leaves_hooks_to_us() && view.scope.stage != PoolStage::Releasing {
+        if needs_no_declaring(view) && view.scope.stage != PoolStage::Releasing {
             for own in own_hooks(view) {
                 if let Ok(hook) = own.validate()
                     && !wanted.serves(hook.transition, view)
@@ -48,6 +52,19 @@ impl WantedHooks {
     pub fn serves(&self, transition: Transition, view: &PoolView) -> bool {
         self.valid.iter().any(|hook| view.serves(hook, transition))
     }
+}
+
+/// CAPA deletes no hook of a pool that it does not run or is deleting, nor before it has the field for them.
+fn needs_no_declaring(view: &PoolView) -> bool {
+    let infra = &view.pool.infra;
+    // After a restart, until the spec has been tried again.
+    let was_refused = view.injections == 0
+        && infra.meta.has(names::OWNED_HOOKS)
+        && !infra.meta.has(names::INJECTED_HOOK)
+        && view.pool.operator == Operator::Capa;
+    view.pool.operator.leaves_hooks_to_us()
+        || deletion_guard::holds_deletion(view)
+        || (infra.hooks.is_none() && (view.spec_refused_at.is_some() || was_refused))
 }
 
 /// Those that the policy asks us to add.

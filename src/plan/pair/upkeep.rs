@@ -1,16 +1,17 @@
 //! Makes a member's pair, and keeps it current.
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{machine_hooks, manifests};
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
 use crate::model::api::names::capi;
+use crate::model::api::selector::Labels;
 use crate::model::facts::group::Member;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::lifecycle::Stage;
-use crate::model::facts::machine::{AwsMachine, Remediation};
+use crate::model::facts::machine::{AwsMachine, Machine, Remediation};
 use crate::model::facts::scope::{Pairing, Pool};
 use crate::model::ids::{Key, pair_name};
 use crate::model::target::Target;
@@ -80,6 +81,9 @@ pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Pla
                     plan,
                 );
             }
+            if plan.steps.is_empty() {
+                follow_template(machine, pool, plan);
+            }
             // As a MachineSet does, so that the health check can mark it again when it next allows a remediation.
             if let Remediation::Outdated(conditions) = &machine.remediation
                 && plan.steps.is_empty()
@@ -96,6 +100,30 @@ pub fn plan(view: &InstanceView, pool: &Pool, capi_version: &str, plan: &mut Pla
             }
         }
         _ => {}
+    }
+}
+
+/// Cluster API takes off only what it alone has put on, so what we copied too would stay for ever.
+fn follow_template(machine: &Machine, pool: &Pool, plan: &mut Plan) {
+    let stale = |copied: &[String], template: &Labels| {
+        let keys = copied.iter().filter(|key| !template.contains_key(*key));
+        Map::from_iter(keys.map(|key| (key.clone(), Value::Null)))
+    };
+    let labels = stale(&machine.copied_labels, &pool.machine_pool.template_labels);
+    let annotations = stale(
+        &machine.copied_annotations,
+        &pool.machine_pool.template_annotations,
+    );
+    if !labels.is_empty() || !annotations.is_empty() {
+        let body = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        plan.act(
+            ObjectWrite::Patch {
+                target: Target::Machine,
+                of: machine.meta.clone(),
+                body,
+            },
+            "its pool's template no longer has these",
+        );
     }
 }
 

@@ -1,8 +1,11 @@
 //! What the results of a pool's writes say, and what is remembered between its passes.
 
 use crate::model::action::{Action, AwsWrite, ObjectWrite};
+use crate::model::facts::group::DeletionProtection;
+use crate::model::facts::pool::InfraPool;
 use crate::model::facts::tracked_pool::TrackedPool;
-use crate::model::failure::{Class, Failure, Fallible, unless_gone};
+use crate::model::failure::{Class, Detail, Failure, Fallible, unless_gone};
+use crate::model::ignition::S3Object;
 use crate::model::provision::Provision;
 use crate::model::time::{Span, Time, hours};
 use crate::plan::Step;
@@ -14,6 +17,12 @@ const INJECTION_MEMORY: Span = hours(1);
 #[derive(Clone, Debug, Default)]
 pub struct PoolMemory {
     injections: Vec<Time>,
+    /// When the API server last said that the spec has no field for hooks.
+    pub spec_refused_at: Option<Time>,
+    /// How often `infrastructureMachineKind` has been written and has not shown.
+    machine_kind_tries: usize,
+    /// When a policy of its namespace was last seen to be deleted.
+    pub policy_deleted_at: Option<Time>,
     /// The replica count, and when it was first seen.
     replicas: Option<(Option<i32>, Time)>,
 }
@@ -37,6 +46,11 @@ pub struct Answers {
     /// Something in AWS may have changed: a call that got no answer may have landed too.
     pub wrote_to_aws: bool,
     pub injected_hook: bool,
+    pub spec_lacks_hooks: bool,
+    pub set_machine_kind: bool,
+    /// The protection that AWS has set, or may have.
+    pub protection: Option<DeletionProtection>,
+    pub stored_object: Option<S3Object>,
     /// The first failure that calls for a retry.
     pub failure: Option<Failure>,
 }
@@ -58,8 +72,20 @@ impl Answers {
                     answers.wrote_hook(name, failure.as_ref())
                 }
                 Action::Aws(_) => answers.wrote_to_aws = true,
+                Action::Object(ObjectWrite::Apply { .. })
+                    if failure
+                        .as_ref()
+                        .is_some_and(|failure| failure.detail == Detail::UnknownField) =>
+                {
+                    answers.spec_lacks_hooks = true;
+                    continue;
+                }
                 Action::Object(ObjectWrite::Apply { .. }) => {
                     answers.injected_hook = failure.is_none()
+                }
+                Action::Object(ObjectWrite::PatchStatus { status, .. }) => {
+                    answers.set_machine_kind =
+                        failure.is_none() && status["infrastructureMachineKind"].is_string();
                 }
                 _ => {}
             }
@@ -77,6 +103,20 @@ impl Answers {
         self.asked_for_refresh |=
             may_have_landed && matches!(write, Provision::StartRefresh { .. });
         self.asked_for_group |= may_have_landed && matches!(write, Provision::CreateGroup { .. });
+        match write {
+            Provision::SetProtection { protection, .. }
+                if result.is_ok()
+                    || (may_have_landed && *protection != DeletionProtection::None) =>
+            {
+                self.protection = Some(*protection)
+            }
+            Provision::StoreObject { object, .. } if result.is_ok() => {
+                self.stored_object = Some(object.clone())
+            }
+            // The bucket's own rule removes what is left.
+            Provision::DeleteObject(_) => return,
+            _ => {}
+        }
         if let Err(failure) = result {
             self.failure
                 .get_or_insert(failure.during(format_args!("cannot {write}")));
@@ -106,6 +146,14 @@ impl Answers {
         if self.asked_for_group {
             tracked.group_asked_at = now;
         }
+        match self.protection {
+            Some(DeletionProtection::None) => tracked.protection_asked_at = Time::default(),
+            Some(_) => tracked.protection_asked_at = now,
+            None => {}
+        }
+        if let Some(object) = &self.stored_object {
+            tracked.stored_object = Some((object.clone(), now));
+        }
         if self.asked_for_refresh {
             tracked.refresh_asked_at = now;
         }
@@ -118,9 +166,23 @@ impl Answers {
 }
 
 impl PoolMemory {
-    pub fn note_injection(&mut self, now: Time) {
-        self.injections.retain(|at| now - *at < INJECTION_MEMORY);
-        self.injections.push(now);
+    pub fn learn(&mut self, answers: &Answers, now: Time) {
+        if answers.injected_hook {
+            self.injections.retain(|at| now - *at < INJECTION_MEMORY);
+            self.injections.push(now);
+            self.spec_refused_at = None;
+        }
+        if answers.spec_lacks_hooks {
+            self.spec_refused_at = Some(now);
+        }
+        self.machine_kind_tries += usize::from(answers.set_machine_kind);
+    }
+
+    pub fn see_machine_kind(&mut self, infra: &InfraPool) -> usize {
+        if infra.has_machine_kind {
+            self.machine_kind_tries = 0;
+        }
+        self.machine_kind_tries
     }
 
     pub fn recent_injections(&self, now: Time) -> usize {

@@ -14,6 +14,9 @@ use crate::plan::hooks::declared;
 use crate::plan::wake::Wake;
 use crate::plan::{Plan, wake};
 
+/// Before CAPA 2.8 the CRD has no field for the kind, and the API server drops it without a word.
+const MOST_TRIES: usize = 2;
+
 fn has_our_machine_kind(view: &PoolView) -> bool {
     view.pool.infra.has_machine_kind && !view.pool.infra.machine_kind_claimed
 }
@@ -38,6 +41,7 @@ pub fn machine_kind(view: &PoolView, plan: &mut Plan) {
         Pairing::Create
             if infra.kind == InfraKind::Group
                 && !infra.has_machine_kind
+                && view.machine_kind_tries < MOST_TRIES
                 && !view.paired.is_empty() =>
         {
             let Some(snapshot) = &view.snapshot else {
@@ -77,7 +81,12 @@ pub fn release(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
         return set_machine_kind(view, None, "it is no longer selected", plan);
     }
     let hooks_are_done = hooks.released || view.scope.stage == PoolStage::Orphaned;
-    if hooks_are_done && view.leftovers == 0 && !infra.is_held() && plan.steps.is_empty() {
+    if hooks_are_done
+        && view.leftovers == 0
+        && !infra.is_held()
+        && !infra.has_our_protection()
+        && plan.steps.is_empty()
+    {
         let edit = infra
             .meta
             .edit()
@@ -106,6 +115,17 @@ pub fn let_go(pool: &MachinePool, plan: &mut Plan) -> bool {
 pub fn without_infrastructure(scope: &Scope, pool: &MachinePool, now: Time) -> Plan {
     let mut plan = Plan::new(now);
     if scope.paused || pool.meta.is_paused_by_user() {
+        return plan;
+    }
+    let unprotect = pool
+        .meta
+        .edit()
+        .remove_finalizer(names::DELETION_PROTECTION);
+    if plan.edit(
+        Target::MachinePool,
+        unprotect,
+        "its AWSMachinePool is no longer ours",
+    ) {
         return plan;
     }
     // Cluster API does not see a paused pool go, so its deletion may need waking.

@@ -3,7 +3,10 @@
 pub mod answers;
 #[cfg(test)]
 mod answers_tests;
+pub mod deletion_guard;
+pub mod emptying;
 pub mod full;
+pub mod health;
 pub mod marks;
 pub mod ownership;
 pub mod report;
@@ -14,9 +17,11 @@ pub mod scale_in;
 pub mod standalone;
 #[cfg(test)]
 mod stored_tests;
+pub mod stray;
 #[cfg(test)]
 mod tests;
 pub mod upkeep;
+pub mod version;
 pub mod wake_capa;
 pub mod writes;
 
@@ -24,7 +29,7 @@ use self::full::capi_fields;
 use super::Plan;
 use super::hooks::declared;
 use crate::model::action::Action;
-use crate::model::api::names;
+
 use crate::model::api::policy_status::PoolReport;
 use crate::model::api::rollout_state::RolloutState;
 use crate::model::facts::course::Course;
@@ -39,11 +44,15 @@ use crate::plan::pool::scale_in::ScaleIn;
 /// Nothing wakes a pool when its last drain ends or its last pair goes.
 const LEFTOVER_POLL: Span = secs(1);
 
+/// How long after its policy a pool may be deleted, and still count as deleted with it.
+const ONE_COMMAND: Span = secs(10);
+
 pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
     let mut plan = Plan::new(now);
     let scope = &view.scope;
+    let is_lingering = lingers(view, &mut plan);
     // The claim goes on first and comes off last, so that a release can always tell what is left to undo.
-    let is_claiming = scope.is_free() && marks::claim(view, &mut plan);
+    let is_claiming = scope.is_free() && !is_lingering && marks::claim(view, &mut plan);
     // A pool is neither let go nor deleted while a write to AWS may yet land.
     let is_leaving =
         scope.stage != PoolStage::Active || view.pool.operator == Operator::HandingBack;
@@ -51,11 +60,18 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
         .calls
         .iter()
         .any(|(lane, call)| call.in_flight && !matches!(lane, Lane::Object(_)));
-    let may_act = !(scope.paused || is_claiming || (is_leaving && is_writing));
+    let may_act = !(scope.paused || is_claiming || is_lingering || (is_leaving && is_writing));
 
     // A pool that may not be changed is planned all the same, for its report.
     let mut unused = Plan::new(now);
-    let hooks = declared::plan(view, if is_claiming { &mut unused } else { &mut plan });
+    let hooks = declared::plan(
+        view,
+        if is_claiming || is_lingering {
+            &mut unused
+        } else {
+            &mut plan
+        },
+    );
     let mut scale_in = ScaleIn::ByGroup;
     if may_act && scope.stage == PoolStage::Active {
         scale_in = scale_in::plan(view, &mut plan);
@@ -69,6 +85,7 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
     plan.instances_to_read.append(&mut unused.instances_to_read);
 
     if may_act {
+        deletion_guard::plan(view, &hooks, &mut plan);
         match scope.stage {
             PoolStage::Active => {
                 marks::machine_kind(view, &mut plan);
@@ -90,7 +107,19 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
         .course
         .take()
         .unwrap_or_else(|| unplanned_course(view));
-    (plan, report::report(view, hooks, upkeep), course)
+    let report = report::report(view, hooks, upkeep, &mut plan);
+    (plan, report, course)
+}
+
+/// One command that deletes a policy and its pool sends two requests. A pool that was let go between them would go undrained.
+fn lingers(view: &PoolView, plan: &mut Plan) -> bool {
+    let would_let_go =
+        view.pool.operator == Operator::HandingBack || deletion_guard::is_unwanted(view);
+    would_let_go
+        && view.scope.stage != PoolStage::WindingDown
+        && view
+            .policy_deleted_at
+            .is_some_and(|at| !plan.reached(at + ONE_COMMAND))
 }
 
 fn unplanned_course(view: &PoolView) -> Course {
@@ -102,7 +131,7 @@ fn unplanned_course(view: &PoolView) -> Course {
 
 /// Whether the pool is selected, or still has something of ours to be rid of.
 pub fn is_our_concern(scope: &Scope, pool: &Pool) -> bool {
-    scope.stage != PoolStage::Orphaned || pool.infra.meta.has(names::POLICY) || pool.infra.is_held()
+    scope.stage != PoolStage::Orphaned || pool.infra.is_marked()
 }
 
 /// Whether an instance that the group no longer lists may still have pods to lose.

@@ -1,9 +1,9 @@
 //! What is done for a pool under each of its operators.
 
-use super::full::{deletion, hand_back};
+use super::full::{deletion, hand_back, ignition};
 use super::scale_in::ScaleIn;
 use super::upkeep::Upkeep;
-use super::{marks, upkeep};
+use super::{emptying, marks, upkeep};
 use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::facts::pool_view::PoolView;
@@ -19,11 +19,11 @@ pub fn plan(
     plan: &mut Plan,
 ) -> Upkeep {
     let (scope, pool) = (&view.scope, &view.pool);
-    let is_deleted = pool.infra.meta.is_deleting() || pool.machine_pool.meta.is_deleting();
-    let is_past_saving = scope.aws_identity.is_err() && deletion::is_cluster_going(scope);
+
+    let is_past_saving = scope.aws_identity.is_err() && emptying::is_cluster_going(scope);
     match (pool.operator, scope.stage) {
         (Operator::Poolwarden | Operator::HandingBack, PoolStage::WindingDown)
-            if is_deleted && !is_past_saving =>
+            if pool.is_deleted() && !is_past_saving =>
         {
             deletion::plan(view, hooks, plan);
             return Upkeep {
@@ -34,6 +34,14 @@ pub fn plan(
         (Operator::HandingBack, _) => hand_back::plan(view, plan),
         (Operator::Poolwarden, _) if is_past_saving => hand_back::plan(view, plan),
         (Operator::TakingOver | Operator::Poolwarden, PoolStage::Active) => {
+            if pool.operator == Operator::TakingOver
+                && let Err(obstacle) = ignition::prove_access(view, plan)
+            {
+                return Upkeep {
+                    takeover_refusal: Some(obstacle),
+                    ..upkeep::shared(view, hooks, plan)
+                };
+            }
             if !take_over(pool, plan) {
                 return upkeep::full(view, hooks, scale_in, plan);
             }

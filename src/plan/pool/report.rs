@@ -1,9 +1,10 @@
 //! A pool's entry in its policy's status.
 
 use super::upkeep::Upkeep;
-use crate::model::api::condition::{Condition, ConditionType, Reason};
+use super::{deletion_guard, health, scale_in, version};
+use crate::model::api::condition::{Condition, ConditionType, Obstacle, Reason};
 use crate::model::api::policy::{Ownership, Strategy};
-use crate::model::api::policy_status::PoolReport;
+use crate::model::api::policy_status::{GroupOperator, PoolReport};
 use crate::model::facts::known::Known;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, Owner, Pairing, Pool, Scope};
@@ -15,7 +16,13 @@ use crate::plan::hooks::declared;
 use crate::plan::pool::rollout::peers;
 use crate::plan::pool::rollout::refresh::RETIRE_NEEDS_DISABLE;
 
-pub fn report(view: &PoolView, hooks: declared::Outcome, upkeep: Upkeep) -> PoolReport {
+pub fn report(
+    view: &PoolView,
+    hooks: declared::Outcome,
+    mut upkeep: Upkeep,
+    plan: &mut Plan,
+) -> PoolReport {
+    let drains_on_deletion = deletion_guard::condition(view, &hooks);
     let mut conditions = vec![
         group_ready(view),
         workload_reachable(&view.scope, view.workload_failure.as_deref()),
@@ -24,12 +31,25 @@ pub fn report(view: &PoolView, hooks: declared::Outcome, upkeep: Upkeep) -> Pool
         paused(&view.scope),
     ];
     if view.scope.settings.ownership == Ownership::Full {
-        conditions.push(owned(&view.pool));
+        conditions.push(owned(&view.pool, upkeep.takeover_refusal));
     }
     conditions.extend(upkeep.provisioned);
     conditions.extend(hooks.launch_condition);
     conditions.extend(rollout_configured(view));
-    conditions.extend(drains_on_deletion(view.pool.operator));
+    conditions.extend(drains_on_deletion);
+    conditions.extend(scale_in::condition(view));
+    conditions.extend(health::of_troubles(&view.troubles, &view.scope));
+    if let Some(snapshot) = &view.snapshot {
+        conditions.extend(health::of_launches(
+            &view.scope,
+            snapshot,
+            &view.rollout.activities,
+            plan,
+        ));
+    }
+    if let Some(rollout) = &mut upkeep.rollout {
+        conditions.extend(version::hold_if_behind(view, rollout));
+    }
     let members: Vec<_> = view
         .snapshot
         .iter()
@@ -38,6 +58,11 @@ pub fn report(view: &PoolView, hooks: declared::Outcome, upkeep: Upkeep) -> Pool
     PoolReport {
         name: view.pool.machine_pool.meta.key.name.clone(),
         cluster: view.scope.cluster_key.name.clone(),
+        operator: Some(match view.pool.operator {
+            Operator::Capa | Operator::TakingOver => GroupOperator::Capa,
+            Operator::Poolwarden | Operator::HandingBack => GroupOperator::Poolwarden,
+            Operator::Eks => GroupOperator::Eks,
+        }),
         members: members.len() as i32,
         pairs: members
             .iter()
@@ -63,7 +88,10 @@ pub fn is_worth_writing(view: &PoolView, plan: &Plan, last: Option<&PoolReport>)
             .iter()
             .all(|id| view.instance_reads.contains_key(id));
     let bootstrap_tried = view.bootstrap != Known::Unknown || view.bootstrap_watch_failed;
-    aws_tried && cluster_tried && (last.is_some() || (instances_tried && bootstrap_tried))
+    let activities_tried = !health::awaits_activities(&view.rollout.activities, plan);
+    aws_tried
+        && cluster_tried
+        && (last.is_some() || (instances_tried && bootstrap_tried && activities_tried))
 }
 
 fn group_ready(view: &PoolView) -> Condition {
@@ -126,27 +154,18 @@ fn paused(scope: &Scope) -> Condition {
     }
 }
 
-fn owned(pool: &Pool) -> Condition {
+fn owned(pool: &Pool, refused_by_aws: Option<Obstacle>) -> Condition {
     let kind = ConditionType::Owned;
-    match (&pool.takeover_refusal, pool.operator) {
-        (Some(refusal), _) => refusal.clone().condition(kind),
+    match (
+        pool.takeover_refusal.clone().or(refused_by_aws),
+        pool.operator,
+    ) {
+        (Some(refusal), _) => refusal.condition(kind),
         (None, Operator::Poolwarden) => Condition::met(kind, Reason::Full, ""),
-        (None, Operator::HandingBack) => Condition::unmet(kind, Reason::Full, ""),
-        (None, _) => Condition::unmet(kind, Reason::Pending, ""),
-    }
-}
-
-fn drains_on_deletion(operator: Operator) -> Option<Condition> {
-    let kind = ConditionType::DrainsOnDeletion;
-    match operator {
-        Operator::Poolwarden | Operator::HandingBack => {
-            Some(Condition::met(kind, Reason::FullOwnership, ""))
+        (None, Operator::HandingBack) => {
+            Condition::unmet(kind, Reason::Full, "it is being handed back to CAPA")
         }
-        Operator::Capa | Operator::TakingOver => {
-            let message = "CAPA force-deletes the group of a deleted pool, which runs no hook; scale to zero first";
-            Some(Condition::unmet(kind, Reason::SharedOwnership, message))
-        }
-        Operator::Eks => None,
+        (None, _) => Condition::unmet(kind, Reason::Pending, "it has yet to be taken over"),
     }
 }
 

@@ -1,6 +1,10 @@
-//! When replicas fall, the Machines marked for deletion leave, unless CAPA has already lowered the capacity.
+//! When a Full pool's replicas fall, the Machines marked for deletion leave.
+//!
+//! Under Shared, CAPA lowers the capacity at the same moment. AWS has no call that lowers it only if nobody else has, so two instances would end.
 
 use crate::model::action::AwsWrite;
+use crate::model::api::condition::{Condition, ConditionType, Reason};
+use crate::model::api::names::capi;
 use crate::model::facts::group::GroupSnapshot;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
@@ -24,7 +28,7 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> ScaleIn {
     let Some(instance) = chosen(view, snapshot) else {
         return ScaleIn::ByGroup;
     };
-    // CAPA is racing for the same decrement, so the read has to be as young as it can be.
+    // A decrement on an old read would be one too many.
     let since = view
         .written_at
         .max(view.replicas_seen_at)
@@ -47,7 +51,8 @@ fn chosen<'a>(view: &'a PoolView, snapshot: &GroupSnapshot) -> Option<&'a Instan
         return None;
     };
     let mut hooks = view.hooks.as_ref()?.by_group.values().flatten();
-    let is_ours_to_size = view.pool.operator != Operator::Eks && !machine_pool.is_autoscaled();
+    let is_ours_to_size =
+        view.pool.operator == Operator::Poolwarden && !machine_pool.is_autoscaled();
     let is_too_large = group.desired > machine_pool.replicas?.max(group.min);
     if !is_ours_to_size || !is_too_large || !hooks.any(|hook| view.drains_with(hook)) {
         return None;
@@ -55,4 +60,15 @@ fn chosen<'a>(view: &'a PoolView, snapshot: &GroupSnapshot) -> Option<&'a Instan
     view.marked_for_deletion
         .iter()
         .find(|id| snapshot.stage_of(id) == Some(Stage::InService))
+}
+
+/// Only where somebody counts on the choice.
+pub fn condition(view: &PoolView) -> Option<Condition> {
+    let is_counted_on = !view.marked_for_deletion.is_empty()
+        || view.pool.machine_pool.meta.has(capi::AUTOSCALER_MIN_SIZE);
+    let message = "when replicas fall its group picks the instance, whichever Machine is marked for deletion; an exact choice needs ownership: Full";
+    (is_counted_on && view.pool.operator == Operator::Capa).then(|| {
+        Condition::unmet(ConditionType::ExactScaleIn, Reason::NeedsFull, message)
+            .with_fix("set that, or let the autoscaler size the group itself")
+    })
 }

@@ -6,7 +6,7 @@ use super::rollout::inputs::RolloutInputs;
 use super::scale_in::ScaleIn;
 use super::writes::{is_group_read, record_then_write};
 use super::{rollout, writes};
-use crate::model::api::condition::{Condition, ConditionType, Reason};
+use crate::model::api::condition::{Condition, ConditionType, Obstacle, Reason};
 use crate::model::api::names;
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
 use crate::model::api::rollout_state::RolloutState;
@@ -25,6 +25,8 @@ use crate::plan::hooks::declared;
 pub struct Upkeep {
     /// Only under Full.
     pub provisioned: Option<Condition>,
+    /// Why a takeover that the spec allows has yet to happen.
+    pub takeover_refusal: Option<Obstacle>,
     pub rollout: Option<RolloutReport>,
     /// `None` if the rollout has not been planned.
     pub course: Option<Course>,
@@ -36,9 +38,8 @@ pub fn eks(view: &PoolView, plan: &mut Plan) -> Upkeep {
         return unread(view);
     };
     Upkeep {
-        provisioned: None,
         rollout: Some(rollout::eks::report(view, facts, snapshot, plan)),
-        course: None,
+        ..Upkeep::default()
     }
 }
 
@@ -63,9 +64,9 @@ pub fn shared(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) -> Up
     let (report, course) = rollout::plan(&inputs, &mut state, &mut writes);
     record_then_write(view, &state, writes, plan);
     Upkeep {
-        provisioned: None,
         rollout: Some(report),
         course: Some(course),
+        ..Upkeep::default()
     }
 }
 
@@ -129,6 +130,7 @@ pub fn full(
         provisioned: Some(made.condition()),
         rollout,
         course,
+        takeover_refusal: None,
     }
 }
 

@@ -41,6 +41,7 @@ pub fn after_read(known: Option<&LaunchFacts>, mut new: LaunchFacts) -> LaunchFa
             && held.latest.number > read.latest.number
         {
             new.template.clone_from(&known.template);
+            new.object_written.clone_from(&known.object_written);
         }
         let is_behind = |held: &Refresh| {
             new.refreshes

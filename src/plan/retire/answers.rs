@@ -6,7 +6,7 @@ use super::pods::Pods;
 use super::starved::BudgetSelectors;
 use super::tries::Tries;
 use crate::model::action::{Action, AwsWrite, WorkloadWrite};
-use crate::model::api::retirement::Status;
+use crate::model::api::retirement::{CauseKind, Record, Status};
 use crate::model::facts::milestone::Milestone;
 use crate::model::facts::target_group::TargetRead;
 use crate::model::facts::workload::{Answer, Pod};
@@ -27,6 +27,8 @@ pub struct DrainMemory {
     pub heartbeats: Heartbeats,
     pub targets: Option<TargetRead>,
     has_started: bool,
+    /// The causes for which the end of the drain has been announced.
+    announced: Vec<CauseKind>,
 }
 
 /// How the heartbeats for an instance are going.
@@ -95,7 +97,13 @@ pub fn milestone(action: &Action, result: &Fallible) -> Option<Milestone> {
         .as_ref()
         .is_err_and(|failure| !matches!(failure.class, Class::Gone | Class::Conflict));
     match action {
-        Action::Aws(AwsWrite::Complete(..)) if failed => Some(Milestone::CompletionFailed),
+        Action::Aws(AwsWrite::Complete(..))
+            if result
+                .as_ref()
+                .is_err_and(|failure| failure.class != Class::Gone) =>
+        {
+            Some(Milestone::CompletionFailed)
+        }
         Action::Aws(AwsWrite::Complete(..)) if result.is_ok() => Some(Milestone::HookCompleted),
         _ if failed && action.is_cordon() => Some(Milestone::CordonFailed),
         _ => None,
@@ -103,6 +111,43 @@ pub fn milestone(action: &Action, result: &Fallible) -> Option<Milestone> {
 }
 
 impl DrainMemory {
+    /// What is stored of a drain that has ended, an earlier agent has announced.
+    pub fn resume(stored: Option<&Record>) -> Self {
+        let ended = stored.filter(|record| record.status.outcome.is_some());
+        Self {
+            announced: ended
+                .iter()
+                .flat_map(|record| &record.spec.causes)
+                .map(|cause| cause.kind)
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The causes, besides the one that led the drain, for which its end is yet to be announced. Each is given once.
+    pub fn further_causes(
+        &mut self,
+        before: &Status,
+        status: &Status,
+        acting: &[CauseKind],
+    ) -> Vec<CauseKind> {
+        if status.outcome.is_none() || status.node.is_none() {
+            self.announced.clear();
+            return Vec::new();
+        }
+        if before.outcome.is_none() {
+            self.announced.extend(status.cause);
+        }
+        let mut further = Vec::new();
+        for kind in acting {
+            if !self.announced.contains(kind) {
+                self.announced.push(*kind);
+                further.push(*kind);
+            }
+        }
+        further
+    }
+
     pub fn learn(&mut self, lesson: Lesson, status: &mut Status, now: Time) {
         let (attempts, pod, answer) = match lesson {
             Lesson::Eviction(pod, answer) => (&mut self.tries.evictions, pod, answer),

@@ -66,7 +66,11 @@ fn only_a_completion_that_aws_has_taken_counts() {
     for (result, is_learned, milestone) in [
         (Ok(()), true, Some(Milestone::HookCompleted)),
         (failing(Class::Gone, Detail::None), false, None),
-        (failing(Class::Conflict, Detail::None), false, None),
+        (
+            failing(Class::Conflict, Detail::None),
+            false,
+            Some(Milestone::CompletionFailed),
+        ),
         (
             failing(Class::Throttled, Detail::None),
             false,

@@ -30,6 +30,8 @@ pub struct Marks {
     pub cordon: bool,
     /// Does only the latter, for a replacement that is still empty.
     pub keep: bool,
+    /// Lifts the latter from a cordoned Node that is empty, and that nobody else will end.
+    pub may_be_removed: bool,
     /// The value for the label that takes it out of load balancers.
     pub exclusion: Option<String>,
     pub taints: Vec<Taint>,
@@ -119,7 +121,7 @@ pub fn edit(node: &Node, wanted: &Marks, part: MarkPart) -> Option<NodeEdit> {
     if let Some(set) = change(
         SCALE_DOWN,
         node.meta.has(node::SCALE_DOWN_DISABLED),
-        wanted.cordon || wanted.keep,
+        (wanted.cordon && !wanted.may_be_removed) || wanted.keep,
     ) {
         edit = edit.annotate(node::SCALE_DOWN_DISABLED, set.then_some("true"));
     }

@@ -8,6 +8,7 @@ pub mod down;
 pub mod end;
 #[cfg(test)]
 mod end_tests;
+pub mod events;
 pub mod evictions;
 #[cfg(test)]
 mod evictions_tests;
@@ -15,6 +16,7 @@ pub mod gate;
 #[cfg(test)]
 mod gate_tests;
 pub mod idle;
+pub mod keeping;
 pub mod load_balancers;
 #[cfg(test)]
 mod load_balancers_tests;
@@ -37,6 +39,7 @@ mod recovery_tests;
 pub mod replacement;
 #[cfg(test)]
 mod replacement_tests;
+pub mod request;
 pub mod starved;
 pub mod steps;
 #[cfg(test)]
@@ -45,6 +48,7 @@ pub mod surge;
 pub mod surge_rules;
 #[cfg(test)]
 mod surge_tests;
+pub mod timeline;
 pub mod tries;
 pub mod turns;
 #[cfg(test)]
@@ -56,6 +60,7 @@ pub mod wait;
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use self::causes::demand::Certainty;
 use self::pass::{Context, Pass};
 use self::record::Draft;
 use super::Plan;
@@ -83,6 +88,8 @@ pub struct Decision {
     pub watch_unscheduled: bool,
     pub claims_to_look_up: Vec<Key>,
     pub watches: Watches,
+    /// The confirmed causes that ask for a cordon or more.
+    pub acting: Vec<CauseKind>,
     pub targets_to_read: Option<TargetQuery>,
 }
 
@@ -117,6 +124,7 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     let mut pass = Pass::new(view, context, draft.record, plan);
     recovery::follow(&mut pass);
     advance(&mut pass);
+    request::note(&mut pass);
     put_back::unwanted(&mut pass);
     receipt::follow(&mut pass);
     pass.show_missed_replacement();
@@ -134,6 +142,7 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
         },
         claims_to_look_up: pass.claims_to_look_up,
         watches: pass.watches,
+        acting: pass.acting,
         targets_to_read: pass.targets_to_read,
         draft: Some(Draft {
             record: Record {
@@ -167,6 +176,7 @@ fn follow_finished(view: &InstanceView, context: &Context, plan: Plan) -> Decisi
         plan,
         draft,
         watches,
+        acting: Vec::new(),
         application: None,
         watch_pods_on: None,
         watch_unscheduled: false,
@@ -195,10 +205,22 @@ fn advance(pass: &mut Pass) {
     }
     let mut demands = causes::judge_all(view, &mut pass.spec, &pass.status, &mut pass.plan);
     gate::hold_back(pass, &mut demands);
+    for demand in &demands {
+        // The end that follows a drain, be it by our own call, is no news.
+        let is_sequel = demand.kind == CauseKind::InstanceDown
+            || (demand.kind == CauseKind::Termination && pass.is_termination_ours());
+        if demand.response >= Response::Cordon
+            && demand.certainty == Certainty::Confirmed
+            && !is_sequel
+        {
+            pass.acting.push(demand.kind);
+        }
+    }
     let Some(verdict) = causes::combine(demands) else {
         return undrained::cancel(pass);
     };
     pass.is_urgent = verdict.urgent;
+    pass.is_left_running = !verdict.ending && !view.is_waiting();
     pass.replaces_first = verdict.lead.response == Response::ReplaceFirst && !verdict.urgent;
     // The termination that we asked for is not a new reason.
     if !pass.is_termination_ours() || verdict.lead.kind != CauseKind::Termination {

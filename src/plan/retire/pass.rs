@@ -102,6 +102,9 @@ pub struct Pass<'a> {
     /// A two-minute notice is among its causes.
     pub is_urgent: bool,
     pub replaces_first: bool,
+    /// Neither we nor AWS will end the instance after its drain.
+    pub is_left_running: bool,
+    pub acting: Vec<CauseKind>,
     /// It is to be called off as soon as an unanswered termination proves not to have landed.
     pub is_stopping: bool,
     pub application: Option<Application>,
@@ -129,6 +132,8 @@ impl<'a> Pass<'a> {
             watch_pods: false,
             is_urgent: false,
             replaces_first: false,
+            is_left_running: false,
+            acting: Vec::new(),
             is_stopping: false,
             application: None,
             watch_unscheduled: false,
@@ -153,6 +158,7 @@ impl<'a> Pass<'a> {
         if !self.is_out_of_load_balancers() {
             marks.exclusion = None;
         }
+        marks.may_be_removed = self.is_left_running && self.status.outcome.is_some();
         marks
     }
 

@@ -1,6 +1,6 @@
 //! The pods on a node, and how a drain treats each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::tries::Tries;
@@ -22,6 +22,10 @@ pub struct Pods {
     /// Why their watch is failing. The list is then the last that was seen, and never shows the node to be empty.
     pub failure: Option<String>,
     pub tries: Tries,
+    /// By UID: those whose DaemonSet is gone. As in Cluster API, they are evicted.
+    pub orphans: BTreeSet<String>,
+    /// One is a DaemonSet's, and those have yet to be listed.
+    pub awaits_daemon_sets: bool,
     /// The rules that match the Machine, by name.
     pub rules: Vec<Arc<DrainRule>>,
     /// `None` while a rule needs them and the namespaces are not listed.
@@ -86,7 +90,7 @@ pub fn rules_for(view: &InstanceView, mut rules: Vec<Arc<DrainRule>>) -> Vec<Arc
 impl Pods {
     /// By the pod's label, or else by the first rule that matches it.
     fn by_rules(&self, pod: &Pod) -> Treatment {
-        if pod.bound_to_node || pod.finished {
+        if (pod.bound_to_node && !self.orphans.contains(&pod.meta.uid)) || pod.finished {
             return Treatment::Skip;
         }
         let no_labels = Labels::new();

@@ -1,28 +1,27 @@
-//! The Retirement object: when one begins, what is written to it, its Events, and when it goes.
+//! The Retirement object: when one begins, and what is written to it.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::causes::table::rules;
-use super::wait::{MARKS_REFUSED, missed_replacement};
+
 use crate::model::action::ObjectWrite;
 use crate::model::api::names::capi;
 use crate::model::api::receipt::Receipt;
-use crate::model::api::retirement::{
-    Blocker, Cause, Outcome, Phase, Record, Replacement, Spec, Status,
-};
-use crate::model::event::EventText;
+use crate::model::api::retirement::{Cause, Origin, Record, Status};
+
+use super::request::Asker;
+use crate::model::api::names;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
 use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::failure::{Class, Failure};
-use crate::model::ids::InstanceKey;
+use crate::model::ids::{InstanceKey, pool_label};
 use crate::model::target::Target;
-use crate::model::time::{Span, Time, hours, secs};
+use crate::model::time::{Span, secs};
 
-const KEPT_FOR: Span = hours(1);
 /// A running clock alone is saved this often. A crash loses that much, which only makes a timeout later.
 const CLOCK_STEP: Span = secs(30);
 
@@ -74,15 +73,18 @@ impl Draft {
     }
 }
 
-/// Creates the Retirement, or brings its causes up to date. Its origin is the user's to change.
+/// Creates the Retirement, or brings its causes and labels up to date. Its origin is the user's to change.
 pub fn spec_write(
     key: &InstanceKey,
     stored: Option<(&Meta, &Record)>,
-    new: &Spec,
+    draft: &Record,
     watch_filter: Option<&str>,
 ) -> Option<ObjectWrite> {
     let target = Target::Retirement;
-    let labels = BTreeMap::from_iter(watch_filter.map(|value| (capi::WATCH_FILTER, value)));
+    let new = &draft.spec;
+    let origin = stored.map_or(Origin::Agent, |(_, record)| record.spec.origin);
+    let mut labels = labels(draft, origin);
+    labels.extend(watch_filter.map(|value| (capi::WATCH_FILTER, value.to_owned())));
     let Some((meta, Record { spec: old, .. })) = stored else {
         // Only a person gives orders. If theirs was just deleted, this must not bring it back.
         let mut spec = new.clone();
@@ -94,7 +96,11 @@ pub fn spec_write(
             body,
         });
     };
-    if old.causes == new.causes && old.cluster == new.cluster && old.pool == new.pool {
+    let is_labelled = labels
+        .iter()
+        .all(|(key, value)| meta.label(key) == Some(value));
+    if is_labelled && old.causes == new.causes && old.cluster == new.cluster && old.pool == new.pool
+    {
         return None;
     }
     let spec = json!({"causes": new.causes, "cluster": new.cluster, "pool": new.pool});
@@ -103,6 +109,23 @@ pub fn spec_write(
         of: meta.clone(),
         body: json!({"metadata": {"labels": labels}, "spec": spec}),
     })
+}
+
+fn labels(record: &Record, origin: Origin) -> BTreeMap<&'static str, String> {
+    let cause = record
+        .status
+        .cause
+        .or(record.spec.causes.last().map(|cause| cause.kind));
+    let mut labels = BTreeMap::from([(names::ORIGIN, format!("{origin:?}"))]);
+    labels.extend(cause.map(|kind| (names::CAUSE, format!("{kind:?}"))));
+    labels.extend(
+        record
+            .spec
+            .pool
+            .as_ref()
+            .map(|pool| (names::POOL, pool_label(pool))),
+    );
+    labels
 }
 
 pub fn status_write(
@@ -150,125 +173,6 @@ fn is_same_but_for_downtime(old: &Status, new: &Status) -> bool {
     !new.outages.is_empty() && counts(old) == counts(new) && starts(old) == starts(new)
 }
 
-/// The Events for one write of the status.
-pub fn events(old: &Status, new: &Status) -> Vec<EventText> {
-    let node = new.node.as_deref().unwrap_or("none");
-    let cause = new
-        .cause
-        .map(|kind| format!("{kind:?}"))
-        .unwrap_or_default();
-    let entered = (new.phase != old.phase).then_some(new.phase);
-    let is_blocked = |status: &Status| {
-        status
-            .blockers
-            .iter()
-            .any(|blocker| blocker.budget.is_some())
-    };
-    let mut events = Vec::new();
-    if matches!(entered, Some(Phase::Reported | Phase::Scheduled)) {
-        events.push(EventText::normal(
-            "Noticed",
-            format!("{cause}: {}", new.message),
-        ));
-    }
-    if new.cordoned_at.is_some() && old.cordoned_at.is_none() {
-        events.push(EventText::normal(
-            "Cordoned",
-            format!("Cordoned Node {node} because of {cause}"),
-        ));
-    }
-    if old.admission.is_some() && new.admission.is_none() && new.phase == Phase::Queued {
-        events.push(EventText::normal(
-            "Stopped",
-            format!("Stopped the departure of Node {node}: {}", new.message),
-        ));
-    }
-    if new.replacement != old.replacement {
-        let is_overdue = new.replacement == Some(Replacement::Overdue);
-        if let Some(why) = missed_replacement(new).or(is_overdue.then_some(&new.message)) {
-            events.push(EventText::warning(
-                "ReplacementMissing",
-                format!("Node {node}: {why}"),
-            ));
-        }
-    }
-    if is_blocked(new) && !is_blocked(old) {
-        events.push(EventText::warning("DrainBlocked", &new.message));
-    }
-    if new.forced && !old.forced {
-        events.push(EventText::warning(
-            "PodsForced",
-            format!("Out of time; deleting the remaining pods of Node {node}"),
-        ));
-    }
-    if let Some((_, why)) = new.message.split_once(MARKS_REFUSED)
-        && !old.message.contains(MARKS_REFUSED)
-    {
-        events.push(EventText::warning(
-            "MarksRefused",
-            format!("Cannot mark Node {node}{why}"),
-        ));
-    }
-    if let (None, Some(why)) = (&old.surge_refusal, &new.surge_refusal) {
-        events.push(EventText::warning(
-            "SurgeRefused",
-            format!("Evicting from Node {node} without a surge: {why}"),
-        ));
-    }
-    for Blocker { pod, reason, .. } in new.surge_timeouts.iter().skip(old.surge_timeouts.len()) {
-        events.push(EventText::warning(
-            "SurgeTimedOut",
-            format!("Out of time; evicting {pod} although {reason}"),
-        ));
-    }
-    let overrun = |status: &Status| status.load_balancers.clone()?.message;
-    if let Some(what) = overrun(new).filter(|_| overrun(new) != overrun(old)) {
-        events.push(EventText::warning(
-            "LoadBalancersTimedOut",
-            format!("Node {node}: {what}"),
-        ));
-    }
-    if let Some(pods) = left_behind(old, new) {
-        events.push(EventText::warning(
-            "PodsLeftBehind",
-            format!("The drain of Node {node} has ended without {pods}"),
-        ));
-    }
-    if new.completed_hooks.len() > old.completed_hooks.len() {
-        events.push(EventText::normal(
-            "HookCompleted",
-            format!("Completed {}", new.completed_hooks.join(", ")),
-        ));
-    }
-    match entered {
-        Some(Phase::Completed) => {
-            let receipt = new
-                .receipt
-                .map(|receipt| format!("; {receipt}"))
-                .unwrap_or_default();
-            events.push(EventText::normal(
-                "Completed",
-                format!("{}{receipt}", new.message),
-            ));
-        }
-        Some(Phase::Cancelled) => events.push(EventText::normal("Cancelled", &new.message)),
-        Some(Phase::Rejected) => events.push(EventText::warning("Rejected", &new.message)),
-        _ => {}
-    }
-    events
-}
-
-/// The pods that a drain has just given up on, each with the reason.
-pub fn left_behind(old: &Status, new: &Status) -> Option<String> {
-    let has_just_ended = new.outcome == Some(Outcome::Forced) && old.outcome != new.outcome;
-    let pods: Vec<_> = new
-        .blockers
-        .iter()
-        .map(|blocker| format!("{} ({})", blocker.pod, blocker.reason))
-        .collect();
-    (has_just_ended && !pods.is_empty()).then(|| pods.join(", "))
-}
-
 /// A namespace that is being deleted takes no new objects, and a finished retirement has nothing to lose,
 /// unless it is all that keeps a detached instance from being drained again.
 pub fn may_go_unsaved(view: Option<&InstanceView>, draft: &Record, failure: &Failure) -> bool {
@@ -277,8 +181,22 @@ pub fn may_go_unsaved(view: Option<&InstanceView>, draft: &Record, failure: &Fai
     draft.is_finished() && !is_needed && matches!(failure.class, Class::Denied | Class::Gone)
 }
 
-pub fn has_expired(record: &Record, now: Time) -> bool {
-    record.is_finished() && record.status.finished_at < Some(now - KEPT_FOR)
+/// Deleting an order withdraws the order. AWS will not send its notices again, so they go on in a record of our own.
+pub fn without_order(deleted: &Record) -> Option<Record> {
+    if deleted.spec.origin != Origin::User || deleted.is_finished() {
+        return None;
+    }
+    let mut rest = deleted.successor();
+    let mut notices = deleted
+        .spec
+        .causes
+        .iter()
+        .filter(|cause| !cause.withdrawn && matches!(rules(cause.kind).asker.0, Asker::Notice(_)))
+        .peekable();
+    notices.peek()?;
+    rest.spec.causes.extend(notices.cloned());
+    rest.status.node.clone_from(&deleted.status.node);
+    Some(rest)
 }
 
 /// In standalone mode the only marks are those of open Retirements. Without its record, a cordon of our own choosing is undone.

@@ -44,6 +44,9 @@ const STEPS: &[fn(&mut Pass, &Verdict) -> ControlFlow<Stop>] = &[
     set_last_marks,
 ];
 
+/// How long a drain waits to learn whether a DaemonSet is gone.
+const DAEMON_SETS_PATIENCE: Span = secs(3);
+
 /// Why a pass gets no further.
 enum Stop {
     For(Wait),
@@ -286,6 +289,18 @@ fn evict(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Stop> {
         );
         keep_draining(pass, progress);
         return wait(reason);
+    }
+    let awaits_list = pass
+        .context
+        .pods
+        .as_ref()
+        .is_some_and(|pods| pods.awaits_daemon_sets);
+    if awaits_list
+        && pass.status.outcome.is_none()
+        && !must_give_up(pass, verdict)
+        && !pass.plan.reached(started_at(pass) + DAEMON_SETS_PATIENCE)
+    {
+        return wait(Wait::PodList);
     }
     let forced = pass.status.forced || !is_empty;
     pass.status.blockers = progress.blockers;

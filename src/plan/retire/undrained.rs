@@ -31,6 +31,7 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
         // Whatever an earlier cause had begun is over.
         let Status {
             node,
+            request,
             cause,
             deadline,
             admission,
@@ -41,6 +42,7 @@ pub fn hold(pass: &mut Pass, verdict: &Verdict) {
         } = std::mem::take(&mut pass.status);
         pass.status = Status {
             node,
+            request,
             cause,
             deadline,
             admission,

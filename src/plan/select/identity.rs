@@ -50,8 +50,8 @@ fn allows(identity: &Identity, namespace: &Meta) -> bool {
     let Some(allowed) = &identity.allowed else {
         return false;
     };
-    // As in CAPA: `{}` allows all, but an empty list allows none.
-    if allowed.list.is_none() && allowed.selector.is_empty() {
+    // As in CAPA: `{}` allows all, but an empty list or an empty `matchLabels` allows none.
+    if !allowed.is_restricted {
         return true;
     }
     allowed

@@ -47,9 +47,6 @@ fn refusal(infra: &InfraPool, pairing: Pairing) -> Option<Obstacle> {
 
 fn unsupported_field(spec: &PoolSpec) -> Option<String> {
     let preferences = &spec.refresh_preferences;
-    if !spec.ignition.is_null() && spec.ignition["storageType"] != "UnencryptedUserData" {
-        return Some("ignition.storageType: ClusterObjectStore".into());
-    }
     if preferences
         .strategy
         .as_ref()

@@ -22,7 +22,7 @@ pub struct Surroundings {
     pub cluster_key: Key,
     pub cluster: Option<Arc<Cluster>>,
     pub namespace_deleting: bool,
-    /// The namespace's policies, oldest first.
+    /// The namespace's policies, by rank.
     pub policies: Vec<Arc<Policy>>,
     pub aws_name: String,
     pub aws_identity: Result<AwsIdentity, String>,
@@ -37,6 +37,12 @@ pub struct PoolObjects {
     pub infra: Option<Arc<InfraPool>>,
     pub capa_makes_pairs: bool,
     pub capi_reads_paused: bool,
+}
+
+/// Of policies in the order of their rank, the first that stays, else the first that leaves.
+pub fn winner(policies: &[Arc<Policy>], selects: impl Fn(&Policy) -> bool) -> Option<&Arc<Policy>> {
+    let selecting = policies.iter().filter(|policy| selects(policy));
+    selecting.min_by_key(|policy| policy.is_leaving())
 }
 
 /// An unreadable policy selects nothing new.
@@ -83,11 +89,22 @@ pub fn of_pool(around: Surroundings, objects: PoolObjects) -> Scope {
     };
     let mut scope = match selecting {
         Some(policy) => around.under(policy, deleting),
+        // A deleted pool that is still in our hands is drained, whatever has become of its policy.
+        None if deleting
+            && infra.is_held()
+            && !claimant
+                .iter()
+                .any(|policy| policy.meta.has(names::RELEASED)) =>
+        {
+            around.into_scope(claimant, PoolStage::WindingDown)
+        }
         None if claim.is_some() => around.into_scope(claimant, PoolStage::Releasing),
         None => around.into_scope(None, PoolStage::Orphaned),
     };
-    let capa_pairs =
-        infra.kind == InfraKind::Group && (objects.capa_makes_pairs || infra.machine_kind_claimed);
+    // CAPA makes none for a pool that we have paused.
+    let capa_pairs = infra.kind == InfraKind::Group
+        && !infra.is_held()
+        && (objects.capa_makes_pairs || infra.machine_kind_claimed);
     let pairing = match scope.settings.pairs {
         _ if !objects.capi_reads_paused => Pairing::Unsupported,
         Pairs::Off => Pairing::Off,
@@ -120,7 +137,7 @@ pub fn of_machine(around: Surroundings, machine: Option<&Machine>) -> Scope {
     }
 }
 
-/// The oldest PoolPolicy takes the place of the flags, apart from what it has no field for.
+/// The first PoolPolicy by rank takes the place of the flags, apart from what it has no field for.
 pub fn of_standalone(
     standalone: &Standalone,
     namespace: Option<&Meta>,
@@ -173,10 +190,8 @@ impl Surroundings {
                 .is_some_and(|cluster| cluster.meta.is_deleting())
     }
 
-    /// The oldest policy that stays, else the oldest that leaves.
     fn choose(&self, selects: impl Fn(&Policy) -> bool) -> Option<Arc<Policy>> {
-        let selecting = self.policies.iter().filter(|policy| selects(policy));
-        selecting.min_by_key(|policy| policy.is_leaving()).cloned()
+        winner(&self.policies, selects).cloned()
     }
 
     fn under(self, policy: Arc<Policy>, deleting: bool) -> Scope {

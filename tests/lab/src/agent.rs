@@ -97,6 +97,13 @@ impl Agent {
             .sum()
     }
 
+    pub async fn logs(&self, text: &str) {
+        until(&format!("the log has {text:?}"), async || {
+            self.process.log().contains(text)
+        })
+        .await;
+    }
+
     pub async fn exit(&mut self) -> ExitStatus {
         until("the agent exits", async || {
             self.process.exit_status().is_some()

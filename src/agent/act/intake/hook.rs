@@ -13,7 +13,7 @@ use crate::model::facts::hook::Transition;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::lag::LAG;
 use crate::model::facts::mode::Mode;
-use crate::model::facts::notice::Notice;
+use crate::model::facts::notice::{Notice, Path};
 use crate::model::ids::{InstanceId, InstanceKey, Key};
 use crate::model::time::{Time, secs};
 use crate::plan::hooks::heard::Hearing;
@@ -31,6 +31,7 @@ pub struct Fired<'a> {
     pub instance: &'a InstanceId,
     pub name: &'a str,
     pub transition: Transition,
+    pub path: Path,
     pub received: Time,
 }
 
@@ -110,9 +111,10 @@ async fn route_by_tag(state: &State, fired: &Fired<'_>, pool: &Key) -> Routing {
         Ok(Tagging::Foreign) => return Routing::Foreign,
         Ok(Tagging::Unlisted) | Err(_) => return Routing::Undecided,
     }
-    let hearing = state
-        .heard_hooks
-        .hear(pool, fired.group, fired.name, fired.transition);
+    let hearing =
+        state
+            .heard_hooks
+            .hear(pool, fired.group, fired.name, fired.transition, fired.path);
     let is_member = state.inventory.home(fired.instance).is_some();
     if is_member {
         route_in_pool(state, fired, pool).await;

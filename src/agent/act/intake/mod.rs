@@ -1,6 +1,7 @@
 //! Reads one queue. Each message is handled on its own, so none can hold up another.
 
 pub mod dispose;
+pub mod foreign;
 pub mod hook;
 pub mod owners;
 pub mod route;
@@ -16,9 +17,10 @@ use crate::agent::act::intake::dispose::{BATCH, LINGER};
 use crate::agent::state::State;
 use crate::aws::{Message, Queue};
 use crate::model::facts::message;
+use crate::model::failure::Failure;
 use crate::model::text::brief;
 use crate::plan::message::disposal;
-use crate::plan::message::disposal::{Disposal, Verdict};
+use crate::plan::message::disposal::{Disposal, Routing, Verdict};
 use crate::runtime::{Task, backoff};
 use crate::telemetry::health::Readiness;
 use crate::telemetry::metrics;
@@ -29,6 +31,8 @@ const MOST_IN_HAND: usize = 20_000;
 
 /// The pace of receives in a burst while they bring nothing but shutdowns, each of which would cost one of its own.
 const GATHER: Duration = Duration::from_millis(300);
+/// How long receives may fail in ways that pass, before the pools' conditions say so.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 const DEAD_LETTER_RECHECK: Duration = Duration::from_secs(60);
 
 /// The pollers of one queue, and the messages that they have in hand.
@@ -110,7 +114,7 @@ impl Intake {
 
     async fn poll(self: Arc<Self>) {
         let part = format!("queue {}", self.queue.address().url);
-        let mut delays = None;
+        let (mut delays, mut last_read) = (None, Instant::now());
         loop {
             // What a lapsed leader receives would be hidden from its successor.
             while self.state.management.api.fence.has_lapsed() {
@@ -129,6 +133,13 @@ impl Intake {
                 );
                 self.tell_listeners("cannot read the queue");
             }
+            let is_passing = received.as_ref().is_err_and(Failure::is_transient)
+                && last_read.elapsed() < OUTAGE_PATIENCE;
+            if !is_passing {
+                self.state
+                    .setbacks
+                    .set_queue(&self.queue.address().url, problem);
+            }
             let Ok(messages) = received else {
                 tokio::time::sleep(
                     delays
@@ -139,7 +150,7 @@ impl Intake {
                 .await;
                 continue;
             };
-            delays = None;
+            (delays, last_read) = (None, Instant::now());
             self.stamp();
             let is_trickle = (1..BATCH).contains(&messages.len())
                 && messages
@@ -181,6 +192,9 @@ impl Intake {
             Ok(notice) => {
                 let notice = notice.on_our_clock(message.aws_lead);
                 let routing = Box::pin(route::route(&self.state, &notice)).await;
+                if routing == Routing::Foreign {
+                    foreign::explain(&self.state, &notice);
+                }
                 (
                     notice.event.label(),
                     disposal::of_notice(&notice.event, routing, message.receives),

@@ -32,6 +32,7 @@ pub async fn route(state: &State, notice: &Notice) -> Routing {
             instance,
             name,
             transition,
+            path,
             ..
         } => {
             hook::route(
@@ -42,6 +43,7 @@ pub async fn route(state: &State, notice: &Notice) -> Routing {
                     instance,
                     name,
                     transition: *transition,
+                    path: *path,
                     received,
                 },
             )

@@ -16,7 +16,7 @@ use crate::model::api::retirement::{Cause, Phase, Record};
 use crate::model::facts::deployment::Deployment;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::objects::Retirement;
-use crate::model::facts::workload::Pod;
+use crate::model::facts::workload::{DaemonSet, Pod};
 use crate::model::ids::{AdmissionKey, InstanceId, InstanceKey, Key};
 use crate::model::time::{Span, Time};
 use crate::plan::admission::departure::{Application, Departure};
@@ -50,6 +50,8 @@ pub struct OpenRetirement {
     pub pods: Option<(String, Followed<Pod>)>,
     /// The cluster's pods that have no node.
     pub unscheduled: Option<Arc<Followed<Pod>>>,
+    /// The cluster's, once the node has shown a pod of one.
+    pub daemon_sets: Option<Arc<Followed<DaemonSet>>>,
     pub beyond: Beyond,
     pub memory: DrainMemory,
     application: Option<Application>,
@@ -225,7 +227,21 @@ impl Retirements {
                 .get(&key)
                 .is_some_and(|open| open.replaces.as_ref() != Some(&old.meta.uid))
         {
-            open.remove(&key);
+            let drafted = open.remove(&key).map(|open| open.draft.spec.causes);
+            if let (Ok(deleted), None) = (&old.record, new) {
+                let mut deleted = deleted.clone();
+                deleted.spec.causes = drafted.unwrap_or(deleted.spec.causes);
+                if let Some(draft) = record::without_order(&deleted) {
+                    self.line_up(&key, Some(&draft), Span::ENDLESS);
+                    open.insert(
+                        key.clone(),
+                        OpenRetirement {
+                            draft,
+                            ..OpenRetirement::default()
+                        },
+                    );
+                }
+            }
         }
         for stored in old.into_iter().chain(new) {
             if let Ok(record) = &stored.record {
@@ -325,7 +341,15 @@ impl Revision<'_> {
         self.owner
             .line_up(self.key, Some(&draft.record), view.drain_timeout());
         self.owner.wakes.on(Change::Draft(self.key));
-        let open = self.open.entry(self.key.clone()).or_default();
+        let open = self.open.entry(self.key.clone()).or_insert_with(|| {
+            let stored = self.owner.stored(self.key);
+            OpenRetirement {
+                memory: DrainMemory::resume(
+                    stored.as_ref().and_then(|stored| stored.open_record()),
+                ),
+                ..OpenRetirement::default()
+            }
+        });
         let before = open.departure();
         if draft.renewed {
             let finished = self

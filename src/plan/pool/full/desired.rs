@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::tags;
+use super::{ignition, tags};
 use crate::model::api::condition::{Obstacle, Reason};
 use crate::model::api::names;
 use crate::model::api::names::capa;
@@ -12,8 +12,6 @@ use crate::model::facts::pool_spec::{ClusterDefaults, PoolSpec, TemplateSpec, Vo
 use crate::model::facts::pool_view::PoolView;
 use crate::model::provision::{Build, LaunchData, Market};
 use crate::model::text::digest;
-
-pub const MOST_USER_DATA: usize = 16_384;
 
 fn security_groups(
     spec: &PoolSpec,
@@ -122,14 +120,7 @@ pub fn launch_data(
         };
         return Err(Obstacle::new(Reason::WaitingForBootstrapData, message));
     };
-    let size = bootstrap.data.0.len();
-    if size > MOST_USER_DATA {
-        let message = format!(
-            "Secret {} holds {size} bytes of user data; EC2 takes at most 16 KB ({MOST_USER_DATA})",
-            bootstrap.secret
-        );
-        return Err(Obstacle::new(Reason::UserDataTooLarge, message));
-    }
+    let user_data = ignition::payload(view, spec, bootstrap)?;
     let build = build(&spec.aws_launch_template, &bootstrap.secret, found)?;
     let tags = tags::all(view);
     let mut instance_tags = tags.clone();
@@ -139,7 +130,7 @@ pub fn launch_data(
     Ok(LaunchData {
         instance_tags,
         security_groups: security_groups(spec, &view.cluster, found)?,
-        user_data: bootstrap.data.clone(),
+        user_data,
         build,
         tags,
     })

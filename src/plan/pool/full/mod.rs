@@ -5,6 +5,7 @@ pub mod deletion;
 pub mod desired;
 pub mod group;
 pub mod hand_back;
+pub mod ignition;
 pub mod in_place;
 pub mod inputs;
 pub mod lookup;

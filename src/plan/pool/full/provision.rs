@@ -1,7 +1,7 @@
 //! Under Full: keeps a pool's launch template and group as its spec says.
 
 use super::inputs::FullInputs;
-use super::{desired, group, in_place, lookup, template};
+use super::{desired, group, ignition, in_place, lookup, template};
 use crate::model::api::condition::{Condition, ConditionType, Obstacle, Reason};
 use crate::model::api::names;
 use crate::model::api::rollout_state::{FullState, RolloutState};
@@ -45,6 +45,8 @@ pub fn plan(inputs: &FullInputs, state: &mut RolloutState, plan: &mut Plan) -> O
             outcome.template = Some(obstacle);
         }
     }
+
+    ignition::keep_live_object(view, plan);
 
     let shape = found.and_then(|found| group::shape(view, inputs.spec, found));
     let sizes = group::sizes(view, inputs.spec);

@@ -1,10 +1,11 @@
 //! Keeps a Full pool's launch template as its spec says, and prunes its old versions.
 
 use super::inputs::FullInputs;
-use super::{desired, tags};
+use super::{ignition, tags};
 use crate::model::api::names::capa;
 use crate::model::api::rollout_state::FullState;
 use crate::model::facts::launch_template::{Template, TemplateRef};
+use crate::model::ignition::Payload;
 use crate::model::provision::{LaunchData, Provision, TagChange};
 use crate::plan::Plan;
 
@@ -36,7 +37,12 @@ pub fn plan(
     // The revision tag stands for the other fields, so that no default that AWS fills in looks like a change.
     let current = latest.tags == data.instance_tags
         && latest.security_groups == data.security_groups
-        && latest.user_data_hash == data.instance_tags[capa::BOOTSTRAP_HASH]
+        && ignition::is_in(
+            latest,
+            &data.user_data,
+            &data.instance_tags[capa::BOOTSTRAP_HASH],
+            plan,
+        )
         && latest.image.as_ref() == Some(&data.build.image)
         && latest.instance_type.as_deref().unwrap_or_default() == data.build.instance_type;
     if !current {
@@ -66,27 +72,38 @@ pub fn plan(
 /// While the spec yields no version, new instances still need a join token that works.
 pub fn renew_user_data(inputs: &FullInputs, plan: &mut Plan) {
     let view = inputs.view;
-    let (Some(template), Some(bootstrap)) = (view.own_template(), view.bootstrap.present()) else {
+    let Some(template) = view.own_template() else {
         return;
     };
     let latest = &template.latest;
     // Another Secret is a change that calls for a rollout.
-    let is_same_secret = latest
-        .secret()
-        .is_none_or(|secret| secret == bootstrap.secret);
-    if !is_same_secret
-        || latest.user_data_hash == bootstrap.hash
-        || bootstrap.data.0.len() > desired::MOST_USER_DATA
-    {
+    let bootstrap = view.bootstrap.present().filter(|bootstrap| {
+        latest
+            .secret()
+            .is_none_or(|secret| secret == bootstrap.secret)
+    });
+    let newest = bootstrap.and_then(|bootstrap| {
+        Some((
+            ignition::payload(view, inputs.spec, bootstrap).ok()?,
+            &bootstrap.hash,
+        ))
+    });
+    // Data that is out of reach may still need a new URL.
+    let held =
+        || Some(Payload::Stored(ignition::live(view)?)).zip(latest.tags.get(capa::BOOTSTRAP_HASH));
+    let Some((user_data, hash)) = newest.or_else(held) else {
+        return;
+    };
+    if ignition::is_in(latest, &user_data, hash, plan) {
         return;
     }
     prune(inputs, template, plan);
     let mut instance_tags = latest.tags.clone();
-    instance_tags.insert(capa::BOOTSTRAP_HASH.into(), bootstrap.hash.clone());
+    instance_tags.insert(capa::BOOTSTRAP_HASH.into(), hash.clone());
     let write = Provision::RenewUserData {
         template: template.id.clone(),
         after: latest.number,
-        user_data: bootstrap.data.clone(),
+        user_data,
         instance_tags,
         tags: tags::all(view),
     };
@@ -116,6 +133,11 @@ fn prune(inputs: &FullInputs, template: &Template, plan: &mut Plan) {
         .skip(VERSIONS_KEPT)
         .map(|version| version.number)
         .collect();
+    ignition::delete_objects(
+        inputs.view,
+        |version| numbers.contains(&version.number),
+        plan,
+    );
     for numbers in numbers.chunks(VERSIONS_PER_CALL).take(10) {
         plan.act(
             Provision::DeleteVersions {

@@ -7,6 +7,7 @@ use crate::model::api::retirement::CauseKind;
 use crate::model::time::Time;
 use crate::plan::Plan;
 use crate::plan::retire::causes::routine;
+use crate::plan::retire::request::Asker;
 
 /// All that has to be decided about a cause.
 pub struct Rules {
@@ -14,6 +15,8 @@ pub struct Rules {
     pub sign: fn(&Scene) -> Option<Time>,
     /// What it asks for now. `None` withdraws it.
     pub judge: fn(&Inquiry, &mut Plan) -> Option<Demand>,
+    /// Who is behind it, and their reason.
+    pub asker: (Asker, &'static str),
     pub pressure: Pressure,
     /// AWS ends the instance, whatever we do.
     pub ends_instance: bool,
@@ -77,6 +80,7 @@ macro_rules! table {
 const ROUTINE: Rules = Rules {
     sign: |_| None,
     judge: |_, _| None,
+    asker: (Asker::Policy, ""),
     pressure: Pressure::None,
     ends_instance: false,
     after_drain: AfterDrain::AwaitEnd,
@@ -89,6 +93,7 @@ table! {
     Termination => Rules {
         sign: signs::termination,
         judge: forced::termination,
+        asker: (Asker::Other("Auto Scaling"), "its group is terminating it"),
         pressure: Pressure::HeldByHook,
         ends_instance: true,
         after_drain: AfterDrain::AwaitEnd,
@@ -99,6 +104,7 @@ table! {
     WarmPoolReturn => Rules {
         sign: signs::warm_pool_return,
         judge: forced::warm_pool_return,
+        asker: (Asker::Other("Auto Scaling"), "its group is returning it to the warm pool"),
         pressure: Pressure::HeldByHook,
         ends_instance: false,
         after_drain: AfterDrain::ComesBack,
@@ -109,6 +115,7 @@ table! {
     RootVolumeReplacement => Rules {
         sign: signs::root_volume_replacement,
         judge: forced::root_volume_replacement,
+        asker: (Asker::Other("Auto Scaling"), "a refresh is replacing its root volume"),
         pressure: Pressure::HeldByHook,
         ends_instance: false,
         after_drain: AfterDrain::ComesBack,
@@ -119,6 +126,7 @@ table! {
     SpotInterruption => Rules {
         sign: signs::none,
         judge: forced::interruption,
+        asker: (Asker::Notice("EC2"), "its Spot capacity is being reclaimed"),
         pressure: Pressure::TwoMinuteNotice,
         ends_instance: true,
         after_drain: AfterDrain::AwaitEnd,
@@ -129,6 +137,7 @@ table! {
     CapacityReservationInterruption => Rules {
         sign: signs::none,
         judge: forced::interruption,
+        asker: (Asker::Notice("EC2"), "its capacity reservation is ending"),
         pressure: Pressure::TwoMinuteNotice,
         ends_instance: true,
         after_drain: AfterDrain::AwaitEnd,
@@ -139,6 +148,7 @@ table! {
     Rebalance => Rules {
         sign: signs::none,
         judge: chosen::rebalance,
+        asker: (Asker::Notice("EC2"), "it is at risk of interruption"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -149,6 +159,7 @@ table! {
     ScheduledChange => Rules {
         sign: signs::none,
         judge: chosen::scheduled_change,
+        asker: (Asker::Notice("AWS Health"), "maintenance is scheduled"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -159,6 +170,7 @@ table! {
     Standby => Rules {
         sign: signs::standby,
         judge: chosen::standby,
+        asker: (Asker::Other("Auto Scaling"), "it was put in standby"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -169,6 +181,7 @@ table! {
     Detached => Rules {
         sign: signs::detached,
         judge: forced::detached,
+        asker: (Asker::Other("Auto Scaling"), "it was detached from its group"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::LeftRunning,
@@ -179,6 +192,7 @@ table! {
     InstanceDown => Rules {
         sign: signs::instance_down,
         judge: forced::instance_down,
+        asker: (Asker::Other("EC2"), "it is no longer running"),
         pressure: Pressure::AlreadyDown,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -189,6 +203,7 @@ table! {
     MachineDeleted => Rules {
         sign: signs::machine_deleted,
         judge: chosen::machine_deleted,
+        asker: (Asker::Other("Cluster API"), "its Machine or AWSMachine was deleted"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -199,6 +214,7 @@ table! {
     Remediation => Rules {
         sign: signs::remediation,
         judge: chosen::remediation,
+        asker: (Asker::Other("a MachineHealthCheck"), "its Machine is unhealthy"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -209,6 +225,7 @@ table! {
     Requested => Rules {
         sign: signs::requested,
         judge: chosen::requested,
+        asker: (Asker::Order, "no reason was given"),
         pressure: Pressure::None,
         ends_instance: false,
         after_drain: AfterDrain::AwaitEnd,
@@ -219,16 +236,19 @@ table! {
     Unhealthy => Rules {
         sign: routine::shows_unhealthy,
         judge: routine::unhealthy,
+        asker: (Asker::Policy, "it has stayed unhealthy"),
         ..ROUTINE
     },
     Outdated => Rules {
         sign: routine::shows_outdated,
         judge: routine::outdated,
+        asker: (Asker::Policy, "a rollout is replacing it"),
         ..ROUTINE
     },
     Expired => Rules {
         sign: routine::shows_expired,
         judge: routine::expired,
+        asker: (Asker::Policy, "it has reached causes.expireAfter"),
         ..ROUTINE
     },
 }

@@ -17,7 +17,8 @@ const PROCESSES: [&str; 9] = [
     "ReplaceUnhealthy",
     "ScheduledActions",
 ];
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
+    "DeletionProtection",
     "LaunchTemplate",
     "MixedInstancesPolicy",
     "VPCZoneIdentifier",
@@ -255,6 +256,14 @@ impl World {
 
     /// A forced deletion runs no hooks.
     pub fn delete_group(&mut self, index: usize, force: bool) -> Result<(), Refusal> {
+        let protection = self.groups[index].settings.get("DeletionProtection");
+        if protection.is_some_and(|level| {
+            level == "prevent-all-deletion" || (force && level == "prevent-force-deletion")
+        }) {
+            return Err(invalid(
+                "The Auto Scaling group has deletion protection enabled.",
+            ));
+        }
         let members: Vec<String> = self
             .instances
             .values()

@@ -22,7 +22,11 @@ impl World {
                 )
             });
         }
-        let action = format!("{}:{}", call.service, call.action.trim_end_matches("Batch"));
+        let action = match call.action.as_str() {
+            "HeadObject" => "s3:GetObject".to_owned(),
+            "CopyObject" => "s3:PutObject".to_owned(),
+            name => format!("{}:{}", call.service, name.trim_end_matches("Batch")),
+        };
         if action != "sts:GetCallerIdentity"
             && self
                 .allowed
@@ -110,6 +114,7 @@ impl World {
             "ec2" => self.ec2(&call.place, &call.action, &call.params),
             "sqs" => self.sqs(&call.action, &call.params),
             "eks" => self.eks(&call.place, &call.action, &call.params),
+            "s3" => self.s3(&call.action, &call.params),
             "sts" => self.sts(call),
             "elasticloadbalancing" => self.load_balancing(&call.place, &call.action, &call.params),
             "events" => self.eventbridge(&call.place, &call.action, &call.params),

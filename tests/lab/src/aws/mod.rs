@@ -9,6 +9,7 @@ mod events;
 mod faults;
 mod hooks;
 mod refresh;
+mod s3;
 mod scaling;
 mod server;
 mod sqs;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::{IntoResponse, Response};
-use http::{HeaderMap, StatusCode, Uri};
+use http::{HeaderMap, Method, StatusCode, Uri};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -124,7 +124,13 @@ impl Simulator {
     }
 }
 
-fn read_call(world: &World, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Option<Call> {
+fn read_call(
+    world: &World,
+    method: &Method,
+    uri: &Uri,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Option<Call> {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let scope: Vec<&str> = header("authorization")?
         .split_once("Credential=")?
@@ -140,6 +146,7 @@ fn read_call(world: &World, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Opti
             serde_json::from_slice(body).ok()?,
         ),
         None if service == "eks" => super::eks::route(uri),
+        None if service == "s3" => super::s3::route(method, uri, headers, body),
         None => {
             let params = parse_query(body);
             (params["Action"].as_str()?.to_owned(), params)
@@ -165,11 +172,12 @@ fn read_call(world: &World, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Opti
 
 async fn handle(
     State(shared): State<Arc<Shared>>,
+    method: Method,
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let Some(mut call) = read_call(&shared.world(), &uri, &headers, &body) else {
+    let Some(mut call) = read_call(&shared.world(), &method, &uri, &headers, &body) else {
         return (StatusCode::FORBIDDEN, "Missing Authentication Token").into_response();
     };
     let throttled = match call.service.as_str() {
@@ -234,6 +242,9 @@ async fn handle(
 fn respond(call: &Call, reply: Reply) -> Response {
     let status = StatusCode::from_u16(reply.as_ref().err().map_or(200, |refusal| refusal.status))
         .unwrap_or_default();
+    if call.service == "s3" {
+        return super::s3::respond(status, reply);
+    }
     if matches!(call.service.as_str(), "sqs" | "ssm" | "eks" | "events") {
         let code = reply.as_ref().err().map(|refusal| refusal.code.clone());
         let body = reply

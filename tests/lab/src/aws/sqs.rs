@@ -16,7 +16,9 @@ fn md5(body: &str) -> String {
 impl World {
     /// With a rule that sends it every event of its own account and region.
     pub fn add_queue(&mut self, name: &str, place: Place) -> &mut Queue {
+        let statement = json!({"Effect": "Allow", "Principal": {"Service": "events.amazonaws.com"}, "Action": "sqs:SendMessage", "Resource": place.arn("sqs", name)});
         self.queues.entry(name.into()).or_insert(Queue {
+            policy: Some(json!({"Version": "2012-10-17", "Statement": [statement]})),
             sources: vec![place.clone()],
             place,
             visibility_seconds: 30,
@@ -69,6 +71,12 @@ impl World {
                     "VisibilityTimeout": queue.visibility_seconds.to_string(),
                     "ApproximateNumberOfMessages": queue.visible.len().to_string(),
                 });
+                if let Some(policy) = &queue.policy {
+                    attributes["Policy"] = policy.to_string().into();
+                }
+                if let Some(key) = &queue.kms_key {
+                    attributes["KmsMasterKeyId"] = key.as_str().into();
+                }
                 if let Some((target, count)) = &queue.redrive {
                     attributes["RedrivePolicy"] =
                         json!({"deadLetterTargetArn": arn(target), "maxReceiveCount": count})

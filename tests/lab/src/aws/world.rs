@@ -224,6 +224,9 @@ pub struct Queue {
     pub sources: Vec<Place>,
     /// The only event types that its rules let through.
     pub only: Option<&'static [&'static str]>,
+    /// Only shown. Delivery follows `sources`.
+    pub policy: Option<Value>,
+    pub kms_key: Option<String>,
 }
 
 impl Queue {
@@ -282,7 +285,7 @@ pub struct Call {
 
 impl Call {
     pub fn is_write(&self) -> bool {
-        !["Describe", "Get", "List", "Receive", "Assume"]
+        !["Describe", "Get", "Head", "List", "Receive", "Assume"]
             .iter()
             .any(|verb| self.action.starts_with(verb))
     }
@@ -309,6 +312,8 @@ pub struct World {
     pub catalogue: BTreeMap<&'static str, Vec<Value>>,
     pub parameters: Tags,
     pub queues: BTreeMap<String, Queue>,
+    /// By name, then by key.
+    pub buckets: BTreeMap<String, BTreeMap<String, super::s3::Object>>,
     /// As the EventBridge API shows them: each with its queue and pattern. Delivery follows `Queue::sources`.
     pub rules: BTreeMap<String, (String, Value)>,
     pub node_groups: Vec<NodeGroup>,

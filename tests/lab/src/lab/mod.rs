@@ -86,7 +86,7 @@ impl Lab {
             joining,
             _nodes: nodes,
         };
-        lab.allow(&["shared", "full", "optional"]);
+        lab.allow(&["shared", "full", "ignition", "optional"]);
         lab.point_agent_at(lab.plane.port).await;
         lab.grant(&documents(
             &std::fs::read_to_string(crate::source("deploy/poolwarden.yaml"))

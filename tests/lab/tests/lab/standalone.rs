@@ -15,21 +15,6 @@ async fn taints(lab: &Lab, host: &Host) -> Vec<Value> {
     items(&lab.node(host).await["spec"]["taints"]).to_vec()
 }
 
-async fn reasons(lab: &Lab, host: &Host) -> Vec<String> {
-    let events = lab
-        .kube
-        .within("default")
-        .list(&format!(
-            "events?fieldSelector=involvedObject.name={}",
-            host.node
-        ))
-        .await;
-    events
-        .iter()
-        .map(|event| event["reason"].as_str().unwrap().to_owned())
-        .collect()
-}
-
 #[tokio::test]
 async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api() {
     let options = Options {
@@ -99,7 +84,9 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
 
     for reason in ["ASGLifecycle", "PreDrain", "CordonAndDrain", "PostDrain"] {
         until(reason, async || {
-            reasons(&lab, &hosts[0]).await.contains(&reason.to_owned())
+            lab.node_events(&hosts[0])
+                .await
+                .contains(&reason.to_owned())
         })
         .await;
     }
@@ -455,7 +442,7 @@ async fn the_switches_that_change_a_drain_are_honoured() {
     .await;
     lab.aws.change(|world| world.scale_in(&[&hosts[1].id]));
     until("the attempt fails", async || {
-        reasons(&lab, &hosts[1])
+        lab.node_events(&hosts[1])
             .await
             .contains(&"CordonAndDrainError".to_owned())
     })

@@ -1,129 +1,16 @@
-//! `poolwarden status`: what the PoolPolicies and Retirements say.
+//! The tables that `status` prints.
 
-use std::io::{IsTerminal, Write};
-use std::sync::Arc;
-use std::time::Duration;
-
-use anyhow::Context;
-use serde_json::{Value, json};
-use tokio::sync::Notify;
-
-use super::connect;
-use super::flags::StatusArgs;
-use crate::k8s::api::{Api, Filter};
-use crate::k8s::kinds;
-use crate::k8s::kinds::Kind;
-use crate::k8s::store::{Object, Store};
-use crate::model::api::policy_status::{DisruptionReport, PoolReport, RolloutPhase};
+use super::overview::{Overview, Pool};
+use crate::model::api::condition::{ConditionType, Reason};
+use crate::model::api::policy_status::{DisruptionReport, RolloutPhase};
 use crate::model::api::receipt::Outage;
-use crate::model::api::retirement::Record;
-use crate::model::facts::objects::{Policy, Retirement, UnreadableRecord};
+use crate::model::api::retirement::{Record, Status};
+use crate::model::facts::objects::UnreadableRecord;
+use crate::model::facts::presence::AgentState;
 use crate::model::ids::Key;
 use crate::model::text::line;
 use crate::model::time::Time;
-use crate::runtime::Task;
-use crate::telemetry::logs::Format;
-
-/// A listed store that signals each change.
-pub async fn follow<T: Object>(
-    api: &Api,
-    kind: Kind,
-    filter: Filter,
-    changed: &Arc<Notify>,
-) -> anyhow::Result<(Arc<Store<T>>, Task)> {
-    let (store, changed) = (Store::new(kind), changed.clone());
-    store.on_change(move |_, _| changed.notify_one());
-    let task = Task::spawn(store.clone().keep(api.clone(), filter));
-    let failure = store
-        .health
-        .subscribe()
-        .wait_for(|health| *health != Default::default())
-        .await?
-        .failure
-        .clone();
-    failure
-        .map_or(Ok((store, task)), Err)
-        .context("cannot read poolwarden's objects (is it installed, and may you list them? try --namespace)")
-}
-
-pub async fn status(args: StatusArgs) -> anyhow::Result<()> {
-    let api = connect::kubernetes(&Default::default(), true).await?.api;
-    let (filter, changed) = (
-        Filter {
-            namespace: args.namespace,
-            ..Filter::default()
-        },
-        Arc::new(Notify::new()),
-    );
-    let (policies, _policies) =
-        follow::<Policy>(&api, kinds::POLICY, filter.clone(), &changed).await?;
-    let (retirements, _retirements) =
-        follow::<Retirement>(&api, kinds::RETIREMENT, filter, &changed).await?;
-    let mut shown = String::new();
-    loop {
-        let report = match args.output {
-            Format::Json => format!("{}\n", as_json(&policies.all(), &retirements.all())),
-            Format::Text => as_text(&policies.all(), &retirements.all()),
-        };
-        let before = match args.output {
-            Format::Text if args.watch && std::io::stdout().is_terminal() => "\x1b[H\x1b[2J",
-            Format::Text if !shown.is_empty() => "\n---\n\n",
-            _ => "",
-        };
-        if report != shown {
-            write!(std::io::stdout(), "{before}{report}")?;
-            shown = report;
-        }
-        if !args.watch {
-            return Ok(());
-        }
-        changed.notified().await;
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-}
-
-fn as_json(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> Value {
-    let mut pools = Vec::new();
-    for policy in policies {
-        let key = &policy.meta.key;
-        for pool in &policy.status.pools {
-            pools.push(joined([
-                json!(pool),
-                json!({"namespace": key.namespace, "policy": key.name}),
-            ]));
-        }
-    }
-    let mut instances = Vec::new();
-    for stored in retirements {
-        let key = &stored.meta.key;
-        let names = json!({"namespace": key.namespace, "instance": key.name});
-        instances.push(match &stored.record {
-            Ok(record) => joined([json!(record.spec), json!(record.status), names]),
-            Err(UnreadableRecord {
-                error,
-                spec,
-                status,
-            }) => joined([
-                spec.clone(),
-                status.clone(),
-                names,
-                json!({"unreadable": error}),
-            ]),
-        });
-    }
-    json!({"pools": pools, "retirements": instances})
-}
-
-/// One object with the fields of them all.
-fn joined<const N: usize>(objects: [Value; N]) -> Value {
-    let mut all = serde_json::Map::new();
-    for object in objects {
-        if let Value::Object(fields) = object {
-            all.extend(fields);
-        }
-    }
-    Value::Object(all)
-}
+use crate::plan::protection;
 
 /// A line of a table, and the notes that go under it.
 struct Row<const N: usize> {
@@ -165,15 +52,10 @@ fn table<const N: usize>(head: [&str; N], mut rows: Vec<Row<N>>, empty: &str) ->
     text
 }
 
-fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String {
-    let mut pools = Vec::new();
-    for policy in policies {
-        for pool in &policy.status.pools {
-            pools.push(pool_row(policy, pool));
-        }
-    }
+pub fn overview(overview: &Overview) -> String {
+    let pools = Vec::from_iter(overview.pools.iter().map(pool_row));
     let mut drains = Vec::new();
-    for stored in retirements {
+    for stored in &overview.retirements {
         match &stored.record {
             Ok(record)
                 if record.is_finished()
@@ -186,9 +68,11 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
         [
             "POOL",
             "CLUSTER",
+            "OPERATOR",
             "MEMBERS",
             "PAIRS",
             "PROTECTED",
+            "STATE",
             "ROLLOUT",
             "FREE PLACES",
         ],
@@ -200,19 +84,69 @@ fn as_text(policies: &[Arc<Policy>], retirements: &[Arc<Retirement>]) -> String 
         drains,
         "No instance is leaving.",
     );
-    format!("{pools}\n{drains}")
+    let agents: String = overview
+        .agents
+        .iter()
+        .map(|agent| format!("Agent: {}\n", line(&agent.to_string(), 400)))
+        .collect();
+    format!("{agents}\n{pools}{}\n{drains}", selection_notes(overview))
 }
 
-fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
-    let mut notes: Vec<String> = pool
-        .problems()
-        .map(|problem| format!("{}: {}", problem.reason, problem.message))
-        .collect();
-    let protected = if notes.is_empty() { "yes" } else { "NO" };
-    notes.extend(
-        pool.warnings()
-            .map(|warning| format!("{}: {}", warning.reason, warning.message)),
+/// The policies that lack pools, and the pools that lack a policy.
+fn selection_notes(overview: &Overview) -> String {
+    let mut notes = Vec::new();
+    for policy in &overview.policies {
+        let (key, status) = (&policy.meta.key, &policy.status);
+        let ready = status.condition(&ConditionType::Ready);
+        if let Some(ready) =
+            ready.filter(|ready| !ready.holds() && ready.reason != Reason::PoolsNotProtected)
+        {
+            notes.push(format!(
+                "Policy {key} is not Ready: {}: {}",
+                ready.reason, ready.message
+            ));
+        } else if let Some(conflict) = status
+            .condition(&ConditionType::Conflict)
+            .filter(|conflict| conflict.holds())
+        {
+            notes.push(format!("Policy {key}: {}", conflict.message));
+        }
+    }
+    match &overview.unselected {
+        Ok(pools) => notes.extend(pools.iter().map(|pool| {
+            format!(
+                "No policy selects the pool {}, so nothing protects it.",
+                pool.meta.key
+            )
+        })),
+        Err(why) => notes.push(format!("Cannot tell which pools no policy selects: {why}")),
+    }
+    let text: String = notes.iter().map(|note| line(note, 1200) + "\n").collect();
+    if text.is_empty() {
+        text
+    } else {
+        format!("\n{text}")
+    }
+}
+
+fn pool_row(shown: &Pool) -> Row<9> {
+    let (policy, pool, faults) = (&shown.policy, &shown.report, shown.faults());
+    let mut notes = Vec::from_iter(
+        faults
+            .iter()
+            .map(|fault| format!("{}: {}", fault.reason, fault.message)),
     );
+    let protected = match shown.agent.state {
+        _ if !protection::is_protected(&faults) => "NO",
+        AgentState::Alive => "yes",
+        _ => "yes?",
+    };
+    let state = match (pool.is_paused(), pool.is_frozen()) {
+        (true, true) => "Paused, Frozen",
+        (true, false) => "Paused",
+        (false, true) => "Frozen",
+        (false, false) => "-",
+    };
     if let Some(rollout) = &pool.rollout
         && !rollout.message.is_empty()
     {
@@ -241,9 +175,11 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
     let cells = [
         policy.meta.key.sibling(&pool.name).to_string(),
         pool.cluster.clone(),
+        or_dash(pool.operator.as_ref()),
         pool.members.to_string(),
         pool.pairs.to_string(),
         protected.into(),
+        state.into(),
         or_dash(rollout),
         or_dash(
             pool.disruption
@@ -254,7 +190,8 @@ fn pool_row(policy: &Policy, pool: &PoolReport) -> Row<7> {
     Row { cells, notes }
 }
 
-fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
+/// What a drain waits for, and what it has cost.
+pub fn drain_notes(status: &Status) -> Vec<String> {
     let mut notes: Vec<String> = status
         .blockers
         .iter()
@@ -281,7 +218,17 @@ fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
             since.whole_seconds()
         ));
     }
-    notes.extend(status.receipt.map(|receipt| format!("so far: {receipt}")));
+    let when = if status.is_closed() {
+        "in all"
+    } else {
+        "so far"
+    };
+    notes.extend(status.receipt.map(|receipt| format!("{when}: {receipt}")));
+    notes
+}
+
+fn drain_row(key: &Key, Record { spec, status }: &Record) -> Row<6> {
+    let mut notes = drain_notes(status);
     notes.extend(spec.reason.iter().map(|reason| format!("reason: {reason}")));
     let cells = [
         key.to_string(),

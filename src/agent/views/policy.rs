@@ -1,0 +1,81 @@
+//! The view of one policy.
+
+use std::collections::BTreeSet;
+
+use super::instance::instance_view;
+use crate::agent::state::State;
+use crate::model::api::names;
+use crate::model::api::names::capi;
+use crate::model::api::policy_status::PoolReport;
+use crate::model::facts::objects::Policy;
+use crate::model::facts::scope::Scope;
+use crate::plan::policy::PolicyView;
+use crate::plan::select::scope::selects_machine;
+
+/// Every pool of the namespace, with its report once it has one.
+pub fn pools_in(state: &State, namespace: &str) -> Vec<(Scope, Option<PoolReport>)> {
+    let mut pools = Vec::new();
+    for key in state.scopes.pools_in(namespace) {
+        if let Some(scope) = state.scopes.of_pool(&key) {
+            pools.push((scope, state.pools.report(&key)));
+        }
+    }
+    pools
+}
+
+pub fn policy_view<'a>(
+    state: &'a State,
+    policy: &'a Policy,
+    pools: &'a [(Scope, Option<PoolReport>)],
+) -> PolicyView<'a> {
+    let (management, key) = (&state.management, &policy.meta.key);
+    let mut view = PolicyView {
+        policy,
+        mode: &state.config.mode,
+        lease: state.config.lease.as_ref(),
+
+        pools,
+        selects_machines: false,
+        marked: Vec::new(),
+        strays: Vec::new(),
+    };
+    if policy.settings.machines.is_some() {
+        view.selects_machines = management
+            .machines
+            .within(&key.namespace)
+            .iter()
+            .any(|machine| {
+                machine.meta.label(capi::POOL_NAME).is_none()
+                    && selects_machine(policy, Some(machine))
+            });
+    }
+    if policy.is_leaving() {
+        view.marked = marked(state, &key.namespace);
+    }
+    for infra in management.strays_in(&key.namespace) {
+        if infra.meta.annotation(names::POLICY) == Some(&key.name) {
+            view.strays.push(infra.meta.key.name.clone());
+        }
+    }
+    view
+}
+
+/// The scope of each AWSMachine and Machine with a mark of ours.
+fn marked(state: &State, namespace: &str) -> Vec<Scope> {
+    let management = &state.management;
+    let mut keys = BTreeSet::new();
+    for aws in management.aws_machines.within(namespace) {
+        if aws.is_ours() {
+            keys.extend(aws.instance_key());
+        }
+    }
+    for machine in management.machines.within(namespace) {
+        if machine.has_our_hooks() {
+            keys.extend(management.instance_of(&machine));
+        }
+    }
+    keys.iter()
+        .filter_map(|key| instance_view(state, key))
+        .map(|view| view.scope)
+        .collect()
+}
