@@ -29,6 +29,10 @@ spec:
       name: Ownership
       priority: 0
       type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       priority: 0
@@ -434,7 +438,7 @@ spec:
                     description: >-
                       Names of the hooks to heartbeat and complete; a trailing * matches any ending.
                       Unset means poolwarden-*, aws-node-termination-handler* and any hook that targets
-                      the queue. EKS's own hooks are never served.
+                      the queue. EKS's own hooks, which target no queue of ours, are never served.
                     items:
                       type: string
                     nullable: true
@@ -506,6 +510,17 @@ spec:
                 - Create
                 - "Off"
                 type: string
+              priority:
+                default: 0
+                description: Where several policies match, the highest priority wins, and then the oldest.
+                format: int32
+                type: integer
+              protectDeletion:
+                default: false
+                description: >-
+                  Under Shared, drains a deleted AWSMachinePool's nodes before CAPA may delete
+                  its group. It needs autoscaling:UpdateAutoScalingGroup. Full always drains them.
+                type: boolean
               repair:
                 description: >-
                   Replaces a pool's members that stay unhealthy, one at a time. Unset repairs
@@ -666,9 +681,7 @@ spec:
                 type: object
               selector:
                 default: {}
-                description: >-
-                  Matches MachinePools in this namespace; empty matches all. Where several
-                  policies match, the oldest wins.
+                description: Matches MachinePools in this namespace; empty matches all.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.
@@ -724,7 +737,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "Ready: every selected pool is protected. Conflict: an older policy has some of the matching pools."
+                description: "Ready: the policy has the pools that it is meant for, and each is protected. Conflict: another policy has some of the matching pools."
                 items:
                   description: One thing that does or does not hold, and why.
                   properties:
@@ -757,6 +770,12 @@ spec:
                   - type
                   type: object
                 type: array
+              lease:
+                description: >-
+                  The Lease, as namespace/name, that shows whether the agent which wrote this is
+                  still alive. Unset if it runs without leader election.
+                nullable: true
+                type: string
               observedGeneration:
                 default: 0
                 description: The generation of the spec that this status describes.
@@ -906,6 +925,21 @@ spec:
                     name:
                       description: The MachinePool's name.
                       type: string
+                    operator:
+                      anyOf:
+                      - description: Who runs a pool's group. The names are stored, so none is ever changed.
+                        enum:
+                        - CAPA
+                        - poolwarden
+                        - EKS
+                        - User
+                        type: string
+                      - enum:
+                        - null
+                        nullable: true
+                      description: >-
+                        Who runs the pool's group and launch template now. In standalone mode that is
+                        the User.
                     pairs:
                       description: Members that have both an AWSMachine and a Machine.
                       format: int32
@@ -1196,6 +1230,10 @@ spec:
       name: Deadline
       priority: 1
       type: string
+    - jsonPath: .status.request.by
+      name: By
+      priority: 1
+      type: string
     - jsonPath: .status.outcome
       name: Outcome
       priority: 1
@@ -1315,6 +1353,13 @@ spec:
               replaceFirst:
                 description: The order's response is ReplaceFirst, whatever the policy's causes.request says.
                 type: boolean
+              requestedBy:
+                description: >-
+                  Who gave the order, by their own word. poolwarden retire puts the Kubernetes
+                  user here.
+                maxLength: 253
+                nullable: true
+                type: string
             type: object
           status:
             description: How far the retirement has come.
@@ -1418,7 +1463,7 @@ spec:
                 nullable: true
                 type: string
               finishedAt:
-                description: When the retirement ended. It is removed an hour later.
+                description: When the retirement ended. It is kept for the agent's --keep-retirements.
                 format: date-time
                 nullable: true
                 type: string
@@ -1586,6 +1631,19 @@ spec:
                 - null
                 nullable: true
                 type: string
+              request:
+                description: Who has asked for the departure, and why.
+                nullable: true
+                properties:
+                  by:
+                    default: ""
+                    description: A user, a PoolPolicy, a part of Cluster API or an AWS service.
+                    type: string
+                  why:
+                    default: ""
+                    description: Their reason.
+                    type: string
+                type: object
               surgeRefusal:
                 description: Why pods were evicted without the surge that they should have had.
                 nullable: true

@@ -461,7 +461,7 @@ tests:
       - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="web", effect="unapplied", reason="Cycle"}', values: 1x20 stale}
       - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="batch", effect="unapplied", reason="RefusedByAWS"}', values: 1x9 stale}
       - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="open", effect="unprotected", reason="RefusedByAWS"}', values: 1x25}
-      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="spot", effect="unapplied", reason="LaunchFailed"}', values: 1x25}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="spot", effect="unprotected", reason="LaunchFailed"}', values: 1x25}
     alert_rule_test:
       - {eval_time: 14m, alertname: PoolwardenSettingNotApplied}
       - eval_time: 16m
@@ -480,9 +480,9 @@ tests:
   - name: launches fail on and off and across a failover, and a short failure or another fault is quiet
     interval: 1m
     input_series:
-      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="a", namespace="fleet", pool="web", effect="unapplied", reason="LaunchFailed"}', values: 1 stale _ 1 stale}
-      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="b", namespace="fleet", pool="web", effect="unapplied", reason="LaunchFailed"}', values: _x6 1 stale _ 1 stale _ 1 stale}
-      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="batch", effect="unapplied", reason="LaunchFailed"}', values: 1x3 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="a", namespace="fleet", pool="web", effect="unprotected", reason="LaunchFailed"}', values: 1 stale _ 1 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", instance="b", namespace="fleet", pool="web", effect="unprotected", reason="LaunchFailed"}', values: _x6 1 stale _ 1 stale _ 1 stale}
+      - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="batch", effect="unprotected", reason="LaunchFailed"}', values: 1x3 stale}
       - {series: 'poolwarden_pool_faults{job="poolwarden", namespace="fleet", pool="other", effect="unapplied", reason="Cycle"}', values: 1x20}
     alert_rule_test:
       - {eval_time: 9m, alertname: PoolwardenLaunchesFailing}

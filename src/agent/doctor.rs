@@ -67,7 +67,7 @@ pub struct Usage {
 pub struct DoctorSnapshot {
     pub pools: Vec<PoolCheck>,
     /// Each policy with the status that the agent would give it.
-    pub policies: Vec<(Key, PolicyStatus)>,
+    pub policies: Vec<(Arc<Policy>, PolicyStatus)>,
     pub clusters: Vec<ClusterCheck>,
     pub accounts: BTreeMap<AwsIdentity, Usage>,
 }
@@ -112,7 +112,7 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
         let status = policy::status(&policy_view(state, &policy, &pools), state.clock.now());
         snapshot
             .policies
-            .extend(status.map(|status| (policy.meta.key.clone(), status)));
+            .extend(status.map(|status| (policy.clone(), status)));
     }
     for (key, scope) in &pools {
         snapshot.pools.push(check_pool(state, key, scope));

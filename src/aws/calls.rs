@@ -26,7 +26,12 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
     action: &str,
     error: &SdkError<E>,
 ) -> Failure {
-    let Some(code) = error.code() else {
+    let status = error
+        .raw_response()
+        .map(|response| response.status().as_u16());
+    // S3's answer to a HEAD has no body to give a code in.
+    let is_forbidden = action == "s3:GetObject" && status == Some(403);
+    let Some(code) = error.code().or(is_forbidden.then_some("AccessDenied")) else {
         return Failure::new(
             Class::Unavailable,
             format!("{action}: {}", root_cause(error)),
@@ -43,10 +48,7 @@ pub fn failure<E: ProvideErrorMetadata + Error + 'static>(
         ]
         .iter()
         .any(|text| message.contains(text));
-    let class = match error
-        .raw_response()
-        .map(|response| response.status().as_u16())
-    {
+    let class = match status {
         _ if is(&THROTTLED) => Class::Throttled,
         _ if is(&["AccessDenied", "UnauthorizedOperation"]) => Class::Denied,
         _ if is(&[

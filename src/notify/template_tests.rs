@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 fn sample() -> Value {
     lab::merged(
         fields::blank(),
-        json!({"NodeName": "Node-1", "Description": "a \"b\"\n", "Pods": ["x", "y"], "NodeLabels": {"team": "web", "a/b": "c"}}),
+        json!({"NodeName": "Node-1", "Description": "a \"b\"\n", "StartTime": "2027-01-05 15:04:09 +0000 UTC", "Pods": ["x", "y"], "NodeLabels": {"team": "web", "a/b": "c"}}),
     )
 }
 
@@ -14,7 +14,7 @@ fn render(text: &str, json: bool) -> Result<String, String> {
 }
 
 #[test]
-fn the_subset_renders_as_go_does() {
+fn a_template_renders_as_in_go() {
     for (text, rendered) in [
         (
             "{{.NodeName}} {{ .Pods }} {{ .NodeLabels }} {{ .IsManaged }}",
@@ -45,6 +45,26 @@ fn the_subset_renders_as_go_does() {
             r#"{{ join "+" .Pods }} {{ toJson .Pods }} {{ quote .NodeName }}"#,
             r#"x+y ["x","y"] "Node-1""#,
         ),
+        (
+            r#"{{ $x := .NodeName }}{{ printf "%s/%03d" $x (len .Pods) }} {{ trunc 4 $x }} {{ trunc -1 $x }}"#,
+            "Node-1/002 Node 1",
+        ),
+        (
+            r#"{{ ternary "many" "few" (gt (len .Pods) 1) }} {{ env "PATH" | empty }}{{ .NodeLabels.none }}"#,
+            "many false",
+        ),
+        (
+            r#"{{ .StartTime.Format "2006-01-02T15:04:05Z07:00" }} {{ .StartTime.UTC.Unix }} {{ .StartTime | date "Mon Jan _2 3:04PM" }}"#,
+            "2027-01-05T15:04:09Z 1799161449 Tue Jan  5 3:04PM",
+        ),
+        (
+            r#"{{ dateInZone "15:04 MST -0700" .StartTime "Asia/Tokyo" }} {{ now | date "2006" | len }}"#,
+            "00:04 JST +0900 4",
+        ),
+        (
+            r#"{{ define "pod" }}<{{ . }}>{{ end }}{{ range .Pods }}{{ template "pod" . }}{{ end }}"#,
+            "<x><y>",
+        ),
     ] {
         assert_eq!(render(text, false).as_deref(), Ok(rendered));
     }
@@ -53,25 +73,39 @@ fn the_subset_renders_as_go_does() {
 #[test]
 fn anything_else_is_refused_with_its_cause() {
     let nested = "{{ range $.Pods }}".repeat(16) + &"{{ end }}".repeat(16);
+    let mut wrong = Vec::new();
     for (text, cause) in [
         ("\u{feff}\r\n", "empty"),
         ("{{ .Nope }}", ".Nope"),
-        ("{{ range .Pods }}{{ .NodeName }}{{ end }}", ".NodeName"),
-        (r#"{{ printf "%s" .Kind }}"#, "printf"),
-        (r#"{{ template "x" }}"#, "not supported"),
-        ("{{ $x := .Kind }}", "only range"),
+        ("{{ if .State }}{{ $.Kind.Nope }}{{ end }}", ".Kind.Nope"),
+        (
+            "{{ if .State }}{{ nope .Kind }}{{ end }}",
+            "nope is not supported",
+        ),
+        (r#"{{ template "x" }}"#, "x"),
+        (
+            r#"{{ define "x" }}{{ template "x" }}{{ end }}{{ template "x" }}"#,
+            "depth",
+        ),
         ("{{ upper }}", "0 arguments"),
-        ("{{ if .Kind }}", "no end"),
-        ("{{ end }}", "without if"),
-        ("{{ .Kind", "no closing"),
-        (&"{{ if .Kind }}".repeat(4000), "nested"),
-        (&format!("{{{{ {} }}}}", "(".repeat(60_000)), "steps"),
+        ("{{ if .Kind }}", "end"),
+        ("{{ end }}", "end"),
+        ("{{ .Kind", "unclosed"),
+        (&"{{ if .Kind }}".repeat(4000), "depth"),
+        (&format!("{{{{ {} }}}}", "(".repeat(60_000)), "depth"),
+        (
+            r#"{{ $x := "ab" }}{{ range 24 }}{{ $x = print $x $x }}{{ end }}"#,
+            "256 KiB",
+        ),
         (&"x".repeat(70_000), "64 KiB"),
-        (&nested, "too many steps"),
+        (&nested, "range"),
     ] {
         let error = render(text, false).unwrap_err();
-        assert!(error.contains(cause) && error.len() < 300, "{error}");
+        if !error.contains(cause) || error.len() >= 300 {
+            wrong.push(error);
+        }
     }
+    assert_eq!(wrong, [""; 0]);
 }
 
 #[test]
@@ -113,4 +147,13 @@ fn a_soup_of_tokens_renders_or_is_refused_briefly() {
         }
     }
     assert!(accepted > 1000);
+}
+
+#[test]
+fn a_json_body_escapes_its_fields_once_and_leaves_the_templates_own_text() {
+    let text = r#"{"a": "{{ join "\\n" .Pods }}", "b": "{{ join "\n" .Pods }}", "c": {{ toJson .Description }}, "d": {{ quote .Description }}, "e": "{{ .Description | upper }}"}"#;
+    assert_eq!(
+        render(text, true).unwrap().parse::<Value>().unwrap(),
+        json!({"a": "x\ny", "b": "x\ny", "c": "a \"b\"\n", "d": "a \"b\"\n", "e": "A \"B\"\n"})
+    );
 }

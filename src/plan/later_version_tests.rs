@@ -137,6 +137,7 @@ fn a_later_versions_marks_stay_and_what_aws_forces_is_still_drained() {
             has_surged_pods: false,
             cordon: true,
             keep: false,
+            may_be_removed: false,
             exclusion: Some("later".into()),
             taints: vec![taint.clone()],
         };

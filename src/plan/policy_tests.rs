@@ -13,6 +13,7 @@ use crate::plan::fixture::run::{Run, check};
 use crate::plan::fixture::world::read;
 use crate::plan::policy;
 use crate::plan::policy::PolicyView;
+use crate::plan::protection;
 
 fn settle(
     world: Fixture,
@@ -29,6 +30,9 @@ fn settle(
                 mode,
                 pools: &pools(world),
                 marked: Vec::new(),
+                lease: None,
+                selects_machines: false,
+                strays: Vec::new(),
             },
             world.now,
         )
@@ -126,7 +130,7 @@ fn the_status_waits_for_every_pools_report_and_names_the_policy_that_won() {
     };
     assert_eq!(
         stands(settle(Fixture::serving(), &Mode::ClusterApi, anothers)),
-        "held Protected OlderPolicyWins"
+        "held Superseded OlderPolicyWins"
     );
 }
 
@@ -152,6 +156,9 @@ fn a_marked_machine_holds_its_policy_and_is_looked_at_again() {
         mode: &Mode::ClusterApi,
         pools: &[],
         marked: vec![world.scope()],
+        lease: None,
+        selects_machines: false,
+        strays: Vec::new(),
     };
     let plan = policy::plan(&view, world.now);
     assert!(plan.wake.is_some());
@@ -175,11 +182,25 @@ fn a_conditions_fix_is_stored_as_the_end_of_its_message() {
         .world
         .object::<Policy>(Target::Policy)
         .unwrap();
-    let problem = policy.status.pools[0].problems().next().unwrap();
+    let problem = &protection::of_report(&policy.status.pools[0])[0];
     assert!(
         problem
             .message
             .contains("leave undrained; add this to spec.lifecycleHooks"),
         "{problem:?}"
+    );
+}
+
+#[test]
+fn a_policy_is_not_ready_if_its_selector_misses_every_pool_that_is_there() {
+    let mistyped =
+        || Fixture::untouched().policy(json!({"selector": {"matchLabels": {"poool": "web"}}}));
+    assert_eq!(
+        stands(settle(mistyped(), &Mode::ClusterApi, own_pool)),
+        "held NoPoolSelected None"
+    );
+    assert_eq!(
+        stands(settle(mistyped(), &Mode::ClusterApi, |_| Vec::new())),
+        "held Protected None"
     );
 }

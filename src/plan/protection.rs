@@ -9,6 +9,9 @@ use crate::model::api::policy_status::{GroupOperator, PoolReport};
 use crate::model::facts::objects::Policy;
 use crate::model::facts::presence::Presence;
 
+pub const NO_AGENT_FIX: &str =
+    "see the agent's pods and their log; it needs --leader-elect to show that it is alive";
+
 /// Something that keeps the agent from doing for a pool what its policy asks.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Fault {
@@ -98,8 +101,6 @@ pub fn of_pool(report: &PoolReport, policy: Option<&Policy>) -> Vec<Fault> {
 
 /// As a command sees them. A report is only the last word of an agent that may have gone since.
 pub fn from_outside(report: &PoolReport, policy: Option<&Policy>, agent: &Presence) -> Vec<Fault> {
-    const FIX: &str =
-        "see the agent's pods and their log; it needs --leader-elect to show that it is alive";
     let mut faults = Vec::new();
     let is_behind = |policy: &Policy| {
         policy.status.observed_generation < policy.meta.generation
@@ -110,12 +111,16 @@ pub fn from_outside(report: &PoolReport, policy: Option<&Policy>, agent: &Presen
                 .all(|pool| pool.name != report.name)
     };
     if agent.is_absent() {
-        faults.push(Fault::unprotected(Reason::NoAgent, &agent.to_string(), FIX));
+        faults.push(Fault::unprotected(
+            Reason::NoAgent,
+            &agent.to_string(),
+            NO_AGENT_FIX,
+        ));
     } else if policy.is_some_and(is_behind) {
         faults.push(Fault::unprotected(
             Reason::NotReported,
             "the agent has yet to report on it under this policy",
-            FIX,
+            NO_AGENT_FIX,
         ));
     }
     faults.extend(of_pool(report, policy));

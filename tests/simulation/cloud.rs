@@ -11,11 +11,12 @@ use poolwarden::internals::{
     Account, AwsIdentity, AwsWrite, Class, Cloud, Failure, Fallible, Found, Group, GroupAnswer,
     GroupMember, Hook, HookResult, ImageQuery, Instance, InstanceId, InstanceState, InstanceStatus,
     LATEST, Labels, LaunchTry, Lifecycle, NodeGroup, Query, QueueAddress, Refresh, RefreshState,
-    ScheduledEvent, Shape, StatusFilter, TargetGroup, TargetState, Template, TemplateRef,
+    S3Object, ScheduledEvent, Shape, StatusFilter, TargetGroup, TargetState, Template, TemplateRef,
     TemplateVersion, Time, Transition, secs,
 };
 
 use crate::Shared;
+use crate::deletions::protection_of;
 use crate::faults::{Link, call, endure};
 use crate::rudeness::Action;
 use crate::store::text;
@@ -86,6 +87,7 @@ fn group(world: &World, group: &aws::Group) -> GroupAnswer {
         untagged: Default::default(),
         tags: group.tags.clone(),
         deleting: group.deleting,
+        protection: protection_of(group),
         has_warm_pool: group.warm_pool.is_some(),
         shape: Shape {
             template,
@@ -356,6 +358,10 @@ impl Account for Fake {
                 .collect()
         })
         .await
+    }
+
+    async fn object_written(&self, _: &S3Object) -> Fallible<Option<Time>> {
+        panic!("no scenario has a bucket")
     }
 
     async fn try_launch(&self, _: &str, _: Option<&str>) -> Fallible {

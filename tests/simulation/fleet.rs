@@ -79,6 +79,7 @@ impl Sim {
         }
         self.add_group("foreign", "another", 1, &hooks);
         self.add("namespaces", NAMESPACE, json!({}));
+        self.add("daemonsets", "daemon", json!({}));
         for group in self.fleet.groups() {
             let size = self.random.usize(1..4);
             self.add_group(group, "demo", size, &hooks);
@@ -199,6 +200,7 @@ impl Sim {
         let spec = json!({
             "disruption": self.terms.disruption(),
             "selector": {"matchLabels": {"pool": pool}},
+            "protectDeletion": self.protects_deletion(pool),
             "ownership": if self.is_full(pool) { "Full" } else { "Shared" },
             "drain": {"waitForReplacement": wait, "waitForLoadBalancers": format!("{}ms", if self.balancer.exists { PATIENCE } else { 0 }), "timeout": format!("{DRAIN_TIMEOUT}ms"), "atDeadline": if self.holds { "Hold" } else { "DeletePods" }, "maxConcurrent": self.random.bool().then_some(1)},
             "causes": {"rebalance": "Cordon", "rebalanceExpiry": "40s", "request": replace, "remediation": replace, "scheduledChange": replace},

@@ -6,6 +6,7 @@ mod bounds;
 mod cloud;
 mod cluster;
 mod convergence;
+mod deletions;
 mod disturbances;
 mod drains;
 mod faults;
@@ -31,7 +32,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use poolwarden::internals::{Agent, Api, Clock, Config, Management, Mode, Share, Standalone, Time};
+use poolwarden::internals::{
+    Agent, Api, Clock, Config, Management, Mode, Share, Standalone, Time, secs,
+};
 use scenario::{STEP, Sim};
 
 type Shared = Arc<Mutex<Sim>>;
@@ -66,6 +69,7 @@ async fn start_agent(sim: Shared, clock: Clock) {
     let agent = Agent::start(
         Config {
             resync: Duration::from_secs(60),
+            keep_retirements: secs(24 * 3600),
             mode: standalone.map_or(Mode::ClusterApi, Mode::Standalone),
             ..Config::default()
         },

@@ -17,7 +17,9 @@ pub type Tally = BTreeMap<&'static str, u64>;
 pub const LAST_LOOK: i64 = 12_000;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 44] = [
+pub const EXERCISED: [&str; 46] = [
+    "Shared pools deleted",
+    "crashes in a pool's deletion",
     "surges",
     "surged pods put back",
     "evictions that a successor came before",
@@ -111,7 +113,7 @@ impl Sim {
     }
 
     /// A pod that lands on a node in spite of us, after the agent's last look, is beyond any drain.
-    fn has_pods(&self, id: &str) -> bool {
+    pub fn has_pods(&self, id: &str) -> bool {
         let has_timed_out = self
             .leaving
             .get(id)
@@ -272,6 +274,7 @@ impl Sim {
                 if !self.doomed.contains_key(id)
                     && !self.is_due_for_repair(id)
                     && !self.is_expired(id)
+                    && !self.is_of_deleted_pool(id)
                 {
                     self.check_rollout_may_end(id);
                 }
@@ -283,6 +286,7 @@ impl Sim {
                 let goes_first = is_held
                     && (self.terms.replaces_first
                         || self.was_full
+                        || self.is_of_deleted_pool(id)
                         || self.is_expired(id)
                         || self.is_outdated(id));
                 if self.has_pods(id) && !self.reclaims.contains_key(id) && goes_first {
@@ -330,6 +334,7 @@ impl Sim {
                     self.replacements.cancelled_refreshes += 1;
                 }
             }
+            AwsWrite::Provision(write) if self.is_for_deletion(write) => {}
             AwsWrite::Provision(_) => {
                 self.promise(self.full, format_args!("a Shared pool was provisioned"))
             }

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use crate::bounds::{Choices, Terms};
 use crate::cluster::ODD_APPS;
+use crate::deletions::Deletion;
 use crate::drains::Life;
 use crate::faults::Faults;
 use crate::fleet::Fleet;
@@ -100,6 +101,7 @@ pub struct Sim {
     /// The pool `web` is under `ownership: Full`.
     pub full: bool,
     pub holds: bool,
+    pub deletion: Deletion,
     /// Instances with a true reason to be drained, since when; those that may also be terminated; and those with a Spot warning.
     pub leaving: BTreeMap<String, i64>,
     pub doomed: BTreeMap<String, i64>,
@@ -253,6 +255,7 @@ impl Sim {
         self.run_solo(self.act == Act::Storm);
         self.run_balancer();
         self.run_machines();
+        self.run_pool_deletion();
         self.check_world();
         self.count_places();
         self.follow_replacements();
@@ -352,7 +355,7 @@ impl Sim {
                     self.force_overdue_drains();
                     self.unconverged()
                 } else {
-                    self.unreleased()
+                    self.unreleased().or(self.protection_left())
                 };
                 self.last_unsettled = if unsettled.is_some() {
                     now
@@ -373,6 +376,7 @@ impl Sim {
                 match self.act {
                     Act::Calm if now - self.last_unsettled.max(self.last_write) > QUIET => {
                         self.delete_policies();
+                        self.maybe_delete_pool();
                         Act::Release
                     }
                     Act::Release if self.last_unsettled < now => Act::Over,

@@ -39,11 +39,12 @@ pub fn is_deleting(object: &Value) -> bool {
 }
 
 pub fn matches(filter: &Filter, object: &Value) -> bool {
-    if filter
-        .labels
-        .as_ref()
-        .is_some_and(|key| object["metadata"]["labels"][key].is_null())
-    {
+    let has_label = |key: &str| !object["metadata"]["labels"][key].is_null();
+    let holds = |term: &str| {
+        term.strip_prefix('!')
+            .map_or_else(|| has_label(term), |key| !has_label(key))
+    };
+    if filter.labels.as_deref().is_some_and(|term| !holds(term)) {
         return false;
     }
     match filter

@@ -86,6 +86,11 @@ fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
             "UpdateAutoScalingGroup",
             json!({"MinSize": sizes.min, "MaxSize": sizes.max, "DesiredCapacity": sizes.desired}),
         ),
+        Provision::SetProtection { protection, .. } => (
+            "autoscaling",
+            "UpdateAutoScalingGroup",
+            json!({"DeletionProtection": protection.as_str()}),
+        ),
         Provision::StartRefresh { .. } => ("autoscaling", "StartInstanceRefresh", json!({})),
         Provision::CancelRefresh { held, .. } => (
             "autoscaling",
@@ -118,7 +123,11 @@ fn provision(world: &mut World, write: &Provision) -> Fallible<Value> {
         }
         other => panic!("no scenario calls for: {other}"),
     };
-    params["AutoScalingGroupName"] = "web".into();
+    params["AutoScalingGroupName"] = match write {
+        Provision::Resize { group, .. } | Provision::SetProtection { group, .. } => group.as_str(),
+        _ => "web",
+    }
+    .into();
     ask(world, service, action, params)
 }
 

@@ -99,7 +99,10 @@ async fn read(
         facts.object_written = match account.object_written(&object).await {
             Ok(Some(at)) => Known::Present(at),
             Ok(None) => Known::Absent,
-            Err(_) => Known::Unknown,
+            Err(failure) => {
+                facts.object_denial = failure.is_iam_denial().then(|| failure.to_string());
+                Known::Unknown
+            }
         };
     }
     if pool.operator.is_or_will_be_us()

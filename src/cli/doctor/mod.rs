@@ -139,8 +139,9 @@ async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
     )
     .await;
     aws::launch_rights(prober.as_ref(), &snapshot.pools, findings).await;
-    pools::policies(&snapshot.policies, findings);
-    pools::pools(&snapshot.pools, &mut Lookout::new(&api), &lease, findings).await;
+    let mut lookout = Lookout::new(&api);
+    pools::policies(&snapshot.policies, &mut lookout, findings).await;
+    pools::pools(&snapshot.pools, &mut lookout, &lease, findings).await;
     for cluster in &snapshot.clusters {
         clusters::workload(cluster, reach.standalone, findings).await;
     }

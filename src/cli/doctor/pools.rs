@@ -1,17 +1,36 @@
 //! The agent's presence, the policies, and each pool's faults.
 
+use std::sync::Arc;
+
 use super::Findings;
 use crate::agent::doctor::PoolCheck;
 use crate::k8s::presence::Lookout;
 use crate::model::api::condition::{ConditionType, Reason};
 use crate::model::api::names::capi;
 use crate::model::api::policy_status::{DisruptionReport, PolicyStatus, PoolReport, RolloutPhase};
+use crate::model::facts::objects::Policy;
 use crate::model::facts::presence::{AgentState, Presence};
 use crate::model::ids::Key;
 use crate::plan::protection::{self, Effect, Fault};
 
-pub fn policies(policies: &[(Key, PolicyStatus)], findings: &mut Findings) {
-    for (key, status) in policies {
+pub async fn policies(
+    policies: &[(Arc<Policy>, PolicyStatus)],
+    lookout: &mut Lookout<'_>,
+    findings: &mut Findings,
+) {
+    for (policy, status) in policies {
+        let key = &policy.meta.key;
+        // With pools, each of those says so.
+        if status.pools.is_empty() && !policy.is_leaving() {
+            let presence = lookout.of_policy(policy).await;
+            if presence.is_absent() {
+                findings.note(
+                    true,
+                    &format!("policy {key}: {}: {presence}", Reason::NoAgent),
+                    protection::NO_AGENT_FIX,
+                );
+            }
+        }
         let ready = status.condition(&ConditionType::Ready);
         let conflict = status.condition(&ConditionType::Conflict);
         // Its other reasons show in its pools.

@@ -27,7 +27,7 @@ pub fn overview(overview: &Overview) -> Value {
             "namespace": key.namespace,
             "name": key.name,
             "priority": policy.settings.priority,
-            "ready": ready.is_some_and(|ready| ready.holds()),
+            "ready": ready.is_some_and(|ready| ready.holds()) && !overview.unattended.contains(key),
             "conditions": policy.status.conditions,
         }));
     }

@@ -37,6 +37,8 @@ pub struct Overview {
     pub agents: Vec<Presence>,
     /// By rank.
     pub policies: Vec<Arc<Policy>>,
+    /// The policies whose agent is gone, so that their status is only its last word.
+    pub unattended: Vec<Key>,
     pub pools: Vec<Pool>,
     /// The AWS MachinePools that no policy selects, or why that is unknown.
     pub unselected: Result<Vec<Arc<MachinePool>>, String>,
@@ -107,6 +109,7 @@ impl Sources {
         policies.sort_by(|a, b| a.rank().cmp(&b.rank()));
         let (unreported, unselected) = self.unreported_pools(&policies);
         let (mut agents, mut pools) = (Vec::<Presence>::new(), Vec::new());
+        let mut unattended = Vec::new();
         for policy in self.policies.all() {
             let lease = policy.status.lease_key();
             let agent = match agents
@@ -129,6 +132,9 @@ impl Sources {
                     agent: agent.clone(),
                 });
             }
+            if agent.is_absent() {
+                unattended.push(policy.meta.key.clone());
+            }
             if !agents.contains(&agent) {
                 agents.push(agent);
             }
@@ -141,6 +147,7 @@ impl Sources {
         Overview {
             agents,
             policies,
+            unattended,
             pools,
             unselected: self.machine_pools.clone().map(|_| unselected),
             retirements: self.retirements.all(),

@@ -149,5 +149,7 @@ pub struct LaunchFacts {
     pub refreshes_failure: Option<String>,
     /// When the object that the latest version names was last written.
     pub object_written: Known<Time>,
+    /// Why IAM does not let us read that object.
+    pub object_denial: Option<String>,
     pub lookup: Option<(Query, Result<Found, String>)>,
 }

@@ -112,7 +112,7 @@ const FUNCTIONS: &[Function] = &[
     ("ternary", 3, |a| a.0[if a.0[2].is_truthy() { 0 } else { 1 }].clone()),
     ("env", 1, |a| std::env::var(a.text(0)).unwrap_or_default().into()),
 
-    ("toString", 1, |a| a.text(0).into()),
+        ("toString", 1, |a| a.text(0).into()),
     ("upper", 1, |a| a.text(0).to_uppercase().into()),
     ("lower", 1, |a| a.text(0).to_lowercase().into()),
     ("title", 1, |a| title(&a.text(0)).into()),

@@ -73,6 +73,15 @@ impl Names<'_> {
                 self.expression(argument)?;
             }
         }
+        // Go's own functions can double a text in each round of a loop. Ours refuse a result that is too large.
+        for at in (0..pipe.commands.len()).rev() {
+            if let Some(Expr::Identifier(pos, name)) = pipe.commands[at].args.first()
+                && name.starts_with("print")
+            {
+                let (pos, args) = (*pos, vec![Expr::Identifier(*pos, "toString".into())]);
+                pipe.commands.insert(at + 1, CommandNode { pos, args });
+            }
+        }
         Ok(())
     }
 

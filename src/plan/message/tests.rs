@@ -5,6 +5,7 @@ use crate::model::api::policy::Hooks;
 use crate::model::api::retirement::CauseKind;
 use crate::model::facts::hook::{DRAIN_HOOK, Hook, Transition};
 use crate::model::facts::instance::InstanceState;
+use crate::model::facts::notice::Path;
 use crate::model::facts::notice::{Entity, Event, Notice};
 use crate::model::facts::tracked_pool::{GroupProblem, TrackedPool};
 use crate::model::time::{Span, hours, mins, secs};
@@ -29,6 +30,7 @@ fn hook_event(transition: Transition, to_warm_pool: bool) -> Event {
         name: "drain".into(),
         transition,
         to_warm_pool,
+        path: Path::EventBridge,
     }
 }
 

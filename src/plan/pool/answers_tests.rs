@@ -71,7 +71,13 @@ fn a_refresh_may_have_started_unless_aws_refused_it() {
 #[test]
 fn injections_count_for_an_hour_and_a_replica_count_keeps_its_first_sighting() {
     let mut memory = PoolMemory::default();
-    memory.note_injection(START);
+    memory.learn(
+        &Answers {
+            injected_hook: true,
+            ..Answers::default()
+        },
+        START,
+    );
     assert_eq!(
         [59, 60].map(|after| memory.recent_injections(START + mins(after))),
         [1, 0]

@@ -4,9 +4,13 @@ pub mod answers;
 #[cfg(test)]
 mod answers_tests;
 pub mod deletion_guard;
+#[cfg(test)]
+mod deletion_guard_tests;
 pub mod emptying;
 pub mod full;
 pub mod health;
+#[cfg(test)]
+mod health_tests;
 pub mod marks;
 pub mod ownership;
 pub mod report;
@@ -18,6 +22,8 @@ pub mod standalone;
 #[cfg(test)]
 mod stored_tests;
 pub mod stray;
+#[cfg(test)]
+mod stray_tests;
 #[cfg(test)]
 mod tests;
 pub mod upkeep;

@@ -6,9 +6,10 @@ use crate::model::facts::hook::Transition;
 use crate::model::facts::known::Known;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::tracked_pool::{GroupProblem, TrackedPool};
+use crate::model::facts::troubles::Troubles;
 use crate::model::failure::{Class, Failure};
-use crate::plan::fixture::world::{Fixture, hook};
-use crate::plan::pool;
+use crate::plan::fixture::world::{Fixture, START, hook};
+use crate::plan::{Plan, pool, protection};
 
 #[test]
 fn a_report_waits_until_everything_has_been_tried() {
@@ -57,15 +58,23 @@ fn a_report_waits_until_everything_has_been_tried() {
 fn a_standalone_pool_is_protected_if_each_group_has_a_terminate_hook() {
     let scope = Fixture::untouched().scope();
     let reasons = |tracked: TrackedPool, hooks_denied| {
-        let report = standalone::report(&StandaloneView {
-            listing_failure: None,
-            scope: &scope,
-            tracked: Some(&tracked),
-            workload_failure: None,
-            hooks_denied,
-        })?;
+        let report = standalone::report(
+            &StandaloneView {
+                listing_failure: None,
+                scope: &scope,
+                tracked: Some(&tracked),
+                workload_failure: None,
+                hooks_denied,
+                troubles: Troubles::default(),
+                tag: None,
+                nodes: Vec::new(),
+            },
+            &mut Plan::new(START),
+        )?;
         Some(Vec::from_iter(
-            report.problems().map(|problem| problem.reason.clone()),
+            protection::of_report(&report)
+                .into_iter()
+                .map(|fault| fault.reason),
         ))
     };
     let with_hook = |name| {

@@ -7,6 +7,7 @@ use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world::{Fixture, read};
+use crate::plan::protection;
 
 fn acts(world: Fixture) -> String {
     world.later(secs(1)).pool().actions.join(", ")
@@ -44,19 +45,26 @@ fn a_shared_pool_is_claimed_first_and_released_last() {
 }
 
 #[test]
-fn a_marked_machine_takes_the_scale_in() {
-    let marked = || Fixture::serving().annotate(Target::Machine, capi::DELETE_MACHINE, "yes");
+fn a_marked_machine_takes_the_scale_in_of_a_full_pool() {
+    let marked = || Fixture::full().annotate(Target::Machine, capi::DELETE_MACHINE, "yes");
     check(
         acts,
         [
             ("replicas stand", marked(), ""),
+            (
+                "CAPA sizes the group",
+                Fixture::serving()
+                    .annotate(Target::Machine, capi::DELETE_MACHINE, "yes")
+                    .replicas(0),
+                "",
+            ),
             ("replicas fall", marked().replicas(0), "terminate"),
             (
                 "an autoscaler sizes the group",
                 marked()
                     .replicas(0)
                     .annotate(Target::MachinePool, capi::REPLICAS_MANAGED_BY, "x"),
-                "",
+                "MachinePool: an autoscaler sizes its group",
             ),
             (
                 "on an old read",
@@ -146,7 +154,9 @@ fn a_report_counts_members_and_pairs_and_names_what_is_wrong() {
     let reports = |world: Fixture| {
         let report = world.report();
         let problems = json!(Vec::from_iter(
-            report.problems().map(|problem| &problem.reason)
+            protection::of_report(&report)
+                .into_iter()
+                .map(|fault| fault.reason)
         ));
         format!("{} {} {problems}", report.members, report.pairs)
     };

@@ -8,6 +8,7 @@ fn all() -> Marks {
         has_surged_pods: false,
         cordon: true,
         keep: false,
+        may_be_removed: false,
         exclusion: Some("poolwarden".into()),
         taints: vec![marks::out_of_service()],
     }

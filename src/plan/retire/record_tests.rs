@@ -1,12 +1,13 @@
 use serde_json::{Value, json};
 
+use super::events;
 use super::record::{self, Draft, SaveClock};
 use crate::model::action::Action;
 use crate::model::api::retirement::{Cause, CauseKind, Phase, Status};
 use crate::model::facts::objects::Retirement;
 use crate::model::ids::InstanceKey;
 use crate::model::target::Target;
-use crate::model::time::{hours, mins, secs};
+use crate::model::time::secs;
 use crate::plan::fixture::run::check;
 use crate::plan::fixture::world::{Fixture, START, id, read};
 
@@ -29,8 +30,7 @@ fn save(world: &mut Fixture, clock: SaveClock) -> Vec<String> {
                 record::status_write(meta, &old.status, &draft.status, clock)
             })
         };
-        let Some(write) = record::spec_write(&key, stored, &draft.spec, None).or_else(status)
-        else {
+        let Some(write) = record::spec_write(&key, stored, &draft, None).or_else(status) else {
             return written;
         };
         let action = Action::from(write);
@@ -116,8 +116,8 @@ fn a_reopened_retirement_keeps_its_claim_on_a_replacement() {
 fn each_turning_point_gives_one_event() {
     let events = |world: Fixture| {
         let status = world.retire().world.status().clone();
-        assert_eq!(record::events(&status, &status), []);
-        let events = record::events(&Status::default(), &status);
+        assert_eq!(events::of_retirement(&status, &status), []);
+        let events = events::of_retirement(&Status::default(), &status);
         Vec::from_iter(
             events
                 .iter()
@@ -158,19 +158,40 @@ fn each_turning_point_gives_one_event() {
 }
 
 #[test]
-fn a_finished_retirement_is_kept_for_an_hour_and_a_release_deletes_only_what_we_chose() {
+fn a_release_deletes_only_what_we_chose() {
     let finished = blocked().releasing().retire().world.record.unwrap();
-    assert!(
-        !record::has_expired(&finished, START + mins(59))
-            && record::has_expired(&finished, START + mins(61))
-    );
-    assert!(!record::has_expired(
-        &blocked().record.unwrap(),
-        START + hours(9)
-    ));
     assert!(record::is_deleted_by_release(&blocked().record.unwrap()));
     assert!(!record::is_deleted_by_release(
         &blocked().cause(CauseKind::SpotInterruption).record.unwrap()
     ));
     assert!(!record::is_deleted_by_release(&finished));
+}
+
+#[test]
+fn deleting_an_order_keeps_what_aws_has_announced() {
+    let left = |world: Fixture| {
+        let rest = record::without_order(&world.retire().world.record.unwrap());
+        format!(
+            "{:?}",
+            rest.map(|rest| Vec::from_iter(rest.spec.causes.iter().map(|cause| cause.kind)))
+        )
+    };
+    check(
+        left,
+        [
+            ("an order alone", blocked(), "None"),
+            (
+                "with a warning",
+                blocked().cause(CauseKind::SpotInterruption),
+                "Some([SpotInterruption])",
+            ),
+            (
+                "no order",
+                Fixture::serving()
+                    .pod("guarded")
+                    .cause(CauseKind::SpotInterruption),
+                "None",
+            ),
+        ],
+    );
 }

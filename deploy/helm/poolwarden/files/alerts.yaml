@@ -118,11 +118,10 @@ groups:
           summary: "PoolPolicy {{ $labels.namespace }}/{{ $labels.policy }} is not ready: {{ $labels.reason }}."
           runbook: docs/runbooks.md#poolwardenpolicynotready
 
-      # LaunchFailed has the alert below.
       - alert: PoolwardenSettingNotApplied
         expr: |
           max by (job, namespace, pool, reason) (
-            poolwarden_pool_faults{job="poolwarden", effect="unapplied", reason!="LaunchFailed"}
+            poolwarden_pool_faults{job="poolwarden", effect="unapplied"}
           ) == 1
         for: 15m
         labels:

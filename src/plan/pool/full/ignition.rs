@@ -172,6 +172,26 @@ pub fn delete_objects(view: &PoolView, goes: impl Fn(&TemplateVersion) -> bool, 
     }
 }
 
+/// A presigned URL has only its signer's rights, so without this one no instance could boot.
+pub fn may_presign(view: &PoolView) -> Result<(), Obstacle> {
+    let denial = view
+        .launch
+        .as_ref()
+        .and_then(|facts| facts.object_denial.as_ref());
+    match denial.zip(
+        view.cluster
+            .bucket
+            .as_ref()
+            .and_then(|bucket| bucket.presigned_for),
+    ) {
+        Some((why, _)) => Err(Obstacle::new(
+            Reason::RefusedByAws,
+            format!("our presigned URLs do not work: {why}"),
+        )),
+        None => Ok(()),
+    }
+}
+
 /// Without the right to store them, a takeover would end the pool's join tokens. So the object is stored first, as CAPA would store it.
 pub fn prove_access(view: &PoolView, plan: &mut Plan) -> Result<(), Obstacle> {
     let waiting = || {
@@ -196,7 +216,7 @@ pub fn prove_access(view: &PoolView, plan: &mut Plan) -> Result<(), Obstacle> {
         .as_ref()
         .is_some_and(|(stored, _)| stored.bucket == object.bucket)
     {
-        return Ok(());
+        return may_presign(view);
     }
     let write = Provision::StoreObject { object, contents }.into();
     let refusal = view.refusal(&write);

@@ -6,6 +6,8 @@ pub mod desired;
 pub mod group;
 pub mod hand_back;
 pub mod ignition;
+#[cfg(test)]
+mod ignition_tests;
 pub mod in_place;
 pub mod inputs;
 pub mod lookup;

@@ -46,7 +46,7 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             (
                 "a Spot warning, only drained",
                 responding("interruption", "Drain").cause(SpotInterruption),
-                "cordon Node, evict app => Drained (Drained)",
+                "cordon Node, evict app, mark Node => Drained (Drained)",
             ),
             ("rebalance advice", busy().cause(Rebalance), "=> Reported"),
             (
@@ -109,7 +109,7 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             (
                 "a detachment",
                 busy().unlisted().later(secs(17)),
-                "cordon Node, evict app => Completed (Drained)",
+                "cordon Node, evict app, mark Node => Completed (Drained)",
             ),
             (
                 "a detachment, only reported",

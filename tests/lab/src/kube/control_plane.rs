@@ -16,8 +16,7 @@ use crate::process::{Process, Scratch, free_port};
 use crate::until;
 
 /// No node lifecycle controller runs: the lab itself says when a node stops reporting.
-const CONTROLLERS: &str =
-    "deployment,replicaset,daemonset,disruption,endpointslice,garbagecollector,namespace";
+const CONTROLLERS: &str = "deployment,replicaset,daemonset,disruption,endpointslice,namespace";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -28,6 +27,8 @@ pub struct Options {
     pub machine_controller: bool,
     /// Logs the service accounts' writes.
     pub audit: bool,
+    /// Without it, an object outlives its owner.
+    pub garbage_collector: bool,
 }
 
 impl Default for Options {
@@ -37,6 +38,7 @@ impl Default for Options {
             without: &[],
             machine_controller: true,
             audit: true,
+            garbage_collector: true,
         }
     }
 }
@@ -133,9 +135,14 @@ impl ControlPlane {
         }
         // After the CRDs, or the garbage collector would learn of them only half a minute later.
         let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        let collector = if plane.options.garbage_collector {
+            ",garbagecollector"
+        } else {
+            ""
+        };
         plane.run(
             binary("kube-controller-manager"),
-            &format!("{common} --controllers={CONTROLLERS}"),
+            &format!("{common} --controllers={CONTROLLERS}{collector}"),
         );
         plane.run(binary("kube-scheduler"), common);
         let own = kube.within("kube-public");

@@ -157,7 +157,10 @@ impl Lab {
     pub async fn scrape_every_metric(&self) -> (String, Vec<Host>) {
         let receiver = Receiver::start().await;
         let hosts = self.pool("web", 2, json!({})).await;
-        self.policy(json!({"repair": {}})).await;
+        // It selects no pool to follow, which is a fault.
+        let after = json!({"matchLabels": {"pool": "none"}});
+        self.policy(json!({"repair": {}, "rollout": {"after": after}}))
+            .await;
         let agent = self.agent_with(&["--webhook-url", &receiver.url]).await;
         self.settled(&hosts).await;
         self.guarded_pod("db", &hosts[0], json!({})).await;

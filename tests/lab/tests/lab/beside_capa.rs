@@ -240,17 +240,13 @@ async fn the_condition_gives_the_way_to_declare_hooks_after_ours_was_added() {
 
 #[tokio::test]
 async fn a_pod_whose_daemon_set_is_gone_is_evicted() {
-    let lab = Lab::start().await;
+    let options = Options {
+        garbage_collector: false,
+        ..Options::default()
+    };
+    let lab = Lab::on(ControlPlane::start(options).await).await;
     let (_agent, hosts) = lab.serving(1, json!({})).await;
-    // A second owner keeps the garbage collector off it.
-    let keeper = lab
-        .kube
-        .apply(json!({"kind": "ConfigMap", "metadata": {"name": "keeper"}}))
-        .await;
-    let owners = json!([
-        {"apiVersion": "gone.example.com/v1", "kind": "DaemonSet", "name": "logs", "uid": "gone", "controller": true},
-        {"apiVersion": "v1", "kind": "ConfigMap", "name": "keeper", "uid": keeper["metadata"]["uid"]},
-    ]);
+    let owners = json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "gone", "controller": true}]);
     lab.pod(
         "logs",
         &hosts[0],
@@ -258,9 +254,5 @@ async fn a_pod_whose_daemon_set_is_gone_is_evicted() {
     )
     .await;
     lab.scale_in(&hosts[0]);
-    lab.completed(&hosts[0]).await;
-    assert_eq!(
-        lab.phase(&hosts[0], "Completed").await["receipt"]["moved"],
-        1
-    );
+    assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "logs").await.at);
 }

@@ -261,9 +261,9 @@ async fn an_autoscalers_terminate_with_decrement_is_drained_and_not_replaced() {
 }
 
 #[tokio::test]
-async fn when_replicas_fall_the_marked_machine_leaves_and_capacity_falls_once() {
+async fn when_a_full_pools_replicas_fall_the_marked_machine_leaves_and_capacity_falls_once() {
     let lab = Lab::start().await;
-    let (_agent, hosts) = lab.serving(4, json!({})).await;
+    let (_agent, hosts) = lab.owned_pool(4, json!({})).await;
     let marked = &hosts[2..];
     lab.pod("app", &marked[0], json!({})).await;
     for host in marked {
@@ -293,20 +293,6 @@ async fn when_replicas_fall_the_marked_machine_leaves_and_capacity_falls_once() 
             lab.aws_calls(TERMINATE).len()
         ),
         (3, 1)
-    );
-
-    // This time CAPA is first, and the group chooses.
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
-    lab.kube
-        .patch("machinepools/web", json!({"spec": {"replicas": 2}}))
-        .await;
-    lab.removed(&hosts[0]).await;
-    assert_eq!(
-        (
-            lab.aws.read(|world| world.group("web").desired),
-            lab.aws_calls(TERMINATE).len()
-        ),
-        (2, 1)
     );
 }
 

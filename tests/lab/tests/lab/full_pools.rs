@@ -206,13 +206,13 @@ async fn what_cannot_be_made_is_named_and_the_template_is_kept() {
         "AWSMachinePool",
         "web",
         0,
-        json!({"ignition": {"storageType": "ClusterObjectStore"}}),
+        json!({"refreshPreferences": {"strategy": "Other"}}),
     )
     .await;
     assert!(
         lab.pool_condition("web", "Owned", "UnsupportedSpec")
             .await
-            .contains("ignition.storageType")
+            .contains("refreshPreferences.strategy")
     );
     assert!(
         pool(&lab).await["metadata"]["annotations"][PAUSED].is_null()
@@ -225,7 +225,7 @@ async fn what_cannot_be_made_is_named_and_the_template_is_kept() {
             Effect::Refuse(lab::aws::refuse("LimitExceeded", "too many groups")),
         ))
     });
-    change_spec(&lab, json!({"ignition": null})).await;
+    change_spec(&lab, json!({"refreshPreferences": null})).await;
     assert!(
         lab.pool_condition("web", "Provisioned", "RefusedByAWS")
             .await

@@ -1,5 +1,6 @@
 //! Ignition through S3 under `Full`.
 
+use lab::aws::{Effect, Fault, Refusal, refuse};
 use lab::{Lab, until};
 use serde_json::{Value, json};
 
@@ -143,4 +144,32 @@ async fn a_pool_stays_with_capa_until_its_data_can_be_stored() {
     assert!(annotations["cluster.x-k8s.io/paused"].is_null());
     lab.allow(&["shared", "full", "ignition", "optional"]);
     lab.pool_condition("web", "Provisioned", "AsDeclared").await;
+}
+
+#[tokio::test]
+async fn a_presigned_url_that_we_have_no_right_to_sign_is_reported() {
+    let lab = Lab::start().await;
+    lab.cluster_with_bucket(json!({"name": BUCKET, "presignedURLDuration": "1h"}))
+        .await;
+    lab.ignition_pool(1, json!({}), "{}").await;
+    lab.policy(json!({"ownership": "Full"})).await;
+    let denial = Refusal {
+        status: 403,
+        ..refuse("AccessDenied", "no")
+    };
+    lab.aws.change(|world| {
+        world
+            .faults
+            .push(Fault::new("HeadObject", Effect::Refuse(denial)))
+    });
+    let _agent = lab.agent_with(&["--resync-period=1s"]).await;
+    let message = lab
+        .pool_condition("web", "Provisioned", "RefusedByAWS")
+        .await;
+    assert!(message.contains("s3:GetObject"), "{message}");
+    let (is_well, said) = lab.run(&["doctor"]).await;
+    assert!(
+        !is_well && said.contains("presigned URLs do not work"),
+        "{said}"
+    );
 }

@@ -16,7 +16,9 @@ fn read(path: &str) -> String {
 #[test]
 fn both_templates_grant_the_same_actions_and_every_one_that_the_agent_calls() {
     let stack = documents(&read("infra/cloudformation.yaml")).remove(0);
-    for part in ["shared", "full", "rollouts", "optional"] {
+    for part in [
+        "shared", "full", "rollouts", "deletion", "ignition", "optional",
+    ] {
         let policies = stack["Resources"]
             .as_object()
             .unwrap()
@@ -52,6 +54,7 @@ fn both_templates_grant_the_same_actions_and_every_one_that_the_agent_calls() {
                 "ec2",
                 "eks",
                 "elasticloadbalancing",
+                "s3",
                 "sqs",
                 "ssm",
             ]
@@ -66,7 +69,7 @@ fn both_templates_grant_the_same_actions_and_every_one_that_the_agent_calls() {
         .collect();
     assert!(called.len() > 30);
     assert_eq!(
-        &called - &lab::iam_actions(&["shared", "full"]),
+        &called - &lab::iam_actions(&["shared", "full", "ignition"]),
         BTreeSet::new()
     );
 }

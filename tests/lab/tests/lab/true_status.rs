@@ -255,3 +255,11 @@ async fn a_right_that_the_agent_has_lost_shows_until_it_is_back() {
         lab.policy_says("default", "Protected").await;
     }
 }
+
+#[tokio::test]
+async fn a_policy_without_pools_needs_an_agent_too() {
+    let lab = Lab::start().await;
+    lab.policy(json!({"machines": {}})).await;
+    let (is_well, said) = lab.run(&["doctor"]).await;
+    assert!(!is_well && said.contains("default: NoAgent"), "{said}");
+}
