@@ -926,20 +926,9 @@ spec:
                       description: The MachinePool's name.
                       type: string
                     operator:
-                      anyOf:
-                      - description: Who runs a pool's group. The names are stored, so none is ever changed.
-                        enum:
-                        - CAPA
-                        - poolwarden
-                        - EKS
-                        - User
-                        type: string
-                      - enum:
-                        - null
-                        nullable: true
-                      description: >-
-                        Who runs the pool's group and launch template now. In standalone mode that is
-                        the User.
+                      description: "Who runs the pool's group and launch template now: CAPA, poolwarden, EKS or, in standalone mode, the User."
+                      nullable: true
+                      type: string
                     pairs:
                       description: Members that have both an AWSMachine and a Machine.
                       format: int32

@@ -38,6 +38,10 @@ fn a_template_renders_as_in_go() {
             "x@Node-1,y@Node-1",
         ),
         (
+            "{{ range .Pods }}{{ if eq . `z` }}1{{ else if eq . `x` }}2{{ end }}{{ end }}.",
+            "2.",
+        ),
+        (
             "{{ with .State }}{{ . }}{{ else }}none{{ end }} {{ with .NodeName }}{{ . }}{{ end }}",
             "none Node-1",
         ),
@@ -89,7 +93,8 @@ fn anything_else_is_refused_with_its_cause() {
         ),
         ("{{ upper }}", "0 arguments"),
         ("{{ if .Kind }}", "end"),
-        ("{{ end }}", "end"),
+        ("a{{ end }}b", "end"),
+        ("a{{ else }}b", "end"),
         ("{{ .Kind", "unclosed"),
         (&"{{ if .Kind }}".repeat(4000), "depth"),
         (&format!("{{{{ {} }}}}", "(".repeat(60_000)), "depth"),
@@ -100,7 +105,7 @@ fn anything_else_is_refused_with_its_cause() {
         (&"x".repeat(70_000), "64 KiB"),
         (&nested, "range"),
     ] {
-        let error = render(text, false).unwrap_err();
+        let error = render(text, false).expect_err(cause);
         if !error.contains(cause) || error.len() >= 300 {
             wrong.push(error);
         }

@@ -11,7 +11,7 @@ use crate::model::facts::pool::InfraPool;
 use crate::model::facts::scope::Scope;
 use crate::model::failure::Fallible;
 use crate::model::ids::{InstanceKey, Key};
-use crate::plan::pool::emptying::is_cluster_going;
+use crate::plan::pool::held_deletion::is_cluster_going;
 use crate::plan::pool::is_draining;
 use crate::plan::pool::stray::{self, Remains, Stray};
 use crate::runtime::{PassResult, Priority};

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, ConditionType};
-
 use crate::model::api::frozen::Frozen;
 use crate::model::api::receipt::RolloutReceipt;
 use crate::model::ids::Key;
@@ -38,8 +37,9 @@ pub struct PoolReport {
     pub name: String,
     /// The Cluster's name.
     pub cluster: String,
-    /// Who runs the pool's group and launch template now. In standalone mode that is the User.
+    /// Who runs the pool's group and launch template now: CAPA, poolwarden, EKS or, in standalone mode, the User.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub operator: Option<GroupOperator>,
     /// Instances in the pool's groups, not counting a warm pool.
     pub members: i32,
@@ -56,7 +56,7 @@ pub struct PoolReport {
 }
 
 /// Who runs a pool's group. The names are stored, so none is ever changed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GroupOperator {
     #[serde(rename = "CAPA")]
     Capa,
@@ -66,7 +66,6 @@ pub enum GroupOperator {
     Eks,
     User,
     #[serde(untagged)]
-    #[schemars(skip)]
     FromLaterVersion(String),
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gotmpl::parse::Parser;
+use gotmpl::parse::{Node, Parser};
 use serde_json::Value;
 
 use super::{functions, json, prepare};
@@ -29,9 +29,17 @@ impl Template {
         if text.len() > MOST_TEXT {
             return Err("it is larger than 64 KiB".into());
         }
-        let (body, defined) = Parser::new(text, "{{", "}}")
-            .and_then(Parser::parse)
-            .map_err(explain)?;
+        let parse = |text: &str| {
+            Parser::new(text, "{{", "}}")
+                .and_then(Parser::parse)
+                .map_err(explain)
+        };
+        let (body, defined) = parse(text)?;
+        // The library takes an `end` too many or too few. What follows the template is then lost, or in a block.
+        let (followed, _) = parse(&format!("{text}\0"))?;
+        if !matches!(followed.nodes.last(), Some(Node::Text(last)) if last.text.ends_with('\0')) {
+            return Err("its blocks and their ends do not match".into());
+        }
         let functions = functions::all();
         let mut template = gotmpl::Template::new("")
             .max_range_iters(MOST_ROUNDS)

@@ -8,7 +8,7 @@ use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::PoolStage;
 use crate::plan::Plan;
-use crate::plan::pool::deletion_guard;
+use crate::plan::pool::held_deletion;
 
 const LINES_TO_ADD: &str = "add this to spec.lifecycleHooks:
 - name: poolwarden-drain
@@ -43,7 +43,7 @@ pub fn plan(view: &PoolView, plan: &mut Plan) -> Outcome {
     // A deleted pool that we drain still needs its drain hook.
     let is_draining = (scope.stage == PoolStage::WindingDown
         && view.pool.operator.keeps_capa_paused())
-        || deletion_guard::holds_deletion(view);
+        || held_deletion::holds_deletion(view);
     let may_write = !scope.paused
         && (is_draining || matches!(scope.stage, PoolStage::Active | PoolStage::Releasing));
     let wanted = WantedHooks::of(view);

@@ -7,7 +7,7 @@ use crate::model::facts::hook::{DeclaredHook, Hook, Transition, is_eks};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, PoolStage};
 use crate::model::text::brief;
-use crate::plan::pool::deletion_guard;
+use crate::plan::pool::held_deletion;
 
 /// A pool's declared hooks, and our own where they need no declaring.
 #[derive(Default)]
@@ -63,7 +63,7 @@ fn needs_no_declaring(view: &PoolView) -> bool {
         && !infra.meta.has(names::INJECTED_HOOK)
         && view.pool.operator == Operator::Capa;
     view.pool.operator.leaves_hooks_to_us()
-        || deletion_guard::holds_deletion(view)
+        || held_deletion::holds_deletion(view)
         || (infra.hooks.is_none() && (view.spec_refused_at.is_some() || was_refused))
 }
 

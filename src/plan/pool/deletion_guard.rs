@@ -3,10 +3,11 @@
 //! A finalizer on both of the pool's objects says that the protection is ours, and keeps them until it is lifted.
 
 use super::emptying;
+use super::held_deletion::{group, holds_deletion, is_asked_for, is_cluster_going};
 use super::writes::is_group_read;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
-use crate::model::facts::group::{DeletionProtection, Group};
+use crate::model::facts::group::DeletionProtection;
 use crate::model::facts::lag::{self, LAG};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, PoolStage};
@@ -17,36 +18,12 @@ use crate::model::time::millis;
 use crate::plan::hooks::declared;
 use crate::plan::{Plan, wake};
 
-/// `Full` drains a deleted pool by itself.
-fn is_asked_for(view: &PoolView) -> bool {
-    view.scope.settings.protect_deletion
-        && matches!(view.pool.operator, Operator::Capa | Operator::TakingOver)
-}
-
-/// The protection is ours, and the policy no longer wants it.
-pub fn is_unwanted(view: &PoolView) -> bool {
-    view.pool.infra.has_our_protection() && !(is_asked_for(view) && view.scope.stage.is_selected())
-}
-
-fn group(view: &PoolView) -> Option<&Group> {
-    view.snapshot.as_ref()?.groups.first()
-}
-
-/// The pool is deleted, and CAPA can do nothing about it yet.
-pub fn holds_deletion(view: &PoolView) -> bool {
-    is_asked_for(view)
-        && view.scope.stage == PoolStage::WindingDown
-        && view.pool.is_deleted()
-        && !emptying::is_cluster_going(&view.scope)
-        && group(view).is_some_and(|group| group.protection != DeletionProtection::None)
-}
-
 pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
     // A namespace's objects go in any order, so its pools stay protected until it is their turn or their Cluster's.
     if is_asked_for(view)
         && view.scope.stage.is_selected()
         && !view.pool.is_deleted()
-        && !emptying::is_cluster_going(&view.scope)
+        && !is_cluster_going(&view.scope)
     {
         return protect(view, plan);
     }

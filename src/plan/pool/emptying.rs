@@ -7,21 +7,13 @@ use crate::model::facts::group::{Group, GroupSnapshot, Member};
 use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
-use crate::model::facts::scope::Scope;
+
 use crate::model::provision::{HeldInstances, Provision, Sizes};
 use crate::model::time::secs;
 use crate::plan::Plan;
 use crate::plan::hooks::declared;
 
 pub const REASON: &str = "its pool is deleted";
-
-/// Its pods then have nowhere to go, and as in Cluster API nothing is drained.
-pub fn is_cluster_going(scope: &Scope) -> bool {
-    scope
-        .cluster
-        .as_ref()
-        .is_none_or(|cluster| cluster.meta.is_deleting())
-}
 
 /// Whether the pool has been read just now, and since our last write. The plan keeps it so.
 pub fn is_freshly_read(view: &PoolView, snapshot: &GroupSnapshot, plan: &mut Plan) -> bool {

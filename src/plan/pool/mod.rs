@@ -11,6 +11,7 @@ pub mod full;
 pub mod health;
 #[cfg(test)]
 mod health_tests;
+pub mod held_deletion;
 pub mod marks;
 pub mod ownership;
 pub mod report;
@@ -120,7 +121,7 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
 /// One command that deletes a policy and its pool sends two requests. A pool that was let go between them would go undrained.
 fn lingers(view: &PoolView, plan: &mut Plan) -> bool {
     let would_let_go =
-        view.pool.operator == Operator::HandingBack || deletion_guard::is_unwanted(view);
+        view.pool.operator == Operator::HandingBack || held_deletion::is_unwanted(view);
     would_let_go
         && view.scope.stage != PoolStage::WindingDown
         && view

@@ -3,7 +3,7 @@
 use super::full::{deletion, hand_back, ignition};
 use super::scale_in::ScaleIn;
 use super::upkeep::Upkeep;
-use super::{emptying, marks, upkeep};
+use super::{held_deletion, marks, upkeep};
 use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::facts::pool_view::PoolView;
@@ -20,7 +20,7 @@ pub fn plan(
 ) -> Upkeep {
     let (scope, pool) = (&view.scope, &view.pool);
 
-    let is_past_saving = scope.aws_identity.is_err() && emptying::is_cluster_going(scope);
+    let is_past_saving = scope.aws_identity.is_err() && held_deletion::is_cluster_going(scope);
     match (pool.operator, scope.stage) {
         (Operator::Poolwarden | Operator::HandingBack, PoolStage::WindingDown)
             if pool.is_deleted() && !is_past_saving =>

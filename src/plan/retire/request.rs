@@ -1,20 +1,9 @@
 //! Who has asked for a departure, and why.
 
-use super::causes::table::rules;
+use super::causes::table::{Asker, rules};
 use super::pass::Pass;
 use crate::model::api::retirement::{CauseKind, Origin, Request};
 use crate::model::text::line;
-
-/// Who is behind a cause.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Asker {
-    /// An AWS service. Only its message tells of the cause, so only the Retirement keeps it.
-    Notice(&'static str),
-    /// The cause shows in AWS or in Cluster API, where this party has put it.
-    Other(&'static str),
-    Policy,
-    Order,
-}
 
 /// Follows the leading cause, but an order stays its giver's.
 pub fn note(pass: &mut Pass) {

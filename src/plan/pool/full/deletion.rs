@@ -10,6 +10,7 @@ use crate::model::provision::Provision;
 use crate::plan::Plan;
 use crate::plan::hooks::declared;
 use crate::plan::pool::emptying::{self, REASON};
+use crate::plan::pool::held_deletion;
 use crate::plan::pool::marks;
 
 pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
@@ -47,7 +48,7 @@ pub fn plan(view: &PoolView, hooks: &declared::Outcome, plan: &mut Plan) {
     if group.deleting {
         return;
     }
-    let cluster_is_going = emptying::is_cluster_going(&view.scope);
+    let cluster_is_going = held_deletion::is_cluster_going(&view.scope);
     if cluster_is_going || emptying::is_emptied(group, snapshot) {
         plan.act(
             Provision::DeleteGroup {

@@ -7,7 +7,6 @@ use crate::model::api::retirement::CauseKind;
 use crate::model::time::Time;
 use crate::plan::Plan;
 use crate::plan::retire::causes::routine;
-use crate::plan::retire::request::Asker;
 
 /// All that has to be decided about a cause.
 pub struct Rules {
@@ -26,6 +25,17 @@ pub struct Rules {
     /// Nothing delays its cordon on purpose, so it counts in `time_to_cordon_seconds`.
     pub cordon_is_timed: bool,
     pub nth: NthWords,
+}
+
+/// Who is behind a cause.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Asker {
+    /// An AWS service. Only its message tells of the cause, so only the Retirement keeps it.
+    Notice(&'static str),
+    /// The cause shows in AWS or in Cluster API, where this party has put it.
+    Other(&'static str),
+    Policy,
+    Order,
 }
 
 /// What AWS is doing to the instance meanwhile.

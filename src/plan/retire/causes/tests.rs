@@ -46,7 +46,7 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             (
                 "a Spot warning, only drained",
                 responding("interruption", "Drain").cause(SpotInterruption),
-                "cordon Node, evict app, mark Node => Drained (Drained)",
+                "cordon Node, evict app => Drained (Drained)",
             ),
             ("rebalance advice", busy().cause(Rebalance), "=> Reported"),
             (
@@ -73,7 +73,7 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             (
                 "an order, only drained",
                 responding("request", "Drain").ordered(),
-                "cordon Node, evict app => Drained (Drained)",
+                "cordon Node, evict app, mark Node => Drained (Drained)",
             ),
             (
                 "a deleted Machine",

@@ -39,7 +39,8 @@ pub async fn start_capa(
     aws_url: &str,
 ) -> Process {
     let mut command = Command::new(manager);
-    let gates = variable("LAB_CAPA_GATES").unwrap_or_else(|| "MachinePool=true".into());
+    let gates = variable("LAB_CAPA_GATES")
+        .unwrap_or_else(|| "MachinePool=true,BootstrapFormatIgnition=true".into());
     command
         .env_clear()
         .envs(agent::aws_environment(aws_url, "CAPA"));

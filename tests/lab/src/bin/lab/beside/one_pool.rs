@@ -1,18 +1,14 @@
-//! Coexistence with the real Cluster API and CAPA managers.
+//! One pool's life: pairs, departures, rollouts, takeover, handback, rest and deletion.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use lab::kube::{ControlPlane, Options, items, managers};
+use lab::kube::items;
 use lab::{BAD_IMAGE, Lab, until};
 use serde_json::json;
 
-const QUIET: Duration = Duration::from_secs(300);
+use super::{host_control_plane, is_gone, own, timed};
 
-async fn timed(what: &str, work: impl Future<Output = ()>) {
-    let began = Instant::now();
-    work.await;
-    println!("{:>7.2}s  {what}", began.elapsed().as_secs_f64());
-}
+const QUIET: Duration = Duration::from_secs(300);
 
 async fn is_counted(lab: &Lab, replicas: usize) {
     until("Cluster API counts the replicas as ready", async || {
@@ -26,20 +22,6 @@ async fn is_counted(lab: &Lab, replicas: usize) {
         replicas,
         "one Machine per instance"
     );
-}
-
-async fn own(lab: &Lab, ownership: &str) {
-    lab.policy(json!({"ownership": ownership, "rollout": {"settle": "3s"}}))
-        .await;
-    let paused = async || {
-        lab.kube.get("awsmachinepools/web").await["metadata"]["annotations"]
-            .get("cluster.x-k8s.io/paused")
-            .is_some()
-    };
-    until("the pool changes hands", async || {
-        paused().await == (ownership == "Full")
-    })
-    .await;
 }
 
 async fn replaces_first(lab: &Lab) {
@@ -136,25 +118,14 @@ async fn retires_without_a_refresh(lab: &Lab) {
         .await;
 }
 
-pub async fn run() {
-    assert!(
-        managers::capi().and(managers::capa()).is_some(),
-        "set LAB_CAPI_MANAGER and LAB_CAPA_MANAGER"
-    );
-    let lab = Lab::on(ControlPlane::start(Options::default()).await).await;
-    let hosted = lab.hosted_control_plane(json!(true)).await;
+pub async fn run(lab: &Lab) {
     let template = json!({"spotMarketOptions": {}, "instanceMetadataOptions": {"httpTokens": "required"}, "rootVolume": {"size": 20}});
     // Without tags, because CAPA refreshes a new pool that has any.
     let hosts = lab
         .pool("web", 2, json!({"awsLaunchTemplate": template}))
         .await;
-    lab.kube
-        .patch(
-            "clusters/demo",
-            json!({"spec": {"controlPlaneRef": hosted}}),
-        )
-        .await;
-    own(&lab, "Shared").await;
+    host_control_plane(lab).await;
+    own(lab, "Shared").await;
     let _agent = lab.agent_with(&["--resync-period=5s"]).await;
     timed(
         "pairs for CAPA's 2 instances are Running, and CAPA has made the drain hook",
@@ -170,7 +141,7 @@ pub async fn run() {
     .await;
     timed(
         "providerIDList and readyReplicas follow",
-        is_counted(&lab, 3),
+        is_counted(lab, 3),
     )
     .await;
     lab.pod("app", &hosts[0], json!({})).await;
@@ -185,7 +156,7 @@ pub async fn run() {
     assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
     timed(
         "the replacement comes first, with no change of capacity by anybody",
-        replaces_first(&lab),
+        replaces_first(lab),
     )
     .await;
     lab.bootstrap_secret("web-bootstrap", "rotated").await;
@@ -209,7 +180,7 @@ pub async fn run() {
     timed("CAPA's own refresh has run, and no second", lab.rolled(2)).await;
     timed(
         "CAPA's own refresh of a bad image is stopped, and no pod is evicted",
-        stops_bad_image(&lab),
+        stops_bad_image(lab),
     )
     .await;
     // Or the bad instance is given a minute in which to join after all.
@@ -223,12 +194,12 @@ pub async fn run() {
     .await;
     timed(
         "Retire rolls the pool behind our launch hook, and CAPA starts no refresh",
-        retires_without_a_refresh(&lab),
+        retires_without_a_refresh(lab),
     )
     .await;
 
     let hosts = lab.joined("web", 3).await;
-    own(&lab, "Full").await;
+    own(lab, "Full").await;
     lab.kube.patch("awsmachinepools/web", json!({"spec": {"additionalTags": {"team": "b"}, "awsLaunchTemplate": {"additionalSecurityGroups": [{"id": "sg-new"}]}}})).await;
     let changed = |instance: &lab::aws::Instance| {
         instance.tags.contains_key("team") && instance.security_groups.contains(&"sg-new".into())
@@ -243,12 +214,12 @@ pub async fn run() {
     lab.scale_objects("web", 4).await;
     timed(
         "Full: a scale-out reaches Cluster API's counts",
-        is_counted(&lab, 4),
+        is_counted(lab, 4),
     )
     .await;
-    own(&lab, "Shared").await;
+    own(lab, "Shared").await;
     lab.scale("web", 5).await;
-    timed("handed back: CAPA scales out", is_counted(&lab, 5)).await;
+    timed("handed back: CAPA scales out", is_counted(lab, 5)).await;
     lab.resyncs(3).await;
 
     let before = (lab.kubernetes_writes(), lab.aws_writes());
@@ -263,22 +234,7 @@ pub async fn run() {
         "changing hands rolled the pool"
     );
 
-    own(&lab, "Full").await;
+    own(lab, "Full").await;
     lab.kube.delete("machinepools/web").await;
-    let is_empty = async |plural| lab.kube.list(plural).await.is_empty();
-    let gone = async || {
-        is_empty("machinepools").await
-            && is_empty("machines").await
-            && is_empty("awsmachines").await
-    };
-    timed(
-        "Full: a deleted pool is drained and gone",
-        until("the pool is gone", gone),
-    )
-    .await;
-    assert!(
-        lab.aws
-            .read(|world| world.groups.is_empty() && world.templates.is_empty())
-    );
-    println!("All checks passed.");
+    timed("Full: a deleted pool is drained and gone", is_gone(lab)).await;
 }
