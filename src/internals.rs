@@ -5,7 +5,7 @@ pub use crate::agent::config::Config;
 pub use crate::aws::{Account, Cloud, GroupAnswer, Message, Queue};
 pub use crate::k8s::api::{Api, Filter, Request, Transport, Verb};
 pub use crate::k8s::kinds::Kind;
-pub use crate::k8s::management::{Management, Share};
+pub use crate::k8s::management::Management;
 pub use crate::k8s::raw::Raw;
 pub use crate::model::action::{Action, AwsWrite};
 pub use crate::model::api::names;
@@ -22,6 +22,7 @@ pub use crate::model::facts::launch_template::{
 pub use crate::model::facts::lifecycle::Lifecycle;
 pub use crate::model::facts::mode::{Mode, Standalone};
 pub use crate::model::facts::queue_address::QueueAddress;
+pub use crate::model::facts::share::Share;
 pub use crate::model::failure::{Class, Detail, Failure, Fallible};
 pub use crate::model::ids::InstanceId;
 pub use crate::model::ignition::S3Object;

@@ -15,7 +15,8 @@ use crate::aws::Queue;
 use crate::aws::sqs::Sqs;
 use crate::k8s::api::Api;
 use crate::k8s::lease::{self, Lease};
-use crate::k8s::management::{Management, Share};
+use crate::k8s::management::Management;
+use crate::model::facts::share::Share;
 use crate::model::failure::{Failure, Fallible};
 use crate::model::ids::Key;
 use crate::notify::{Listener, Webhook};
@@ -214,9 +215,10 @@ async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> a
             .as_ref()
             .map_or("poolwarden", |pod| &pod.name);
 
+        let identity = format!("{pod}_{:08x}", fastrand::u32(..));
         process
             .lease
-            .get_or_init(|| Lease::new(api, key, format!("{pod}_{:08x}", fastrand::u32(..))))
+            .get_or_init(|| Lease::new(api, key, identity, management.share.clone()))
     });
     let agent = process
         .agent

@@ -10,6 +10,7 @@ use super::api::{Api, Request, Verb};
 use super::kinds;
 use super::raw::{Raw, text};
 use crate::model::api::names;
+use crate::model::facts::share::Share;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::runtime::{Fence, Priority};
@@ -47,16 +48,18 @@ pub struct Lease {
     fence: Arc<Fence>,
     key: Key,
     identity: String,
+    share: Share,
 }
 
 impl Lease {
-    pub fn new(api: &Api, key: Key, identity: String) -> Self {
+    pub fn new(api: &Api, key: Key, identity: String, share: Share) -> Self {
         api.fence.hold_until(Instant::now());
         Self {
             api: api.unfenced(),
             fence: api.fence.clone(),
             key,
             identity,
+            share,
         }
     }
 
@@ -77,9 +80,14 @@ impl Lease {
     /// Fails if the Lease is no longer as it was read.
     async fn swap(&self, read: Option<&Raw>, spec: Value) -> Fallible<Raw> {
         let labels = json!({LABEL: names::AGENT});
+        let mut annotations = json!({
+            names::UNELECTED: null,
+            names::SERVED_NAMESPACE: self.share.namespace,
+            names::SERVED_FILTER: self.share.watch_filter,
+        });
         let request = match read.map(Raw::meta) {
             Some(meta) => {
-                let metadata = json!({"labels": labels, "annotations": {names::UNELECTED: null}});
+                let metadata = json!({"labels": labels, "annotations": annotations});
                 Request::merge(
                     kinds::LEASE,
                     &meta,
@@ -87,12 +95,19 @@ impl Lease {
                 )
                 .unless_changed(&meta)
             }
-            None => Request::new(
-                Verb::Create,
-                kinds::LEASE,
-                &self.key,
-                json!({"metadata": {"name": self.key.name, "labels": labels}, "spec": spec}),
-            ),
+            None => {
+                if let Some(fields) = annotations.as_object_mut() {
+                    fields.retain(|_, value| !value.is_null());
+                }
+                let metadata =
+                    json!({"name": self.key.name, "labels": labels, "annotations": annotations});
+                Request::new(
+                    Verb::Create,
+                    kinds::LEASE,
+                    &self.key,
+                    json!({"metadata": metadata, "spec": spec}),
+                )
+            }
         };
         self.call(self.api.send(&request, Priority::First)).await
     }

@@ -23,26 +23,11 @@ use crate::model::facts::machine::{AwsMachine, Machine, MachineTemplate};
 use crate::model::facts::meta::{Edit, Meta};
 use crate::model::facts::objects::*;
 use crate::model::facts::pool::{InfraPool, MachinePool};
+use crate::model::facts::share::Share;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::Key;
 use crate::model::target::Target;
 use crate::runtime::{Priority, Task};
-
-/// The part of the cluster that this agent looks after.
-#[derive(Clone, Debug, Default)]
-pub struct Share {
-    pub namespace: Option<String>,
-    pub watch_filter: Option<String>,
-    /// There is no Cluster API, or it is none of our business.
-    pub standalone: bool,
-}
-
-impl Share {
-    pub fn includes(&self, meta: &Meta) -> bool {
-        self.watch_filter.is_none()
-            || meta.label(capi::WATCH_FILTER) == self.watch_filter.as_deref()
-    }
-}
 
 /// A store of each watched kind, kept current for as long as this exists.
 pub struct Management {

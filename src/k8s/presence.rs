@@ -10,6 +10,7 @@ use super::raw::{Raw, field, text};
 use crate::model::api::names;
 use crate::model::facts::objects::Policy;
 use crate::model::facts::presence::{AgentState, Presence};
+use crate::model::facts::share::Share;
 use crate::model::ids::Key;
 use crate::model::time::{Span, Time};
 
@@ -30,7 +31,7 @@ impl<'a> Lookout<'a> {
     /// The agent that has last reported on the policy.
     pub async fn of_policy(&mut self, policy: &Policy) -> Presence {
         match policy.status.lease_key() {
-            Some(key) => self.of_lease(&key).await,
+            Some(key) => self.of_lease(&key).await.towards(&policy.meta),
             None if policy.status.conditions.is_empty() => Presence::new(AgentState::NeverSeen),
             None => Presence::new(AgentState::Unelected),
         }
@@ -98,7 +99,13 @@ fn judge(lease: &Raw, now: Time) -> Presence {
     } else {
         AgentState::Silent
     };
+    let served = |key| lease.meta().annotation(key).map(str::to_owned);
     Presence {
+        share: Share {
+            namespace: served(names::SERVED_NAMESPACE),
+            watch_filter: served(names::SERVED_FILTER),
+            ..Share::default()
+        },
         last_seen: Some((renewed, (now - renewed).max(Span::ZERO))),
         ..Presence::new(state)
     }

@@ -42,6 +42,18 @@ fn a_template_renders_as_in_go() {
             "2.",
         ),
         (
+            r#"{{ $t := dateModify "-1h30m" .StartTime }}{{ $t.Year }} {{ $t.Month }} {{ $t.Hour }} {{ .StartTime.Sub $t }} {{ (.StartTime.Sub $t).Minutes | int }} {{ duration 61 }}"#,
+            "2027 January 13 1h30m0s 90 1m1s",
+        ),
+        (
+            r#"{{ regexReplaceAll "([a-z]+)-" .NodeName "${1}_" }} {{ regexFind "[0-9]" .NodeName }} {{ regexMatch "^x" .NodeName }} {{ keys .NodeLabels }} {{ uniq (list 1 2 1) }}"#,
+            "Node_1 1 false [a/b team] [1 2]",
+        ),
+        (
+            r#"{{ len .Pods | plural "pod" "pods" }} {{ repeat 2 "ab" }} {{ max 1 3 2 }} {{ mod 7 4 }}"#,
+            "pods abab 3 3",
+        ),
+        (
             "{{ with .State }}{{ . }}{{ else }}none{{ end }} {{ with .NodeName }}{{ . }}{{ end }}",
             "none Node-1",
         ),
@@ -89,7 +101,7 @@ fn anything_else_is_refused_with_its_cause() {
         (r#"{{ template "x" }}"#, "x"),
         (
             r#"{{ define "x" }}{{ template "x" }}{{ end }}{{ template "x" }}"#,
-            "depth",
+            "recursion",
         ),
         ("{{ upper }}", "0 arguments"),
         ("{{ if .Kind }}", "end"),

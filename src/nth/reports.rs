@@ -154,10 +154,10 @@ impl Listener for Reports {
         let is_held = announcement
             .cause
             .is_some_and(|kind| rules(kind).pressure == Pressure::HeldByHook);
-        // Otherwise its last step is the completion of the hook.
-        if announcement.milestone == Milestone::Drained
-            && !(is_held && announcement.view.has_drain_hook())
-        {
+        // Its last step is then the completion. While the instance runs, a hook that we have not heard of may yet hold it.
+        let awaits_hook =
+            is_held && (announcement.view.has_drain_hook() || !announcement.view.is_down());
+        if announcement.milestone == Milestone::Drained && !awaits_hook {
             steps.push((
                 Some("post-drain"),
                 EventText::normal("PostDrain", "Nothing is left to do for this cause"),

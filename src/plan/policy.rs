@@ -29,9 +29,8 @@ pub struct PolicyView<'a> {
     pub policy: &'a Policy,
     pub mode: &'a Mode,
     pub lease: Option<&'a Key>,
-
-    /// It matches a Machine outside pools.
-    pub selects_machines: bool,
+    /// The policies that have the Machines outside pools which this one matches.
+    pub machine_winners: BTreeSet<String>,
     /// Every pool of the namespace, with its report once it has one.
     pub pools: &'a [(Scope, Option<PoolReport>)],
     /// The scope of each AWSMachine and Machine with a mark of ours. Only a policy that is leaving needs them.
@@ -167,7 +166,7 @@ fn ready(view: &PolicyView, pools: &[PoolReport], conflict: &Condition) -> Condi
             }
         }
     }
-    let has_nothing = pools.is_empty() && !view.selects_machines;
+    let has_nothing = pools.is_empty() && !view.machine_winners.contains(&policy.meta.key.name);
     let existing = Vec::from_iter(
         view.pools
             .iter()
@@ -262,6 +261,11 @@ fn conflict(view: &PolicyView) -> Condition {
             ));
         } else {
             lost.push(format!("{pool} belongs to the older policy {winner}"));
+        }
+    }
+    for winner in &view.machine_winners {
+        if *winner != policy.meta.key.name && !policy.is_leaving() {
+            lost.push(format!("Machines belong to the policy {winner}"));
         }
     }
     if lost.is_empty() {

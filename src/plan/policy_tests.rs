@@ -31,7 +31,7 @@ fn settle(
                 pools: &pools(world),
                 marked: Vec::new(),
                 lease: None,
-                selects_machines: false,
+                machine_winners: [].into(),
                 strays: Vec::new(),
             },
             world.now,
@@ -157,7 +157,7 @@ fn a_marked_machine_holds_its_policy_and_is_looked_at_again() {
         pools: &[],
         marked: vec![world.scope()],
         lease: None,
-        selects_machines: false,
+        machine_winners: [].into(),
         strays: Vec::new(),
     };
     let plan = policy::plan(&view, world.now);
@@ -203,4 +203,26 @@ fn a_policy_is_not_ready_if_its_selector_misses_every_pool_that_is_there() {
         stands(settle(mistyped(), &Mode::ClusterApi, |_| Vec::new())),
         "held Protected None"
     );
+}
+
+#[test]
+fn a_policy_that_loses_all_its_machines_is_not_ready() {
+    let world = Fixture::untouched().outside_pools();
+    let policy = read::<Policy>(world.get(Target::Policy).unwrap());
+    for (winners, expected) in [
+        (vec!["other"], "Superseded"),
+        (vec!["other", "default"], "Protected"),
+    ] {
+        let view = PolicyView {
+            policy: &policy,
+            mode: &Mode::ClusterApi,
+            lease: None,
+            pools: &[],
+            marked: Vec::new(),
+            strays: Vec::new(),
+            machine_winners: winners.into_iter().map(str::to_owned).collect(),
+        };
+        let status = policy::status(&view, world.now).unwrap();
+        assert_eq!(status.conditions[0].reason.to_string(), expected);
+    }
 }

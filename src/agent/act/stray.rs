@@ -9,7 +9,7 @@ use crate::model::api::names;
 use crate::model::api::names::{capa, capi};
 use crate::model::facts::pool::InfraPool;
 use crate::model::facts::scope::Scope;
-use crate::model::failure::Fallible;
+use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceKey, Key};
 use crate::plan::pool::held_deletion::is_cluster_going;
 use crate::plan::pool::is_draining;
@@ -62,8 +62,11 @@ fn clusters_of(state: &State, infra: &InfraPool) -> Vec<Scope> {
 
 async fn read(state: &State, cluster: &Scope, infra: &Key) -> Fallible<Remains> {
     let mut remains = Remains::default();
-    let Ok(identity) = &cluster.aws_identity else {
-        return Ok(remains);
+    let identity = match &cluster.aws_identity {
+        Ok(identity) => identity,
+        Err(_) if is_cluster_going(cluster) => return Ok(remains),
+        // Letting go of it now would leave its group running for ever.
+        Err(why) => return Err(Failure::new(Class::Denied, why)),
     };
     let account = state.cloud.account(identity).await;
     if let Some(answer) = account

@@ -16,12 +16,20 @@ pub async fn pass(state: Arc<State>, key: Key) -> PassResult {
 pub fn track(state: &State, key: &Key) {
     let scope = state.scopes.of_pool(key);
     state.rollouts.track(key, scope.as_ref());
-    let scope = scope.filter(|scope| scope.stage != PoolStage::Orphaned);
-    if let Some(scope) = &scope {
+    let ours = scope
+        .as_ref()
+        .filter(|scope| scope.stage != PoolStage::Orphaned);
+    if let Some(scope) = ours {
         state.clusters.connect(scope);
     }
+    // Our deletion protection has to be lifted even from a pool that has lost its Cluster or its policy.
+    let protected = scope.as_ref().filter(|scope| {
+        scope
+            .pool()
+            .is_some_and(|pool| pool.infra.has_our_protection())
+    });
     state
         .inventory
-        .track(key, scope.as_ref().and_then(Source::of));
-    state.pools.track(key, scope.as_ref());
+        .track(key, ours.or(protected).and_then(Source::of));
+    state.pools.track(key, ours);
 }

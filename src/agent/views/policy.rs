@@ -10,7 +10,7 @@ use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::objects::Policy;
 use crate::model::facts::scope::Scope;
 use crate::plan::policy::PolicyView;
-use crate::plan::select::scope::selects_machine;
+use crate::plan::select::scope::{selects_machine, winner};
 
 /// Every pool of the namespace, with its report once it has one.
 pub fn pools_in(state: &State, namespace: &str) -> Vec<(Scope, Option<PoolReport>)> {
@@ -35,20 +35,10 @@ pub fn policy_view<'a>(
         lease: state.config.lease.as_ref(),
 
         pools,
-        selects_machines: false,
+        machine_winners: machine_winners(state, policy),
         marked: Vec::new(),
         strays: Vec::new(),
     };
-    if policy.settings.machines.is_some() {
-        view.selects_machines = management
-            .machines
-            .within(&key.namespace)
-            .iter()
-            .any(|machine| {
-                machine.meta.label(capi::POOL_NAME).is_none()
-                    && selects_machine(policy, Some(machine))
-            });
-    }
     if policy.is_leaving() {
         view.marked = marked(state, &key.namespace);
     }
@@ -58,6 +48,22 @@ pub fn policy_view<'a>(
         }
     }
     view
+}
+
+fn machine_winners(state: &State, policy: &Policy) -> BTreeSet<String> {
+    let mut winners = BTreeSet::new();
+    if policy.settings.machines.is_none() {
+        return winners;
+    }
+    let namespace = &policy.meta.key.namespace;
+    let rivals = state.management.policies_in(namespace);
+    for machine in state.management.machines.within(namespace) {
+        let selects = |policy: &Policy| selects_machine(policy, Some(&machine));
+        if machine.meta.label(capi::POOL_NAME).is_none() && selects(policy) {
+            winners.extend(winner(&rivals, selects).map(|won| won.meta.key.name.clone()));
+        }
+    }
+    winners
 }
 
 /// The scope of each AWSMachine and Machine with a mark of ours.

@@ -68,7 +68,7 @@ fn agent(presence: &Presence, findings: &mut Findings) {
             "run doctor with the agent's own account",
         ),
         // Each of its pools fails for that.
-        AgentState::Silent | AgentState::NeverSeen => {}
+        AgentState::Silent | AgentState::NeverSeen | AgentState::Elsewhere => {}
     }
 }
 

@@ -15,7 +15,7 @@ use crate::model::api::names;
 use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::objects::{Policy, Retirement};
 use crate::model::facts::pool::MachinePool;
-use crate::model::facts::presence::Presence;
+use crate::model::facts::presence::{AgentState, Presence};
 use crate::model::ids::Key;
 use crate::plan::protection::{self, Fault};
 use crate::plan::select::scope::{selects_pool, winner};
@@ -112,11 +112,10 @@ impl Sources {
         let mut unattended = Vec::new();
         for policy in self.policies.all() {
             let lease = policy.status.lease_key();
-            let agent = match agents
-                .iter()
-                .find(|known| lease.is_some() && known.lease == lease)
-            {
-                Some(known) => known.clone(),
+            let agent = match agents.iter().find(|known| {
+                lease.is_some() && known.lease == lease && known.state != AgentState::Elsewhere
+            }) {
+                Some(known) => known.clone().towards(&policy.meta),
                 None => lookout.of_policy(&policy).await,
             };
             let meant = unreported.iter().filter(|(key, _)| *key == policy.meta.key);

@@ -23,6 +23,9 @@ pub const NODE_MARKS: &str = "poolwarden.dev/marks";
 pub const RELEASED: &str = "poolwarden.dev/released";
 /// On the Lease of a standalone agent that runs without leader election, and so never renews it.
 pub const UNELECTED: &str = "poolwarden.dev/unelected";
+/// On the Lease: its holder's `--namespace` and `--watch-filter`.
+pub const SERVED_NAMESPACE: &str = "poolwarden.dev/namespace";
+pub const SERVED_FILTER: &str = "poolwarden.dev/watch-filter";
 /// On a PoolPolicy: no chosen departure starts or goes on.
 pub const FROZEN: &str = "poolwarden.dev/frozen";
 /// On a MachinePool, or a standalone PoolPolicy, set by its user: a new value rolls the pool.

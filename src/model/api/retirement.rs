@@ -487,6 +487,12 @@ impl Record {
 }
 
 impl Status {
+    pub fn is_cordon_only(&self) -> bool {
+        self.phase == Phase::Cordoned
+            && self.drain_started_at.is_none()
+            && self.cordoned_at.is_some()
+    }
+
     /// It has ended, and its receipt is final.
     pub fn is_closed(&self) -> bool {
         self.phase.is_final() && self.outages.is_empty()

@@ -30,11 +30,6 @@ impl Milestone {
         let stuck = |status: &Status| {
             status.drain_time >= Some(timeout) && status.outcome.is_none() && !status.forced
         };
-        let cordon_only = |status: &Status| {
-            status.phase == Phase::Cordoned
-                && status.drain_started_at.is_none()
-                && status.cordoned_at.is_some()
-        };
         let had_node = new.node.is_some() || new.outcome != Some(Outcome::Skipped);
         let all = [
             (Self::Noticed, new.cause.is_some() && old.cause != new.cause),
@@ -45,7 +40,7 @@ impl Milestone {
             (
                 Self::Drained,
                 (had_node && new.outcome.is_some() && old.outcome.is_none())
-                    || (cordon_only(new) && !cordon_only(old)),
+                    || (new.is_cordon_only() && !old.is_cordon_only()),
             ),
             (Self::DrainFailed, stuck(new) && !stuck(old)),
             (

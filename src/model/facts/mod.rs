@@ -32,6 +32,7 @@ pub mod queue_access;
 pub mod queue_address;
 pub mod rollout_facts;
 pub mod scope;
+pub mod share;
 pub mod survey;
 pub mod target_group;
 pub mod tracked_pool;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::model::facts::meta::Meta;
+use crate::model::facts::share::Share;
 use crate::model::ids::Key;
 use crate::model::time::{Span, Time, secs};
 
@@ -14,6 +16,7 @@ pub struct Presence {
     pub lease: Option<Key>,
     /// The Lease's last renewal, and how long ago that was.
     pub last_seen: Option<(Time, Span)>,
+    pub share: Share,
 }
 
 /// The names are in `status -o json`, so none is ever changed.
@@ -23,6 +26,9 @@ pub enum AgentState {
     /// Nobody renews its Lease.
     Silent,
     NeverSeen,
+    /// It is alive, and has been told to look after other objects.
+    Elsewhere,
+
     /// It has run without leader election. At rest such an agent writes nothing, so it may or may not be there.
     Unelected,
     /// Its Lease cannot be read.
@@ -35,11 +41,28 @@ impl Presence {
             state,
             lease: None,
             last_seen: None,
+            share: Share::default(),
         }
     }
 
     pub fn is_absent(&self) -> bool {
-        matches!(self.state, AgentState::Silent | AgentState::NeverSeen)
+        matches!(
+            self.state,
+            AgentState::Silent | AgentState::NeverSeen | AgentState::Elsewhere
+        )
+    }
+
+    /// What it is to a policy that names its Lease.
+    pub fn towards(mut self, policy: &Meta) -> Self {
+        let is_in_reach = self
+            .share
+            .namespace
+            .as_ref()
+            .is_none_or(|served| *served == policy.key.namespace);
+        if self.state == AgentState::Alive && !(is_in_reach && self.share.includes(policy)) {
+            self.state = AgentState::Elsewhere;
+        }
+        self
     }
 }
 
@@ -51,6 +74,10 @@ impl fmt::Display for Presence {
             AgentState::Alive => write!(f, "the agent is alive, and was last seen {ago} ago"),
             AgentState::Silent => write!(f, "no agent runs: it was last seen {ago} ago, at {at}"),
             AgentState::NeverSeen => write!(f, "no agent has been seen"),
+            AgentState::Elsewhere => write!(
+                f,
+                "the agent's --namespace or --watch-filter now leaves the policy out"
+            ),
             AgentState::Unelected => write!(
                 f,
                 "cannot tell whether the agent still runs, because it was started without --leader-elect"

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use gotmpl::{FuncMap, TemplateError, Value};
+use jiff::Timestamp;
+use regex_lite::Regex;
 use serde_json::json;
 
 use super::json::unmask;
@@ -24,9 +26,11 @@ impl Arguments<'_> {
     }
 
     fn number(&self, index: usize) -> i64 {
-        self.0[index]
-            .as_int()
-            .unwrap_or_else(|| self.text(index).parse().unwrap_or(0))
+        match self.0[index] {
+            Value::Int(number) => number,
+            Value::Float(number) => number as i64,
+            _ => self.text(index).parse().unwrap_or(0),
+        }
     }
 
     fn list(&self, index: usize) -> Vec<Value> {
@@ -34,6 +38,18 @@ impl Arguments<'_> {
             Value::List(items) => items.to_vec(),
             Value::Nil => Vec::new(),
             one => vec![one.clone()],
+        }
+    }
+
+    /// One that is invalid matches nothing.
+    fn pattern(&self) -> Option<Regex> {
+        Regex::new(&self.text(0)).ok()
+    }
+
+    fn fields(&self) -> Arc<BTreeMap<Arc<str>, Value>> {
+        match &self.0[0] {
+            Value::Map(fields) => fields.clone(),
+            _ => Arc::default(),
         }
     }
 
@@ -134,6 +150,11 @@ const FUNCTIONS: &[Function] = &[
         width @ 4.. if a.text(1).chars().count() as i64 > width => (a.part(1, 0, width - 3) + "...").into(),
         _ => a.text(1).into(),
     }),
+        ("plural", 3, |a| a.0[if a.number(2) == 1 { 0 } else { 1 }].clone()),
+    ("repeat", 2, |a| a.text(1).repeat(a.number(0).clamp(0, 1000) as usize).into()),
+    ("regexMatch", 2, |a| Value::Bool(a.pattern().is_some_and(|pattern| pattern.is_match(&a.text(1))))),
+    ("regexFind", 2, |a| a.pattern().and_then(|pattern| Some(pattern.find(&a.text(1))?.as_str().to_owned())).unwrap_or_default().into()),
+    ("regexReplaceAll", 3, |a| a.pattern().map_or(a.text(1), |pattern| pattern.replace_all(&a.text(1), a.text(2)).into()).into()),
     ("indent", 2, |a| a.indented().into()),
     ("nindent", 2, |a| format!("\n{}", a.indented()).into()),
     ("cat", 1, |a| a.each(|text| text)),
@@ -161,6 +182,12 @@ const FUNCTIONS: &[Function] = &[
         items.sort_by_key(text);
         items.into()
     }),
+        ("uniq", 1, |a| {
+        let items = a.list(0);
+        Vec::from_iter(items.iter().enumerate().filter(|(at, item)| !items[..*at].contains(item)).map(|(_, item)| item.clone())).into()
+    }),
+    ("keys", 1, |a| Vec::from_iter(a.fields().keys().map(|key| Value::from(&**key))).into()),
+    ("values", 1, |a| Vec::from_iter(a.fields().values().cloned()).into()),
     ("dict", 0, |a| BTreeMap::from_iter(a.0.chunks_exact(2).map(|pair| (text(&pair[0]), pair[1].clone()))).into()),
     ("get", 2, |a| a.0[0].field(&a.text(1)).cloned().unwrap_or("".into())),
     ("hasKey", 2, |a| Value::Bool(a.0[0].field(&a.text(1)).is_some())),
@@ -172,34 +199,56 @@ const FUNCTIONS: &[Function] = &[
 
     ("int", 1, |a| Value::Int(a.number(0))),
     ("add", 2, |a| Value::Int((0..a.0.len()).fold(0, |sum, at| sum.wrapping_add(a.number(at))))),
+        ("atoi", 1, |a| Value::Int(a.number(0))),
+    ("max", 1, |a| Value::Int((0..a.0.len()).map(|at| a.number(at)).max().unwrap_or(0))),
+    ("min", 1, |a| Value::Int((0..a.0.len()).map(|at| a.number(at)).min().unwrap_or(0))),
+    ("mod", 2, |a| Value::Int(a.number(0).checked_rem(a.number(1)).unwrap_or(0))),
     ("add1", 1, |a| Value::Int(a.number(0).wrapping_add(1))),
     ("sub", 2, |a| Value::Int(a.number(0).wrapping_sub(a.number(1)))),
     ("mul", 2, |a| Value::Int((0..a.0.len()).fold(1, |product, at| product.wrapping_mul(a.number(at))))),
     ("div", 2, |a| Value::Int(a.number(0).checked_div(a.number(1)).unwrap_or(0))),
 
-    ("now", 0, |_| times::go_time(Time(jiff::Timestamp::now().as_millisecond())).into()),
+    ("now", 0, |_| times::go_time(Time(Timestamp::now().as_millisecond())).into()),
+    ("ago", 1, |a| times::go_duration(Timestamp::now().as_second() - times::read(&a.text(0)).as_second()).into()),
+    ("duration", 1, |a| times::go_duration(a.number(0)).into()),
+    ("dateModify", 2, |a| times::shift(&a.text(1), &a.text(0)).into()),
     ("date", 2, |a| times::format(&a.text(1), &a.text(0), "UTC").into()),
     ("dateInZone", 3, |a| times::format(&a.text(1), &a.text(0), &a.text(2)).into()),
     ("unixEpoch", 1, |a| times::read(&a.text(0)).as_second().to_string().into()),
     (".Format", 2, |a| times::format(&a.text(0), &a.text(1), "UTC").into()),
     (".Unix", 1, |a| Value::Int(times::read(&a.text(0)).as_second())),
     (".UnixMilli", 1, |a| Value::Int(times::read(&a.text(0)).as_millisecond())),
+        (".Year", 1, |a| Value::Int(times::in_utc(&a.text(0)).year().into())),
+    (".Month", 1, |a| times::format(&a.text(0), "January", "UTC").into()),
+    (".Day", 1, |a| Value::Int(times::in_utc(&a.text(0)).day().into())),
+    (".Hour", 1, |a| Value::Int(times::in_utc(&a.text(0)).hour().into())),
+    (".Minute", 1, |a| Value::Int(times::in_utc(&a.text(0)).minute().into())),
+    (".Second", 1, |a| Value::Int(times::in_utc(&a.text(0)).second().into())),
+    (".Sub", 2, |a| times::go_duration(times::read(&a.text(0)).as_second() - times::read(&a.text(1)).as_second()).into()),
+    (".Seconds", 1, |a| Value::Float(times::read_duration(&a.text(0)).as_secs_f64())),
+    (".Minutes", 1, |a| Value::Float(times::read_duration(&a.text(0)).as_secs_f64() / 60.0)),
+    (".Hours", 1, |a| Value::Float(times::read_duration(&a.text(0)).as_secs_f64() / 3600.0)),
     (".IsZero", 1, |a| Value::Bool(a.text(0).is_empty())),
     (".UTC", 1, |a| a.0[0].clone()),
     (".Local", 1, |a| a.0[0].clone()),
     (".String", 1, |a| a.0[0].clone()),
 ];
 
+pub fn check_count(name: &str, given: usize) -> Result<(), String> {
+    if FUNCTIONS
+        .iter()
+        .any(|(known, least, _)| *known == name && given < *least)
+    {
+        return Err(format!("{name} does not take {given} arguments"));
+    }
+    Ok(())
+}
+
 pub fn all() -> FuncMap {
     let mut all = FuncMap::new();
-    for &(name, least, function) in FUNCTIONS {
+    for &(name, _, function) in FUNCTIONS {
         let checked = move |arguments: &[Value]| {
-            if arguments.len() < least {
-                return Err(TemplateError::Exec(format!(
-                    "{name} does not take {} arguments",
-                    arguments.len()
-                )));
-            }
+            check_count(name, arguments.len()).map_err(TemplateError::Exec)?;
             // A chain of calls can multiply a text's length at each step.
             let result = function(Arguments(arguments));
             if result.len() > Some(MOST_OUTPUT) {

@@ -5,6 +5,8 @@ use gotmpl::FuncMap;
 use gotmpl::parse::{CommandNode, Expr, ListNode, Node, PipeNode, SmolStr};
 use serde_json::Value;
 
+use super::functions;
+
 const BUILT_IN: [&str; 19] = [
     "and", "call", "eq", "ge", "gt", "html", "index", "js", "le", "len", "lt", "ne", "not", "or",
     "print", "printf", "println", "slice", "urlquery",
@@ -60,7 +62,7 @@ impl Names<'_> {
     }
 
     fn pipe(self, pipe: &mut PipeNode) -> Result<(), String> {
-        for command in &mut pipe.commands {
+        for (at, command) in pipe.commands.iter_mut().enumerate() {
             // Only here does a method take arguments.
             if let Some(call) = command
                 .args
@@ -68,6 +70,10 @@ impl Names<'_> {
                 .and_then(|first| self.method_call(first))
             {
                 command.args.splice(..1, call);
+            }
+            if let Some(Expr::Identifier(_, name)) = command.args.first() {
+                // The command before it gives one more.
+                functions::check_count(name, command.args.len() - 1 + usize::from(at > 0))?;
             }
             for argument in &mut command.args {
                 self.expression(argument)?;

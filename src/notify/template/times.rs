@@ -1,7 +1,7 @@
 //! Times as Go prints and formats them. In a template, a time is that text.
 
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, Zoned};
+use jiff::{SignedDuration, Timestamp, Zoned};
 
 use crate::model::time::Time;
 
@@ -57,6 +57,29 @@ pub fn read(text: &str) -> Timestamp {
         Err(_) => Timestamp::strptime(PRINTED, text),
     }
     .unwrap_or_default()
+}
+
+pub fn in_utc(time: &str) -> Zoned {
+    read(time).to_zoned(TimeZone::UTC)
+}
+
+/// Anything that is no duration is zero.
+pub fn read_duration(text: &str) -> SignedDuration {
+    text.parse().unwrap_or_default()
+}
+
+pub fn go_duration(seconds: i64) -> String {
+    let (sign, all) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
+    match (all / 3600, all / 60 % 60, all % 60) {
+        (0, 0, seconds) => format!("{sign}{seconds}s"),
+        (0, minutes, seconds) => format!("{sign}{minutes}m{seconds}s"),
+        (hours, minutes, seconds) => format!("{sign}{hours}h{minutes}m{seconds}s"),
+    }
+}
+
+pub fn shift(time: &str, by: &str) -> String {
+    let shifted = read(time).checked_add(read_duration(by));
+    go_time(Time(shifted.unwrap_or_default().as_millisecond()))
 }
 
 /// As in Sprig, an unknown zone is UTC.

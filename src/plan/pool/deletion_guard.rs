@@ -11,6 +11,7 @@ use crate::model::facts::group::DeletionProtection;
 use crate::model::facts::lag::{self, LAG};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, PoolStage};
+use crate::model::facts::tracked_pool::GroupProblem;
 use crate::model::lane::{Call, Lane};
 use crate::model::provision::Provision;
 use crate::model::target::Target;
@@ -81,6 +82,16 @@ fn shows_our_last_call(view: &PoolView, plan: &mut Plan) -> bool {
     shows
 }
 
+/// Without the finalizer a protection is never lifted, so we give up only on a group that will not come back within reach.
+fn is_lost(view: &PoolView) -> bool {
+    match &view.group_problem {
+        _ if view.scope.aws_identity.is_err() => is_cluster_going(&view.scope),
+        Some(GroupProblem::NotOwned(_)) => true,
+        Some(_) => view.scope.cluster.is_none(),
+        None => false,
+    }
+}
+
 fn lift(view: &PoolView, plan: &mut Plan) {
     const REASON: &str = "its deletion is no longer ours to hold up";
     let (infra, owner) = (&view.pool.infra, &view.pool.machine_pool);
@@ -95,7 +106,7 @@ fn lift(view: &PoolView, plan: &mut Plan) {
         );
         return;
     }
-    let is_reachable = view.scope.stage != PoolStage::Orphaned && !view.is_out_of_reach();
+    let is_reachable = !is_lost(view);
     if is_reachable && !is_group_read(view, plan) {
         return;
     }

@@ -168,3 +168,17 @@ fn an_instance_that_a_scale_in_passes_over_is_terminated_through_its_group() {
         ],
     );
 }
+
+#[test]
+fn neither_another_policy_nor_a_broken_identity_ends_a_protection() {
+    let inherited = deleted(protected()).patch(
+        Target::Policy,
+        json!({"metadata": {"name": "catch-all"}, "spec": {"protectDeletion": false}}),
+    );
+    assert_eq!(stands(inherited), "AgainstForce, max 0, 2 held");
+
+    let world = protected().policy(json!({"protectDeletion": false}));
+    let mut view = world.pool_view();
+    (view.scope.aws_identity, view.snapshot) = (Err("no such identity".into()), None);
+    assert_eq!(super::plan(&view, world.now).0.steps, []);
+}

@@ -114,4 +114,5 @@ pub fn obstacle(view: &PoolView, hooks: &declared::Outcome) -> Option<String> {
     refusals
         .find(|failure| !failure.is_transient())
         .map(ToString::to_string)
+        .or(view.launch_failure.clone())
 }

@@ -1,5 +1,6 @@
 //! When a `Shared` pool's deletion is ours to hold up. Its hooks go by this too.
 
+use crate::model::api::names;
 use crate::model::facts::group::{DeletionProtection, Group};
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::{Operator, PoolStage, Scope};
@@ -14,7 +15,12 @@ pub fn is_cluster_going(scope: &Scope) -> bool {
 
 /// `Full` drains a deleted pool by itself.
 pub fn is_asked_for(view: &PoolView) -> bool {
-    view.scope.settings.protect_deletion
+    let infra = &view.pool.infra;
+    // Its own policy may have been deleted with it, and have left it to one that asks for less.
+    let was_asked_for = infra.has_our_protection()
+        && view.pool.is_deleted()
+        && infra.meta.annotation(names::POLICY) != view.scope.policy.as_deref();
+    (view.scope.settings.protect_deletion || was_asked_for)
         && matches!(view.pool.operator, Operator::Capa | Operator::TakingOver)
 }
 

@@ -32,7 +32,7 @@ pub mod version;
 pub mod wake_capa;
 pub mod writes;
 
-use self::full::capi_fields;
+use self::full::{capi_fields, ignition};
 use super::Plan;
 use super::hooks::declared;
 use crate::model::action::Action;
@@ -102,6 +102,9 @@ pub fn plan(view: &PoolView, now: Time) -> (Plan, PoolReport, Course) {
             PoolStage::Releasing | PoolStage::Orphaned => marks::release(view, &hooks, &mut plan),
             PoolStage::WindingDown => {}
         }
+    }
+    if scope.paused && view.pool.operator == Operator::Poolwarden {
+        ignition::keep_through_pause(view, &mut plan);
     }
     if !view.unlisted_draining.is_empty()
         || scope.stage == PoolStage::Releasing

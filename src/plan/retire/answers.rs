@@ -132,7 +132,13 @@ impl DrainMemory {
         acting: &[CauseKind],
     ) -> Vec<CauseKind> {
         if status.outcome.is_none() || status.node.is_none() {
-            self.announced.clear();
+            if status.cordoned_at.is_none() || before.outcome.is_some() {
+                self.announced.clear();
+            }
+            // A cause that asks for a cordon alone has been announced with that.
+            if status.is_cordon_only() && !before.is_cordon_only() {
+                self.announced.extend(status.cause);
+            }
             return Vec::new();
         }
         if before.outcome.is_none() {

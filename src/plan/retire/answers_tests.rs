@@ -2,10 +2,12 @@ use std::sync::Arc;
 
 use super::answers::{self, Lesson};
 use crate::model::action::{Action, AwsWrite, LifecycleAction, WorkloadWrite};
+use crate::model::api::retirement::CauseKind::{Rebalance, SpotInterruption};
 use crate::model::facts::hook::HookResult;
 use crate::model::facts::milestone::Milestone;
 use crate::model::facts::workload::Answer;
 use crate::model::failure::{Class, Detail, Failure, Fallible};
+use crate::plan::fixture::world::Fixture;
 use crate::plan::fixture::world::id;
 
 fn failing(class: Class, detail: Detail) -> Fallible {
@@ -86,4 +88,28 @@ fn only_a_completion_that_aws_has_taken_counts() {
             is_learned
         );
     }
+}
+
+#[test]
+fn a_cause_that_was_announced_with_its_cordon_is_not_announced_again_by_a_later_drain() {
+    let advised = Fixture::serving()
+        .policy(serde_json::json!({"causes": {"rebalance": "Cordon"}}))
+        .cause(Rebalance)
+        .retire()
+        .world;
+    let drained = advised.clone().cause(SpotInterruption).retire().world;
+    let mut memory = answers::DrainMemory::default();
+    assert_eq!(
+        memory.further_causes(&Default::default(), advised.status(), &[Rebalance]),
+        []
+    );
+    assert!(drained.status().outcome.is_some());
+    assert_eq!(
+        memory.further_causes(
+            advised.status(),
+            drained.status(),
+            &[Rebalance, SpotInterruption]
+        ),
+        []
+    );
 }

@@ -61,6 +61,7 @@ pub mod wait;
 use std::ops::ControlFlow::{Break, Continue};
 
 use self::causes::demand::Certainty;
+use self::causes::table::{Asker, rules};
 use self::pass::{Context, Pass};
 use self::record::Draft;
 use super::Plan;
@@ -220,7 +221,10 @@ fn advance(pass: &mut Pass) {
         return undrained::cancel(pass);
     };
     pass.is_urgent = verdict.urgent;
-    pass.is_left_running = !verdict.ending && !view.is_waiting();
+    // Whoever orders a drain alone, or puts an instance in standby, wants to keep it.
+    let is_advised = matches!(rules(verdict.lead.kind).asker.0, Asker::Notice(_))
+        && pass.spec.origin != Origin::User;
+    pass.is_left_running = is_advised && !verdict.ending && !view.is_waiting();
     pass.replaces_first = verdict.lead.response == Response::ReplaceFirst && !verdict.urgent;
     // The termination that we asked for is not a new reason.
     if !pass.is_termination_ours() || verdict.lead.kind != CauseKind::Termination {

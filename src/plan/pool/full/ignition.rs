@@ -13,6 +13,7 @@ use crate::model::provision::Provision;
 use crate::model::text::{brief, sha256_hex};
 use crate::model::time::{Span, hours, secs};
 use crate::plan::Plan;
+use crate::plan::pool::writes;
 
 const MOST_USER_DATA: usize = 16_384;
 /// The bucket's rule removes an object a day after it was written.
@@ -146,6 +147,15 @@ pub fn keep_live_object(view: &PoolView, plan: &mut Plan) {
     }
 }
 
+/// Writing an object again changes nothing that a pause is meant to hold.
+pub fn keep_through_pause(view: &PoolView, plan: &mut Plan) {
+    let mut keeping = Plan::new(plan.now);
+    keep_live_object(view, &mut keeping);
+    if keeping.steps.is_empty() || writes::may_write(view, plan) {
+        plan.absorb(keeping);
+    }
+}
+
 /// Deletes the objects of the versions that go, unless one that stays names them too, or the next will.
 pub fn delete_objects(view: &PoolView, goes: impl Fn(&TemplateVersion) -> bool, plan: &mut Plan) {
     let Some(template) = view.own_template() else {
@@ -211,11 +221,14 @@ pub fn prove_access(view: &PoolView, plan: &mut Plan) -> Result<(), Obstacle> {
     else {
         return Ok(());
     };
-    if view
-        .stored_object
-        .as_ref()
-        .is_some_and(|(stored, _)| stored.bucket == object.bucket)
+    if let Some((stored, at)) = &view.stored_object
+        && stored.bucket == object.bucket
     {
+        // A read from the time under Shared has not tried the object.
+        if view.launch.as_ref().is_none_or(|facts| facts.read_at < *at) {
+            plan.reads.launch = true;
+            return Err(waiting());
+        }
         return may_presign(view);
     }
     let write = Provision::StoreObject { object, contents }.into();

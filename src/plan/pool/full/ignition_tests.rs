@@ -57,6 +57,11 @@ fn the_live_object_and_its_url_never_expire_and_nothing_rolls_for_them() {
         [
             ("at rest", plain().later(hours(5)), "0 versions, older"),
             (
+                "even in a pause",
+                plain().paused().later(hours(6)),
+                "0 versions, fresh",
+            ),
+            (
                 "after six hours",
                 plain().later(hours(6)),
                 "0 versions, fresh",

@@ -73,7 +73,7 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             (
                 "an order, only drained",
                 responding("request", "Drain").ordered(),
-                "cordon Node, evict app, mark Node => Drained (Drained)",
+                "cordon Node, evict app => Drained (Drained)",
             ),
             (
                 "a deleted Machine",
@@ -109,7 +109,7 @@ fn each_cause_gets_the_response_that_the_policy_names() {
             (
                 "a detachment",
                 busy().unlisted().later(secs(17)),
-                "cordon Node, evict app, mark Node => Completed (Drained)",
+                "cordon Node, evict app => Completed (Drained)",
             ),
             (
                 "a detachment, only reported",

@@ -155,7 +155,14 @@ async fn beside_a_capa_without_lifecycle_hooks_ours_goes_straight_onto_the_group
     let writes = lab.kubernetes_writes();
     lab.resyncs(3).await;
     assert_eq!(lab.kubernetes_writes(), writes);
-    assert!(lab.aws_calls("DeleteLifecycleHook").is_empty());
+    assert_eq!(
+        lab.aws_calls("PutLifecycleHook")
+            .iter()
+            .filter(|call| call.error.is_none())
+            .count(),
+        1
+    );
+    assert!(has_hook().await);
     lab.scale_in(&hosts[0]);
     lab.completed(&hosts[0]).await;
 

@@ -29,15 +29,19 @@ async fn doctor_passes_a_sound_install_and_changes_nothing() {
     let (before, writes) = (state(), lab.kubernetes_writes().len());
 
     let (_, output) = lab.run(&["doctor"]).await;
-    // Other tests' Nodes and pods are in the same cluster.
+    // Other tests' Nodes and pods are in the same cluster, and the lab's agent holds no Lease.
     let problems = output
         .lines()
         .filter(|line| line.starts_with("FAIL") || line.starts_with("warn"));
     assert_eq!(
         problems
-            .filter(
-                |line| !line.contains("nothing protects") && !line.contains("termination-handler")
-            )
+            .filter(|line| ![
+                "nothing protects",
+                "termination-handler",
+                "without --leader-elect"
+            ]
+            .iter()
+            .any(|known| line.contains(known)))
             .count(),
         0,
         "{output}"

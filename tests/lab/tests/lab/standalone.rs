@@ -477,7 +477,7 @@ async fn a_malformed_setting_stops_the_start_and_doctor_lists_what_iam_denies() 
         ("HEARTBEAT_INTERVAL", "5", "30 to 3600"),
         ("WEBHOOK_HEADERS", "[s3cr3t", "JSON object"),
         ("WEBHOOK_TEMPLATE", "{{ .Nope }}", ".Nope"),
-        ("WEBHOOK_TEMPLATE", "{{ now | date }}", "not supported"),
+        ("WEBHOOK_TEMPLATE", "{{ now | date }}", "1 arguments"),
     ] {
         let mut agent = lab.spawn(lab.nth_command(
             &["run", "--standalone"],
@@ -508,9 +508,9 @@ async fn a_malformed_setting_stops_the_start_and_doctor_lists_what_iam_denies() 
         );
     }
     assert!(
-        output
-            .lines()
-            .all(|line| !line.starts_with("FAIL") || line.contains("termination-handler")),
+        output.lines().all(|line| !line.starts_with("FAIL")
+            || line.contains("termination-handler")
+            || line.contains("NoAgent")),
         "{output}"
     );
 }

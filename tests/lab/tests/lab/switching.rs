@@ -128,20 +128,22 @@ async fn a_hook_with_ekss_name_is_served_if_it_notifies_our_queue() {
 
 #[tokio::test]
 async fn a_drain_without_a_hook_has_its_post_drain() {
-    let (lab, hosts) = start(1).await;
+    let (lab, hosts) = start(2).await;
+    lab.aws.change(|world| world.group("web").hooks.clear());
     let agent = lab.nth(&[("EMIT_KUBERNETES_EVENTS", "true")]).await;
     lab.warn(&hosts[0]);
-    until("the Event is there", async || {
-        lab.node_events(&hosts[0])
-            .await
-            .contains(&"PostDrain".into())
-    })
-    .await;
+    lab.scale_in(&hosts[1]);
+    for host in &hosts {
+        until("the Event is there", async || {
+            lab.node_events(host).await.contains(&"PostDrain".into())
+        })
+        .await;
+    }
     assert_eq!(
         agent
             .metric("actions_total", &["post-drain", "success"])
             .await,
-        1.0
+        2.0
     );
 }
 

@@ -263,3 +263,22 @@ async fn a_policy_without_pools_needs_an_agent_too() {
     let (is_well, said) = lab.run(&["doctor"]).await;
     assert!(!is_well && said.contains("default: NoAgent"), "{said}");
 }
+
+#[tokio::test]
+async fn an_agent_that_has_turned_to_other_objects_protects_nothing_here() {
+    let lab = Lab::start().await;
+    let hosts = lab.pool("web", 1, json!({})).await;
+    lab.policy(json!({})).await;
+    let mut first = lab.agent_with(&["--leader-elect"]).await;
+    lab.settled(&hosts).await;
+    first.stop(lab::process::Signal::TERM).await;
+    let _second = lab
+        .agent_with(&["--leader-elect", "--watch-filter=other"])
+        .await;
+    until("it leads", async || {
+        status(&lab).await["agents"][0]["state"] == "Elsewhere"
+    })
+    .await;
+    assert_unprotected(&lab, "NoAgent").await;
+    assert_eq!(status(&lab).await["policies"][0]["ready"], false);
+}

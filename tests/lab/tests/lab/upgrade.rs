@@ -82,8 +82,10 @@ async fn stored(lab: &Lab) -> BTreeMap<String, Value> {
             if plural == "retirements" {
                 kept["status"] = lab::merged(
                     object["status"].clone(),
-                    json!({"drainTime": null, "message": null}),
+                    json!({"drainTime": null, "message": null, "request": null}),
                 );
+                // Like `request`, its labels are derived from what it had already.
+                kept["labels"] = Value::Null;
             }
             all.insert(format!("{plural}/{}", name_of(&object)), kept);
         }
