@@ -114,6 +114,10 @@ fn anything_else_is_refused_with_its_cause() {
             r#"{{ $x := "ab" }}{{ range 24 }}{{ $x = print $x $x }}{{ end }}"#,
             "256 KiB",
         ),
+        (
+            r#"{{ $x := repeat 200 (repeat 200 "ab") }}{{ replace "" $x $x }}"#,
+            "256 KiB",
+        ),
         (&"x".repeat(70_000), "64 KiB"),
         (&nested, "range"),
     ] {

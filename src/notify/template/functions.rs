@@ -151,7 +151,7 @@ const FUNCTIONS: &[Function] = &[
         _ => a.text(1).into(),
     }),
         ("plural", 3, |a| a.0[if a.number(2) == 1 { 0 } else { 1 }].clone()),
-    ("repeat", 2, |a| a.text(1).repeat(a.number(0).clamp(0, 1000) as usize).into()),
+    ("repeat", 2, |a| a.text(1).repeat(a.number(0).clamp(0, 200) as usize).into()),
     ("regexMatch", 2, |a| Value::Bool(a.pattern().is_some_and(|pattern| pattern.is_match(&a.text(1))))),
     ("regexFind", 2, |a| a.pattern().and_then(|pattern| Some(pattern.find(&a.text(1))?.as_str().to_owned())).unwrap_or_default().into()),
     ("regexReplaceAll", 3, |a| a.pattern().map_or(a.text(1), |pattern| pattern.replace_all(&a.text(1), a.text(2)).into()).into()),
@@ -249,14 +249,17 @@ pub fn all() -> FuncMap {
     for &(name, _, function) in FUNCTIONS {
         let checked = move |arguments: &[Value]| {
             check_count(name, arguments.len()).map_err(TemplateError::Exec)?;
-            // A chain of calls can multiply a text's length at each step.
-            let result = function(Arguments(arguments));
-            if result.len() > Some(MOST_OUTPUT) {
-                return Err(TemplateError::Exec(format!(
-                    "the result of {name} is larger than 256 KiB"
-                )));
-            }
-            Ok(result)
+            // A chain of calls can multiply a text's length at each step, and one such as `replace` by that of another.
+            let length = |at: usize| arguments.get(at).and_then(Value::len).unwrap_or(0);
+            let product = length(0)
+                .saturating_mul(length(1))
+                .max(length(1).saturating_mul(length(2)));
+            let result = (product < 256 * MOST_OUTPUT).then(|| function(Arguments(arguments)));
+            result
+                .filter(|result| result.len() <= Some(MOST_OUTPUT))
+                .ok_or_else(|| {
+                    TemplateError::Exec(format!("the result of {name} may be larger than 256 KiB"))
+                })
         };
         all.insert(name.to_owned(), Arc::new(checked));
     }

@@ -47,7 +47,7 @@ pub async fn run(cycles: usize) {
             },
         )
         .await;
-        // Finished Retirements are kept for an hour, which a soak cannot wait for. The agent removes these itself.
+        // Finished Retirements are kept for a day, which a soak cannot wait for. The agent removes these itself.
         let kept = lab.kube.list("retirements").await;
         let age = async |name: &str| {
             drop(
