@@ -178,3 +178,10 @@ fn a_json_body_escapes_its_fields_once_and_leaves_the_templates_own_text() {
         json!({"a": "x\ny", "b": "x\ny", "c": "a \"b\"\n", "d": "a \"b\"\n", "e": "A \"B\"\n"})
     );
 }
+
+#[test]
+fn escapes_count_towards_the_size_of_a_body() {
+    let text = format!("\"{{{{ range 5000 }}}}{}{{{{ end }}}}", "\0".repeat(10));
+    assert!(render(&text, false).is_ok());
+    assert!(render(&text, true).unwrap_err().contains("256 KiB"));
+}

@@ -62,13 +62,14 @@ impl Template {
             .0
             .execute_template(&mut rest, "", &data(fields, is_json));
         let length = functions::MOST_OUTPUT - rest.len();
-        if length == functions::MOST_OUTPUT {
-            return Err("the body is larger than 256 KiB".into());
-        }
-        result.map_err(explain)?;
+
         // What Go prints for a label that the Node lacks.
         let body = String::from_utf8_lossy(&buffer[..length]).replace("<no value>", "");
-        Ok(if is_json { json::escape(&body) } else { body })
+        let body = if is_json { json::escape(&body) } else { body };
+        if length.max(body.len()) >= functions::MOST_OUTPUT {
+            return Err("the body is larger than 256 KiB".into());
+        }
+        result.map(|()| body).map_err(explain)
     }
 }
 
