@@ -65,6 +65,11 @@ impl Sim {
         self.life.stopped.insert(node.to_owned());
     }
 
+    /// A notice carries the drain on in a new Retirement, with a new count.
+    pub fn note_withdrawal(&mut self, node: &str) {
+        self.life.stopped.insert(node.to_owned());
+    }
+
     /// In a pause a departure is stopped without an uncordon.
     pub fn note_stopped_departures(&mut self) {
         for (node, _) in self.life.told.keys() {

@@ -116,13 +116,23 @@ impl Sim {
             return;
         }
         if is_surged(&pod) && self.random.u8(..12) == 0 {
+            // Two limits that the docs state: deleting our own Retirement drops its warning, and an unmarked Node hides its surged pod.
+            let is_order = self
+                .kube
+                .get("retirements", id)
+                .is_some_and(|stored| stored["spec"]["origin"] != "Agent");
+            let must_stay = (self.reclaims.contains_key(id) && !is_order)
+                || self
+                    .rude
+                    .hinders(&[Write::NodePatch, Write::NodeAnnotation]);
             // After a freeze the drain goes on, so only a withdrawal shows a pod that is not put back.
-            if self.random.bool() {
+            if self.random.bool() || must_stay {
                 self.tell(format_args!("a freeze in the surge on {id}"));
                 self.freeze(true);
             } else {
                 self.tell(format_args!("a withdrawal in the surge on {id}"));
                 let _ = self.kube.delete("retirements", id, &Value::Null);
+                self.note_withdrawal(id);
             }
             self.faults.crashed |= !self.short_hooks && self.random.bool();
         } else if !self.doomed.contains_key(id) && self.random.u8(..30) == 0 {

@@ -36,6 +36,7 @@ mod tests;
 
 use crate::model::api::policy::Strategy;
 use crate::model::api::policy_status::{RolloutPhase, RolloutReport};
+use crate::model::api::retirement::Replacement;
 use crate::model::api::rollout_state::{Attempt, RolloutState};
 use crate::model::facts::course::{Age, Course, RolloutTurn};
 use crate::model::facts::group::{Group, Member};
@@ -211,8 +212,11 @@ impl RolloutPass<'_> {
         };
         let statuses = roster.departures.values().map(|record| &record.status);
         let held = statuses
-            .filter(|status| {
-                status.drain_started_at.is_none() && status.refresh.as_ref().is_some_and(is_stopped)
+            .filter(|status| status.drain_started_at.is_none())
+            .filter(|status| match &status.refresh {
+                Some(refresh) => is_stopped(refresh),
+                // One that we have cleared away may have become usable since, and then waits in the same way.
+                None => status.replacement.is_some_and(Replacement::is_awaited),
             })
             .count();
         if held == 0

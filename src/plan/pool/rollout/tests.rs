@@ -1,12 +1,16 @@
 use serde_json::json;
 
 use crate::model::api::names;
+use crate::model::api::retirement::{Record, Replacement};
+use crate::model::facts::course::RolloutTurn;
 use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::workload::Readiness;
 use crate::model::target::Target;
 use crate::model::time::secs;
+use crate::plan::fixture::rollout::named;
 use crate::plan::fixture::run::check;
-use crate::plan::fixture::world::Fixture;
+use crate::plan::fixture::world::{Fixture, id};
+use crate::plan::pool;
 
 const STARTS: &str = "start an instance refresh => Rolling";
 
@@ -138,4 +142,22 @@ fn an_eks_pool_is_only_reported() {
             ),
         ],
     );
+}
+
+#[test]
+fn an_unusable_instance_is_cleared_for_a_held_node_that_no_refresh_has_taken() {
+    let world = Fixture::full()
+        .with_node(|node| node.readiness = Readiness::NotReady)
+        .pool_spec(json!({"awsLaunchTemplate": {"ami": {"id": "ami-2"}}}));
+    let world = world.pool_for(secs(40)).world;
+    for (replacement, is_cleared) in [(None, false), (Some(Replacement::Overdue), true)] {
+        let (mut view, mut held) = (world.pool_view(), Record::by_agent());
+        held.status.replacement = replacement;
+        view.rollout.departures.insert(named("held"), held);
+        let (_, _, course) = pool::plan(&view, world.now);
+        assert_eq!(
+            course.turns.get(&id()) == Some(&RolloutTurn::Now),
+            is_cleared
+        );
+    }
 }
