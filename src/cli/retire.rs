@@ -8,20 +8,16 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::connect;
-
+use super::find::{Subject, find};
 use super::flags::RetireArgs;
 use super::follow::follow;
 use crate::k8s::api::{Api, Filter, Request, Verb};
 use crate::k8s::kinds;
-
 use crate::k8s::store::Object;
+use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::{Phase, Spec};
-
 use crate::model::facts::objects::{Retirement, UnreadableRecord};
-
-use super::find::{Subject, find};
-use crate::model::api::names;
 use crate::model::failure::{Class, Failure, Fallible, unless_gone};
 use crate::model::ids::Key;
 use crate::model::text::{brief, line};

@@ -6,7 +6,6 @@ use crate::agent::state::State;
 use crate::k8s::api::{Filter, Request};
 use crate::k8s::kinds;
 use crate::k8s::store::Object;
-
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
 use crate::model::failure::unless_gone;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::execute::conclude;
-
 use crate::agent::state::State;
 use crate::agent::state::retirements::Unsaved;
 use crate::agent::views::instance::instance_view;

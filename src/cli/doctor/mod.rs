@@ -5,9 +5,6 @@ mod clusters;
 mod pools;
 mod queues;
 
-use crate::agent::doctor::snapshot;
-use crate::k8s::presence::Lookout;
-use crate::model::ids::Key;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +13,11 @@ use anyhow::ensure;
 use super::connect::{self, Connection};
 use super::flags::Reach;
 use crate::agent::Agent;
+use crate::agent::doctor::snapshot;
 use crate::k8s::management::Management;
+use crate::k8s::presence::Lookout;
 use crate::model::failure::Fallible;
+use crate::model::ids::Key;
 use crate::model::text::line;
 
 const PATIENCE: Duration = Duration::from_secs(25);

@@ -7,7 +7,6 @@ use crate::model::facts::group::{Group, GroupSnapshot, Member};
 use crate::model::facts::launch_template::RefreshState;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
-
 use crate::model::provision::{HeldInstances, Provision, Sizes};
 use crate::model::time::secs;
 use crate::plan::Plan;

@@ -36,7 +36,6 @@ use self::full::{capi_fields, ignition};
 use super::Plan;
 use super::hooks::declared;
 use crate::model::action::Action;
-
 use crate::model::api::policy_status::PoolReport;
 use crate::model::api::rollout_state::RolloutState;
 use crate::model::facts::course::Course;

@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::causes::table::{Asker, rules};
-
 use crate::model::action::ObjectWrite;
+use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::receipt::Receipt;
 use crate::model::api::retirement::{Cause, Origin, Record, Status};
-
-use crate::model::api::names;
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;

@@ -1,6 +1,5 @@
 //! The HTTP front: it runs the world's clock, reads and logs each call, and sends the reply.
 
-use super::world::mail_date;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use tokio::task::JoinSet;
 
 use super::faults::Effect;
 use super::wire::{Refusal, Reply, number, parse_query, refuse, xml};
+use super::world::mail_date;
 use super::world::{ACCOUNT, Call, Place, World, wall_clock};
 
 const TICK: Duration = Duration::from_millis(20);
