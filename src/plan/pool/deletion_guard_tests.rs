@@ -2,6 +2,8 @@ use serde_json::json;
 
 use crate::model::api::names;
 use crate::model::facts::group::DeletionProtection;
+use crate::model::facts::tracked_pool::GroupProblem;
+use crate::model::failure::{Class, Failure};
 use crate::model::target::Target;
 use crate::model::time::secs;
 use crate::plan::fixture::run::check;
@@ -181,4 +183,24 @@ fn neither_another_policy_nor_a_broken_identity_ends_a_protection() {
     let mut view = world.pool_view();
     (view.scope.aws_identity, view.snapshot) = (Err("no such identity".into()), None);
     assert_eq!(super::plan(&view, world.now).0.steps, []);
+}
+
+#[test]
+fn a_broken_identity_never_holds_up_the_deletion_of_a_cluster() {
+    let world = deleted(protected()).with(|world| {
+        world.cluster.as_mut().unwrap()["metadata"]["deletionTimestamp"] = json!(START)
+    });
+    let refused = GroupProblem::Unreadable(Failure::new(Class::Denied, ""));
+    for problem in [None, Some(refused)] {
+        let mut view = world.pool_view();
+        (view.scope.aws_identity, view.snapshot) = (Err("no such identity".into()), None);
+        view.group_problem = problem.clone();
+        let steps = super::plan(&view, world.now).0.steps;
+        assert!(
+            steps
+                .iter()
+                .any(|step| step.reason == "its deletion is no longer ours to hold up"),
+            "{problem:?}: {steps:?}"
+        );
+    }
 }
