@@ -90,16 +90,17 @@ impl<'a> Lookout<'a> {
 }
 
 fn judge(lease: &Raw, now: Time) -> Presence {
+    let meta = lease.meta();
     let renewed: Time = field(&lease.spec["renewTime"]);
     let is_held = text(&lease.spec["holderIdentity"]).is_some();
     let state = if is_held && (now - renewed).max(renewed - now).to_std() < DURATION {
         AgentState::Alive
-    } else if lease.meta().has(names::UNELECTED) {
+    } else if meta.has(names::UNELECTED) {
         return Presence::new(AgentState::Unelected);
     } else {
         AgentState::Silent
     };
-    let served = |key| lease.meta().annotation(key).map(str::to_owned);
+    let served = |key| meta.annotation(key).map(str::to_owned);
     Presence {
         share: Share {
             namespace: served(names::SERVED_NAMESPACE),

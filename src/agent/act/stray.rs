@@ -11,7 +11,7 @@ use crate::model::facts::pool::InfraPool;
 use crate::model::facts::scope::Scope;
 use crate::model::failure::{Class, Failure, Fallible};
 use crate::model::ids::{InstanceKey, Key};
-use crate::plan::pool::held_deletion::is_cluster_going;
+use crate::plan::pool::held_deletion::{is_cluster_going, is_past_saving};
 use crate::plan::pool::is_draining;
 use crate::plan::pool::stray::{self, Remains, Stray};
 use crate::runtime::{PassResult, Priority};
@@ -64,7 +64,7 @@ async fn read(state: &State, cluster: &Scope, infra: &Key) -> Fallible<Remains> 
     let mut remains = Remains::default();
     let identity = match &cluster.aws_identity {
         Ok(identity) => identity,
-        Err(_) if is_cluster_going(cluster) => return Ok(remains),
+        Err(_) if is_past_saving(cluster) => return Ok(remains),
         // Letting go of it now would leave its group running for ever.
         Err(why) => return Err(Failure::new(Class::Denied, why)),
     };

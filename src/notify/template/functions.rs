@@ -128,7 +128,7 @@ const FUNCTIONS: &[Function] = &[
     ("ternary", 3, |a| a.0[if a.0[2].is_truthy() { 0 } else { 1 }].clone()),
     ("env", 1, |a| std::env::var(a.text(0)).unwrap_or_default().into()),
 
-        ("toString", 1, |a| a.text(0).into()),
+    ("toString", 1, |a| a.text(0).into()),
     ("upper", 1, |a| a.text(0).to_uppercase().into()),
     ("lower", 1, |a| a.text(0).to_lowercase().into()),
     ("title", 1, |a| title(&a.text(0)).into()),
@@ -150,7 +150,7 @@ const FUNCTIONS: &[Function] = &[
         width @ 4.. if a.text(1).chars().count() as i64 > width => (a.part(1, 0, width - 3) + "...").into(),
         _ => a.text(1).into(),
     }),
-        ("plural", 3, |a| a.0[if a.number(2) == 1 { 0 } else { 1 }].clone()),
+    ("plural", 3, |a| a.0[if a.number(2) == 1 { 0 } else { 1 }].clone()),
     ("repeat", 2, |a| a.text(1).repeat(a.number(0).clamp(0, 200) as usize).into()),
     ("regexMatch", 2, |a| Value::Bool(a.pattern().is_some_and(|pattern| pattern.is_match(&a.text(1))))),
     ("regexFind", 2, |a| a.pattern().and_then(|pattern| Some(pattern.find(&a.text(1))?.as_str().to_owned())).unwrap_or_default().into()),
@@ -182,7 +182,7 @@ const FUNCTIONS: &[Function] = &[
         items.sort_by_key(text);
         items.into()
     }),
-        ("uniq", 1, |a| {
+    ("uniq", 1, |a| {
         let items = a.list(0);
         Vec::from_iter(items.iter().enumerate().filter(|(at, item)| !items[..*at].contains(item)).map(|(_, item)| item.clone())).into()
     }),
@@ -199,7 +199,7 @@ const FUNCTIONS: &[Function] = &[
 
     ("int", 1, |a| Value::Int(a.number(0))),
     ("add", 2, |a| Value::Int((0..a.0.len()).fold(0, |sum, at| sum.wrapping_add(a.number(at))))),
-        ("atoi", 1, |a| Value::Int(a.number(0))),
+    ("atoi", 1, |a| Value::Int(a.number(0))),
     ("max", 1, |a| Value::Int((0..a.0.len()).map(|at| a.number(at)).max().unwrap_or(0))),
     ("min", 1, |a| Value::Int((0..a.0.len()).map(|at| a.number(at)).min().unwrap_or(0))),
     ("mod", 2, |a| Value::Int(a.number(0).checked_rem(a.number(1)).unwrap_or(0))),
@@ -218,7 +218,7 @@ const FUNCTIONS: &[Function] = &[
     (".Format", 2, |a| times::format(&a.text(0), &a.text(1), "UTC").into()),
     (".Unix", 1, |a| Value::Int(times::read(&a.text(0)).as_second())),
     (".UnixMilli", 1, |a| Value::Int(times::read(&a.text(0)).as_millisecond())),
-        (".Year", 1, |a| Value::Int(times::in_utc(&a.text(0)).year().into())),
+    (".Year", 1, |a| Value::Int(times::in_utc(&a.text(0)).year().into())),
     (".Month", 1, |a| times::format(&a.text(0), "January", "UTC").into()),
     (".Day", 1, |a| Value::Int(times::in_utc(&a.text(0)).day().into())),
     (".Hour", 1, |a| Value::Int(times::in_utc(&a.text(0)).hour().into())),

@@ -13,6 +13,11 @@ pub fn is_cluster_going(scope: &Scope) -> bool {
         .is_none_or(|cluster| cluster.meta.is_deleting())
 }
 
+/// AWS is out of reach, and nobody will mend the identity of a cluster that is going.
+pub fn is_past_saving(scope: &Scope) -> bool {
+    scope.aws_identity.is_err() && is_cluster_going(scope)
+}
+
 /// `Full` drains a deleted pool by itself.
 pub fn is_asked_for(view: &PoolView) -> bool {
     let infra = &view.pool.infra;

@@ -20,7 +20,7 @@ pub fn plan(
 ) -> Upkeep {
     let (scope, pool) = (&view.scope, &view.pool);
 
-    let is_past_saving = scope.aws_identity.is_err() && held_deletion::is_cluster_going(scope);
+    let is_past_saving = held_deletion::is_past_saving(scope);
     match (pool.operator, scope.stage) {
         (Operator::Poolwarden | Operator::HandingBack, PoolStage::WindingDown)
             if pool.is_deleted() && !is_past_saving =>

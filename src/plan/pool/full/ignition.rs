@@ -183,23 +183,14 @@ pub fn delete_objects(view: &PoolView, goes: impl Fn(&TemplateVersion) -> bool, 
 }
 
 /// A presigned URL has only its signer's rights, so without this one no instance could boot.
-pub fn may_presign(view: &PoolView) -> Result<(), Obstacle> {
-    let denial = view
-        .launch
-        .as_ref()
-        .and_then(|facts| facts.object_denial.as_ref());
-    match denial.zip(
-        view.cluster
-            .bucket
-            .as_ref()
-            .and_then(|bucket| bucket.presigned_for),
-    ) {
-        Some((why, _)) => Err(Obstacle::new(
-            Reason::RefusedByAws,
-            format!("our presigned URLs do not work: {why}"),
-        )),
-        None => Ok(()),
-    }
+pub fn presign_refusal(view: &PoolView) -> Option<Obstacle> {
+    let bucket = view.cluster.bucket.as_ref()?;
+    let why = view.launch.as_ref()?.object_denial.as_ref()?;
+    let message = format!("our presigned URLs do not work: {why}");
+    bucket
+        .presigned_for
+        .is_some()
+        .then(|| Obstacle::new(Reason::RefusedByAws, message))
 }
 
 /// Without the right to store them, a takeover would end the pool's join tokens. So the object is stored first, as CAPA would store it.
@@ -229,7 +220,7 @@ pub fn prove_access(view: &PoolView, plan: &mut Plan) -> Result<(), Obstacle> {
             plan.reads.launch = true;
             return Err(waiting());
         }
-        return may_presign(view);
+        return presign_refusal(view).map_or(Ok(()), Err);
     }
     let write = Provision::StoreObject { object, contents }.into();
     let refusal = view.refusal(&write);

@@ -66,7 +66,7 @@ pub fn plan(inputs: &FullInputs, state: &mut RolloutState, plan: &mut Plan) -> O
         (None, ..) => {}
     }
 
-    outcome.refused = writes::refusal(view, plan).or(ignition::may_presign(view).err());
+    outcome.refused = writes::refusal(view, plan).or(ignition::presign_refusal(view));
     let unmade = |what| {
         outcome.refused.clone().unwrap_or(Obstacle::new(
             Reason::Pending,
