@@ -72,7 +72,7 @@ enum Source {
 struct Contents<T> {
     objects: BTreeMap<Key, Arc<T>>,
     index: BTreeSet<(String, Key)>,
-    /// The newest version that the watch has delivered. The answer to a write that is no newer is ignored.
+    /// The newest version that the watch has delivered. An answer that is no newer adds no object.
     watched_to: u64,
     /// During a list: the objects that neither it nor a write has shown yet.
     unseen: BTreeSet<Key>,
@@ -186,18 +186,19 @@ impl<T: Object> Store<T> {
         let key = raw.key();
         let version = raw.version();
         let new = Arc::new(T::read(raw));
-        let watched = source == Source::Watch;
         let mut contents = self.contents.write();
-        let listed = watched && contents.unseen.contains(&key);
-        let superseded = contents
-            .objects
-            .get(&key)
-            .is_some_and(|held| held.meta().version.0 > version)
-            && !listed;
-        if watched {
+        let held = contents.objects.get(&key).map(|held| held.meta().version.0);
+        // Of one version, the answer counts. Just after a CRD's upgrade, an open watch still prunes its new fields.
+        let is_news = match source {
+            Source::Watch => held < Some(version) || contents.unseen.contains(&key),
+            Source::Answer => {
+                held == Some(version) || (held < Some(version) && version > contents.watched_to)
+            }
+        };
+        if source == Source::Watch {
             contents.watched_to = contents.watched_to.max(version);
         }
-        if superseded || (!watched && version <= contents.watched_to) {
+        if !is_news {
             return;
         }
         let old = contents.replace(&key, Some(new.clone()));
@@ -315,5 +316,53 @@ pub async fn until_served(api: &Api, kind: Kind) {
         if api.transport.serves(kind).await == Ok(true) {
             return tracing::info!(kind = kind.full_name(), "its CRD has been installed");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Source::{Answer, Watch};
+    use super::*;
+    use crate::k8s::kinds;
+    use crate::model::facts::pool::InfraPool;
+
+    const WHOLE: Option<&str> = Some("aws:///web");
+    const PRUNED: Option<&str> = None;
+
+    #[test]
+    fn the_newest_copy_is_kept_and_of_one_version_the_answer() {
+        let cases = [
+            ([(Answer, 5, WHOLE), (Watch, 5, PRUNED)], WHOLE),
+            ([(Watch, 5, PRUNED), (Answer, 5, WHOLE)], WHOLE),
+            ([(Answer, 5, WHOLE), (Watch, 4, PRUNED)], WHOLE),
+            ([(Watch, 5, WHOLE), (Answer, 4, PRUNED)], WHOLE),
+            ([(Answer, 5, WHOLE), (Watch, 6, PRUNED)], PRUNED),
+        ];
+        for (row, (copies, expected)) in cases.into_iter().enumerate() {
+            let store = Store::<InfraPool>::new(kinds::AWS_MACHINE_POOL);
+            for (source, version, provider_id) in copies {
+                store.put(&pool(version, provider_id), source);
+            }
+            let held = &store.all()[0];
+            assert_eq!(held.provider_id.as_deref(), expected, "row {row}");
+        }
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_a_deleted_object_back() {
+        let store = Store::<InfraPool>::new(kinds::AWS_MACHINE_POOL);
+        let pool = pool(5, WHOLE);
+        store.put(&pool, Watch);
+        store.remove(&pool.key(), Some(6));
+        store.put(&pool, Answer);
+        assert!(store.all().is_empty());
+    }
+
+    fn pool(version: u64, provider_id: Option<&str>) -> Raw {
+        let metadata = json!({"name": "web", "uid": "1", "resourceVersion": version.to_string()});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"providerID": provider_id}}))
+            .unwrap()
     }
 }
