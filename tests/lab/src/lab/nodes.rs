@@ -1,5 +1,6 @@
 //! Plays the Nodes of the simulated instances, and tells what happened on them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -129,7 +130,7 @@ pub(super) async fn follow_instances(
     joining: Arc<parking_lot::Mutex<bool>>,
 ) {
     use futures::StreamExt;
-    let mut up = std::collections::HashSet::new();
+    let (mut up, mut down) = (HashSet::new(), HashSet::new());
     loop {
         let changed: Vec<Instance> = aws.read(|world| {
             std::mem::take(&mut world.changed)
@@ -143,8 +144,12 @@ pub(super) async fn follow_instances(
                 && !instance.lifecycle.starts_with("Warmed")
                 && up.insert(instance.id.clone());
             if starts {
-                plane.kubelets.dead.lock().remove(&instance.dns_name());
+                // A test may have stopped a new instance's kubelet before this loop has seen it start.
+                if down.remove(&instance.dns_name()) {
+                    plane.kubelets.dead.lock().remove(&instance.dns_name());
+                }
             } else if instance.power != "running" && up.remove(&instance.id) {
+                down.insert(instance.dns_name());
                 plane.kubelets.dead.lock().insert(instance.dns_name());
             } else {
                 continue;

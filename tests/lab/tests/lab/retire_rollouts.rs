@@ -146,7 +146,7 @@ async fn pods_that_do_not_start_on_the_new_node_hold_its_place_and_then_fail_the
     let lab = Lab::start().await;
     let (_agent, hosts) = lab.owned_pool(2, json!({})).await;
     lab.change_policy(retire(json!({}))).await;
-    lab.deployment("shop", 2, 100).await;
+    lab.filling_deployment("shop", 2).await;
     lab.let_nodes_join(false);
     lab.set_image("web", "ami-2").await;
     let canary = lab.in_state("web", "Terminating:Wait", 1).await.remove(0);
