@@ -311,7 +311,7 @@ impl Management {
             Ok(raw) if raw.meta().label(names::ARCHIVED).is_some() && kind == kinds::RETIREMENT => {
                 store.forget(&raw.meta())
             }
-            Ok(raw) => store.absorb(&raw),
+            Ok(raw) => store.absorb_written(&raw),
             // It may have been admission that answered with a 404.
             Err(failure) if failure.class == Class::Gone && request.verb != Verb::Create => {
                 let held = store.get(&request.key);

@@ -67,6 +67,8 @@ enum Source {
     Watch,
     /// The answer to a write or a get.
     Answer,
+    /// The answer to a write of a custom resource.
+    CustomWrite,
 }
 
 struct Contents<T> {
@@ -161,6 +163,14 @@ impl<T: Object> Store<T> {
         }
     }
 
+    /// The same for a write of a custom resource. Its answer also replaces the watch's copy of that version,
+    /// because just after a CRD's upgrade an open watch still prunes the new fields.
+    pub fn absorb_written(&self, raw: &Raw) {
+        if raw.metadata.uid.is_some() {
+            self.put(raw, Source::CustomWrite);
+        }
+    }
+
     /// Takes in an answer which says that the object is gone.
     pub fn forget(&self, gone: &Meta) {
         if self
@@ -188,11 +198,12 @@ impl<T: Object> Store<T> {
         let new = Arc::new(T::read(raw));
         let mut contents = self.contents.write();
         let held = contents.objects.get(&key).map(|held| held.meta().version.0);
-        // Of one version, the answer counts. Just after a CRD's upgrade, an open watch still prunes its new fields.
+        let is_unseen = contents.unseen.contains(&key);
         let is_news = match source {
-            Source::Watch => held < Some(version) || contents.unseen.contains(&key),
-            Source::Answer => {
-                held == Some(version) || (held < Some(version) && version > contents.watched_to)
+            Source::Watch => held < Some(version) || is_unseen,
+            Source::CustomWrite if held == Some(version) => !is_unseen,
+            Source::CustomWrite | Source::Answer => {
+                held < Some(version) && version > contents.watched_to
             }
         };
         if source == Source::Watch {
@@ -320,49 +331,4 @@ pub async fn until_served(api: &Api, kind: Kind) {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::Source::{Answer, Watch};
-    use super::*;
-    use crate::k8s::kinds;
-    use crate::model::facts::pool::InfraPool;
-
-    const WHOLE: Option<&str> = Some("aws:///web");
-    const PRUNED: Option<&str> = None;
-
-    #[test]
-    fn the_newest_copy_is_kept_and_of_one_version_the_answer() {
-        let cases = [
-            ([(Answer, 5, WHOLE), (Watch, 5, PRUNED)], WHOLE),
-            ([(Watch, 5, PRUNED), (Answer, 5, WHOLE)], WHOLE),
-            ([(Answer, 5, WHOLE), (Watch, 4, PRUNED)], WHOLE),
-            ([(Watch, 5, WHOLE), (Answer, 4, PRUNED)], WHOLE),
-            ([(Answer, 5, WHOLE), (Watch, 6, PRUNED)], PRUNED),
-        ];
-        for (row, (copies, expected)) in cases.into_iter().enumerate() {
-            let store = Store::<InfraPool>::new(kinds::AWS_MACHINE_POOL);
-            for (source, version, provider_id) in copies {
-                store.put(&pool(version, provider_id), source);
-            }
-            let held = &store.all()[0];
-            assert_eq!(held.provider_id.as_deref(), expected, "row {row}");
-        }
-    }
-
-    #[test]
-    fn a_late_answer_does_not_bring_a_deleted_object_back() {
-        let store = Store::<InfraPool>::new(kinds::AWS_MACHINE_POOL);
-        let pool = pool(5, WHOLE);
-        store.put(&pool, Watch);
-        store.remove(&pool.key(), Some(6));
-        store.put(&pool, Answer);
-        assert!(store.all().is_empty());
-    }
-
-    fn pool(version: u64, provider_id: Option<&str>) -> Raw {
-        let metadata = json!({"name": "web", "uid": "1", "resourceVersion": version.to_string()});
-        serde_json::from_value(json!({"metadata": metadata, "spec": {"providerID": provider_id}}))
-            .unwrap()
-    }
-}
+mod tests;
