@@ -149,6 +149,7 @@ async fn write_aws(state: &State, write: &AwsWrite, scope: &Scope) -> Fallible {
     {
         confirm_free(state, scope, &pool.machine_pool.meta.key).await?;
     }
+    let began = state.clock.now();
     let result = state.cloud.account(identity).await.write(write).await;
     // The wait may have ended, or be yet to begin.
     if matches!(write, AwsWrite::Complete(..))
@@ -168,7 +169,7 @@ async fn write_aws(state: &State, write: &AwsWrite, scope: &Scope) -> Fallible {
     if let Some((pool, call)) = scope.pool_key().zip(call) {
         state
             .setbacks
-            .note_answer(&pool, call, &result, state.clock.now());
+            .note_answer(&pool, call, &result, began, state.clock.now());
     }
     let action = match write {
         AwsWrite::Heartbeat(_) => "heartbeat".to_owned(),

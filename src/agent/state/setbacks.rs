@@ -42,10 +42,19 @@ impl Setbacks {
         self.wakes.on(Change::Shared(Audience::EveryNamespace));
     }
 
-    pub fn note_answer(&self, pool: &Key, call: DeniedCall, answer: &Fallible, now: Time) {
+    /// A call that began before the last denial does not show that the right is back.
+    pub fn note_answer(
+        &self,
+        pool: &Key,
+        call: DeniedCall,
+        answer: &Fallible,
+        began: Time,
+        now: Time,
+    ) {
         let mut denials = self.denials.lock();
         let (key, count) = ((pool.clone(), call), denials.len());
         match answer {
+            Ok(()) if denials.get(&key).is_some_and(|(_, last)| began < *last) => {}
             Ok(()) => drop(denials.remove(&key)),
             Err(failure) if failure.is_iam_denial() => {
                 denials.entry(key).or_insert((failure.to_string(), now)).1 = now;
@@ -70,5 +79,34 @@ impl Setbacks {
             }
         }
         troubles
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::failure::{Class, Detail, Failure};
+
+    #[test]
+    fn only_a_call_that_began_after_a_denial_clears_it() {
+        let (setbacks, pool) = (Setbacks::new(Arc::new(Wakes::new())), Key::new("a", "web"));
+        let denials_after = |answer: Fallible, began, now| {
+            setbacks.note_answer(
+                &pool,
+                DeniedCall::Completion,
+                &answer,
+                Time(began),
+                Time(now),
+            );
+            setbacks.of(&pool, Time(now)).denials.len()
+        };
+        let action = "autoscaling:CompleteLifecycleAction".to_owned();
+        let denial = Failure {
+            detail: Detail::IamDenial { action },
+            ..Failure::new(Class::Denied, "AccessDenied")
+        };
+        assert_eq!(denials_after(Err(denial), 2, 3), 1);
+        assert_eq!(denials_after(Ok(()), 1, 4), 1);
+        assert_eq!(denials_after(Ok(()), 5, 6), 0);
     }
 }

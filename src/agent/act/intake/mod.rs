@@ -46,6 +46,8 @@ pub struct Intake {
     dead_letters: tokio::sync::Mutex<Option<(Instant, bool)>>,
     last_warning: Mutex<Option<Instant>>,
     last_poll: Mutex<Instant>,
+    /// When the receive began whose result the status shows.
+    reported_poll: Mutex<Instant>,
     gathering: tokio::sync::Mutex<()>,
     /// Each holds the intake, so only `stop_polling` ends them.
     pollers: Mutex<Vec<Task>>,
@@ -68,6 +70,7 @@ impl Intake {
             dead_letters: Default::default(),
             last_warning: Mutex::default(),
             last_poll: Mutex::new(Instant::now()),
+            reported_poll: Mutex::new(Instant::now()),
             gathering: Default::default(),
             pollers: Mutex::default(),
         });
@@ -113,7 +116,6 @@ impl Intake {
     }
 
     async fn poll(self: Arc<Self>) {
-        let part = format!("queue {}", self.queue.address().url);
         let (mut delays, mut last_read) = (None, Instant::now());
         loop {
             // What a lapsed leader receives would be hidden from its successor.
@@ -121,25 +123,10 @@ impl Intake {
                 *self.last_poll.lock() = Instant::now();
                 tokio::time::sleep(LINGER).await;
             }
+            let began = Instant::now();
             let received = self.queue.receive().await;
             *self.last_poll.lock() = Instant::now();
-
-            let problem = received.as_ref().err().map(ToString::to_string);
-            if self.readiness.set(&part, problem.clone()) && problem.is_some() {
-                tracing::warn!(
-                    queue = self.name(),
-                    error = problem,
-                    "cannot read the queue; retrying"
-                );
-                self.tell_listeners("cannot read the queue");
-            }
-            let is_passing = received.as_ref().is_err_and(Failure::is_transient)
-                && last_read.elapsed() < OUTAGE_PATIENCE;
-            if !is_passing {
-                self.state
-                    .setbacks
-                    .set_queue(&self.queue.address().url, problem);
-            }
+            self.report(received.as_ref().err(), began, last_read);
             let Ok(messages) = received else {
                 tokio::time::sleep(
                     delays
@@ -171,6 +158,31 @@ impl Intake {
                 let _one_at_a_time = self.gathering.lock().await;
                 tokio::time::sleep(GATHER).await;
             }
+        }
+    }
+
+    /// The receive that began last decides. A long poll that SQS let in earlier says nothing of our rights now.
+    fn report(&self, failure: Option<&Failure>, began: Instant, last_read: Instant) {
+        let mut reported = self.reported_poll.lock();
+        if began < *reported {
+            return;
+        }
+        *reported = began;
+
+        let url = &self.queue.address().url;
+        let problem = failure.map(ToString::to_string);
+        if self.readiness.set(&format!("queue {url}"), problem.clone()) && problem.is_some() {
+            tracing::warn!(
+                queue = self.name(),
+                error = problem,
+                "cannot read the queue; retrying"
+            );
+            self.tell_listeners("cannot read the queue");
+        }
+        let is_passing =
+            failure.is_some_and(Failure::is_transient) && last_read.elapsed() < OUTAGE_PATIENCE;
+        if !is_passing {
+            self.state.setbacks.set_queue(url, problem);
         }
     }
 

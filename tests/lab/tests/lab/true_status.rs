@@ -257,6 +257,29 @@ async fn a_right_that_the_agent_has_lost_shows_until_it_is_back() {
 }
 
 #[tokio::test]
+async fn a_long_poll_from_before_a_denial_does_not_show_that_the_right_is_back() {
+    let lab = Lab::start().await;
+    let (agent, _) = lab.serving(1, json!({})).await;
+    let denials = || {
+        let calls = lab.aws_calls("ReceiveMessage");
+        calls.iter().filter(|call| call.error.is_some()).count()
+    };
+    lab.aws.change(|world| {
+        let allowed = world.allowed.get_mut(lab::agent::KEY).unwrap();
+        allowed.remove("sqs:ReceiveMessage")
+    });
+    // Each message ends one of the polls that were let in before.
+    for _ in 0..3 {
+        let before = denials();
+        lab.send(|world| world.spot_warning("i-0123456789abcdef0", 0));
+        until("it is denied again", async || denials() >= before + 2).await;
+        lab.policy_says("default", "PoolsNotProtected").await;
+    }
+    let log = agent.process.log();
+    assert_eq!(log.matches("cannot read the queue; retrying").count(), 1);
+}
+
+#[tokio::test]
 async fn a_policy_without_pools_needs_an_agent_too() {
     let lab = Lab::start().await;
     lab.policy(json!({"machines": {}})).await;
