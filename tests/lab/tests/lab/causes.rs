@@ -135,7 +135,7 @@ async fn each_rebalance_policy_holds_and_only_our_cordon_expires() {
     let mut pools = Vec::new();
     for (pool, size, response) in [("cordon", 2, "Cordon"), ("replace", 1, "Replace")] {
         pools.push(lab.spot_pool(pool, size).await);
-        let spec = json!({"selector": {"matchLabels": {"pool": pool}}, "causes": {"rebalance": response, "rebalanceExpiry": "8s"}});
+        let spec = json!({"selector": {"matchLabels": {"pool": pool}}, "causes": {"rebalance": response, "rebalanceExpiry": "8s"}, "disruption": {"maxNodes": size}});
         lab.kube.apply(json!({"kind": "PoolPolicy", "metadata": {"name": format!("a-{pool}")}, "spec": spec})).await;
     }
     let (_agent, reported) = lab.serving(1, json!({})).await;
