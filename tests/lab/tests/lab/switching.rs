@@ -131,20 +131,22 @@ async fn a_drain_without_a_hook_has_its_post_drain() {
     let (lab, hosts) = start(2).await;
     lab.aws.change(|world| world.group("web").hooks.clear());
     let agent = lab.nth(&[("EMIT_KUBERNETES_EVENTS", "true")]).await;
-    lab.warn(&hosts[0]);
-    lab.scale_in(&hosts[1]);
-    for host in &hosts {
+    let post_drains_after = async |host| {
         until("the Event is there", async || {
             lab.node_events(host).await.contains(&"PostDrain".into())
         })
         .await;
-    }
-    assert_eq!(
         agent
             .metric("actions_total", &["post-drain", "success"])
-            .await,
-        2.0
-    );
+            .await
+    };
+    lab.warn(&hosts[0]);
+    assert_eq!(post_drains_after(&hosts[0]).await, 1.0);
+
+    // Each cause has its own. The instance may be seen down before its termination is heard of, which makes two.
+    lab.scale_in(&hosts[1]);
+    let count = post_drains_after(&hosts[1]).await;
+    assert!([2.0, 3.0].contains(&count), "{count}");
 }
 
 #[tokio::test]
