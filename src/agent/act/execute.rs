@@ -9,6 +9,7 @@ use futures::future::join_all;
 
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
+use crate::agent::state::setbacks::Call;
 use crate::model::action::{Action, AwsWrite, ObjectWrite, WorkloadWrite};
 use crate::model::facts::scope::{PoolStage, Scope};
 use crate::model::facts::troubles::DeniedCall;
@@ -161,15 +162,18 @@ async fn write_aws(state: &State, write: &AwsWrite, scope: &Scope) -> Fallible {
         state.inventory.want_groups(&pool, Trigger::Event, None);
     }
     let call = match write {
-        AwsWrite::Complete(..) => Some(DeniedCall::Completion),
-        AwsWrite::Heartbeat(_) => Some(DeniedCall::Heartbeat),
-        AwsWrite::Terminate { .. } => Some(DeniedCall::Termination),
+        AwsWrite::Complete(action, _) => Some((DeniedCall::Completion, Some(action.group.clone()))),
+        AwsWrite::Heartbeat(action) => Some((DeniedCall::Heartbeat, Some(action.group.clone()))),
+        AwsWrite::Terminate { .. } => Some((DeniedCall::Termination, None)),
         _ => None,
     };
-    if let Some((pool, call)) = scope.pool_key().zip(call) {
-        state
-            .setbacks
-            .note_answer(&pool, call, &result, began, state.clock.now());
+    if let Some((pool, (kind, group))) = scope.pool_key().zip(call) {
+        state.setbacks.note_answer(
+            Call { pool, kind, group },
+            &result,
+            began,
+            state.clock.now(),
+        );
     }
     let action = match write {
         AwsWrite::Heartbeat(_) => "heartbeat".to_owned(),

@@ -7,17 +7,26 @@ use parking_lot::Mutex;
 
 use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::model::facts::troubles::{DeniedCall, Troubles};
-use crate::model::failure::Fallible;
+use crate::model::failure::{Class, Fallible};
 use crate::model::ids::Key;
 use crate::model::time::{Span, Time, hours};
 
 /// Only the next departure shows that a right is back, and that may be weeks away.
 const DENIAL_MEMORY: Span = hours(1);
 
+/// One kind of call for one pool.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Call {
+    pub pool: Key,
+    pub kind: DeniedCall,
+    /// IAM may allow it on only some of a pool's groups. A termination names none.
+    pub group: Option<Arc<str>>,
+}
+
 /// Keeps the first answer of each, because AWS's wording can differ from call to call.
 pub struct Setbacks {
     queues: Mutex<BTreeMap<String, String>>,
-    denials: Mutex<BTreeMap<(Key, DeniedCall), (String, Time)>>,
+    denials: Mutex<BTreeMap<Call, (String, Time)>>,
     wakes: Arc<Wakes>,
 }
 
@@ -43,39 +52,40 @@ impl Setbacks {
     }
 
     /// A call that began before the last denial does not show that the right is back.
-    pub fn note_answer(
-        &self,
-        pool: &Key,
-        call: DeniedCall,
-        answer: &Fallible,
-        began: Time,
-        now: Time,
-    ) {
+    pub fn note_answer(&self, call: Call, answer: &Fallible, began: Time, now: Time) {
         let mut denials = self.denials.lock();
-        let (key, count) = ((pool.clone(), call), denials.len());
+        let count = denials.len();
         match answer {
-            Ok(()) if denials.get(&key).is_some_and(|(_, last)| began < *last) => {}
-            Ok(()) => drop(denials.remove(&key)),
             Err(failure) if failure.is_iam_denial() => {
-                denials.entry(key).or_insert((failure.to_string(), now)).1 = now;
+                denials
+                    .entry(call.clone())
+                    .or_insert((failure.to_string(), now))
+                    .1 = now;
             }
-            Err(_) => {}
+            // "No active lifecycle action" comes only to a call that IAM has let through.
+            Err(failure) if failure.class != Class::Gone => {}
+            _ if denials.get(&call).is_some_and(|(_, last)| began < *last) => {}
+            _ => drop(denials.remove(&call)),
         }
         if denials.len() != count {
-            self.wakes.on(Change::PoolFacts(pool));
+            self.wakes.on(Change::PoolFacts(&call.pool));
+        }
+    }
+
+    pub fn of_everybody(&self) -> Troubles {
+        Troubles {
+            queue: self.queues.lock().values().next().cloned(),
+            ..Troubles::default()
         }
     }
 
     pub fn of(&self, pool: &Key, now: Time) -> Troubles {
-        let mut troubles = Troubles {
-            queue: self.queues.lock().values().next().cloned(),
-            ..Troubles::default()
-        };
+        let mut troubles = self.of_everybody();
         let mut denials = self.denials.lock();
         denials.retain(|_, (_, last)| now - *last < DENIAL_MEMORY);
-        for ((denied, call), (why, _)) in denials.iter() {
-            if denied == pool {
-                troubles.denials.insert(*call, why.clone());
+        for (call, (why, _)) in denials.iter() {
+            if call.pool == *pool {
+                troubles.denials.insert(call.kind, why.clone());
             }
         }
         troubles
@@ -85,19 +95,18 @@ impl Setbacks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::failure::{Class, Detail, Failure};
+    use crate::model::failure::{Detail, Failure};
 
     #[test]
-    fn only_a_call_that_began_after_a_denial_clears_it() {
+    fn only_a_later_call_on_the_same_group_clears_a_denial() {
         let (setbacks, pool) = (Setbacks::new(Arc::new(Wakes::new())), Key::new("a", "web"));
-        let denials_after = |answer: Fallible, began, now| {
-            setbacks.note_answer(
-                &pool,
-                DeniedCall::Completion,
-                &answer,
-                Time(began),
-                Time(now),
-            );
+        let denials_after = |group: &str, answer: Fallible, began, now| {
+            let call = Call {
+                pool: pool.clone(),
+                kind: DeniedCall::Completion,
+                group: Some(group.into()),
+            };
+            setbacks.note_answer(call, &answer, Time(began), Time(now));
             setbacks.of(&pool, Time(now)).denials.len()
         };
         let action = "autoscaling:CompleteLifecycleAction".to_owned();
@@ -105,8 +114,12 @@ mod tests {
             detail: Detail::IamDenial { action },
             ..Failure::new(Class::Denied, "AccessDenied")
         };
-        assert_eq!(denials_after(Err(denial), 2, 3), 1);
-        assert_eq!(denials_after(Ok(()), 1, 4), 1);
-        assert_eq!(denials_after(Ok(()), 5, 6), 0);
+        assert_eq!(denials_after("web-a", Err(denial.clone()), 2, 3), 1);
+        assert_eq!(denials_after("web-a", Ok(()), 1, 4), 1);
+        assert_eq!(denials_after("web-b", Ok(()), 5, 6), 1);
+        assert_eq!(denials_after("web-a", Ok(()), 5, 6), 0);
+        assert_eq!(denials_after("web-a", Err(denial), 7, 8), 1);
+        let ended = Failure::new(Class::Gone, "No active Lifecycle Action found");
+        assert_eq!(denials_after("web-a", Err(ended), 9, 10), 0);
     }
 }
