@@ -167,7 +167,6 @@ impl Intake {
         if began < *reported {
             return;
         }
-        *reported = began;
 
         let url = &self.queue.address().url;
         let problem = failure.map(ToString::to_string);
@@ -181,7 +180,9 @@ impl Intake {
         }
         let is_passing =
             failure.is_some_and(Failure::is_transient) && last_read.elapsed() < OUTAGE_PATIENCE;
+        // One that may pass must not hide a denial that is still on its way.
         if !is_passing {
+            *reported = began;
             self.state.setbacks.set_queue(url, problem);
         }
     }
