@@ -76,12 +76,12 @@ fn wake_namespace(state: &State, namespace: &str) {
         state.wakes.on(Change::Template(&template.meta.key));
     }
     wake_loners(state, namespace);
-    state.wakes.on(Change::PolicyStatus(namespace));
 }
 
 /// Machines outside pools and open Retirements, which no pool's pass would wake.
 fn wake_loners(state: &State, namespace: &str) {
     let management = &state.management;
+    state.wakes.on(Change::PolicyStatus(namespace));
     for cluster in management.clusters.within(namespace) {
         let machines = AdmissionKey::Machines(cluster.meta.key.clone());
         state.wakes.on(Change::Places(&machines));

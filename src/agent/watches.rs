@@ -51,6 +51,9 @@ pub fn connect(state: &Arc<State>) {
             state
                 .wakes
                 .on(Change::Places(&AdmissionKey::Machines(cluster)));
+            state
+                .wakes
+                .on(Change::PolicyStatus(&machine.meta.key.namespace));
         }
         pair_changed(state, &machine.meta, state.management.instance_of(machine))
     });

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Plan;
 use super::admission::calendar::Calendar;
-use super::protection::{self, Effect};
+use super::protection::{self, Effect, LoneMachines};
 use super::select::scope::selects_pool;
 use crate::model::action::ObjectWrite;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
@@ -31,6 +31,8 @@ pub struct PolicyView<'a> {
     pub lease: Option<&'a Key>,
     /// The policies that have the Machines outside pools which this one matches.
     pub machine_winners: BTreeSet<String>,
+    /// The Machines outside pools that it has itself.
+    pub machines: Vec<LoneMachines>,
     /// Every pool of the namespace, with its report once it has one.
     pub pools: &'a [(Scope, Option<PoolReport>)],
     /// The scope of each AWSMachine and Machine with a mark of ours. Only a policy that is leaving needs them.
@@ -209,6 +211,8 @@ fn ready(view: &PolicyView, pools: &[PoolReport], conflict: &Condition) -> Condi
         )
     } else if !problems.is_empty() {
         (Reason::PoolsNotProtected, problems.join(", "))
+    } else if let Some(problem) = machines_problem(view) {
+        (Reason::MachinesNotProtected, problem)
     } else {
         return Condition::met(
             ConditionType::Ready,
@@ -217,6 +221,22 @@ fn ready(view: &PolicyView, pools: &[PoolReport], conflict: &Condition) -> Condi
         );
     };
     Condition::unmet(ConditionType::Ready, reason, line(&message, 1000))
+}
+
+fn machines_problem(view: &PolicyView) -> Option<String> {
+    let mut problems = Vec::new();
+    for machines in &view.machines {
+        let cluster = &machines.scope.cluster_key.name;
+        for fault in protection::of_machines(machines) {
+            if fault.effect == Effect::Unprotected {
+                problems.push(format!(
+                    "Machines of {cluster}: {}: {}",
+                    fault.reason, fault.message
+                ));
+            }
+        }
+    }
+    (!problems.is_empty()).then(|| problems.join("; "))
 }
 
 fn strays_noted(message: String, strays: &[String]) -> String {

@@ -31,6 +31,7 @@ fn settle(
                 pools: &pools(world),
                 marked: Vec::new(),
                 lease: None,
+                machines: Vec::new(),
                 machine_winners: [].into(),
                 strays: Vec::new(),
             },
@@ -157,6 +158,7 @@ fn a_marked_machine_holds_its_policy_and_is_looked_at_again() {
         pools: &[],
         marked: vec![world.scope()],
         lease: None,
+        machines: Vec::new(),
         machine_winners: [].into(),
         strays: Vec::new(),
     };
@@ -217,6 +219,7 @@ fn a_policy_that_loses_all_its_machines_is_not_ready() {
             policy: &policy,
             mode: &Mode::ClusterApi,
             lease: None,
+            machines: Vec::new(),
             pools: &[],
             marked: Vec::new(),
             strays: Vec::new(),
@@ -225,4 +228,43 @@ fn a_policy_that_loses_all_its_machines_is_not_ready() {
         let status = policy::status(&view, world.now).unwrap();
         assert_eq!(status.conditions[0].reason.to_string(), expected);
     }
+}
+
+#[test]
+fn machines_outside_pools_are_protected_only_while_a_pool_would_be() {
+    let world = Fixture::untouched().outside_pools();
+    let policy = read::<Policy>(world.get(Target::Policy).unwrap());
+    let ready = |break_it: fn(&mut protection::LoneMachines)| {
+        let mut machines = protection::LoneMachines {
+            scope: world.scope(),
+            workload_failure: None,
+            troubles: Default::default(),
+        };
+        break_it(&mut machines);
+        let view = PolicyView {
+            policy: &policy,
+            mode: &Mode::ClusterApi,
+            lease: None,
+            pools: &[],
+            marked: Vec::new(),
+            strays: Vec::new(),
+            machine_winners: ["default".to_owned()].into(),
+            machines: vec![machines],
+        };
+        let ready = &policy::status(&view, world.now).unwrap().conditions[0];
+        format!("{}: {}", ready.reason, ready.message)
+    };
+    assert_eq!(ready(|_| {}), "Protected: 0 pools");
+    assert_eq!(
+        ready(|machines| machines.workload_failure = Some("refused".into())),
+        "MachinesNotProtected: Machines of demo: Unreachable: refused"
+    );
+    assert_eq!(
+        ready(|machines| machines.scope.aws_identity = Err("no region".into())),
+        "MachinesNotProtected: Machines of demo: NoAccess: no region"
+    );
+    assert_eq!(
+        ready(|machines| machines.troubles.queue = Some("denied".into())),
+        "MachinesNotProtected: Machines of demo: Unreadable: Spot warnings are missed: denied"
+    );
 }

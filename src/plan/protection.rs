@@ -3,11 +3,15 @@
 
 use serde::Serialize;
 
+use super::pool::health::of_troubles;
+use super::pool::report::workload_reachable;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names;
 use crate::model::api::policy_status::{GroupOperator, PoolReport};
 use crate::model::facts::objects::Policy;
 use crate::model::facts::presence::Presence;
+use crate::model::facts::scope::Scope;
+use crate::model::facts::troubles::Troubles;
 
 pub const NO_AGENT_FIX: &str =
     "see the agent's pods and their log; it needs --leader-elect to show that it is alive";
@@ -35,6 +39,13 @@ pub enum Effect {
     Advice,
 }
 
+/// One cluster's Machines outside pools. They have no report of their own.
+pub struct LoneMachines {
+    pub scope: Scope,
+    pub workload_failure: Option<String>,
+    pub troubles: Troubles,
+}
+
 /// Every type has a row, so that no new condition can fail unseen.
 fn effect(condition: &Condition) -> Option<Effect> {
     use ConditionType::*;
@@ -58,6 +69,28 @@ fn effect(condition: &Condition) -> Option<Effect> {
 
 /// Those that a pool's own conditions show.
 pub fn of_report(report: &PoolReport) -> Vec<Fault> {
+    of_conditions(&report.conditions)
+}
+
+/// Those that a pool of the same cluster would have.
+pub fn of_machines(machines: &LoneMachines) -> Vec<Fault> {
+    let scope = &machines.scope;
+    let mut conditions = of_troubles(&machines.troubles, scope);
+    conditions.push(workload_reachable(
+        scope,
+        machines.workload_failure.as_deref(),
+    ));
+    if let Err(error) = &scope.aws_identity {
+        conditions.push(Condition::unmet(
+            ConditionType::GroupReady,
+            Reason::NoAccess,
+            error,
+        ));
+    }
+    of_conditions(&conditions)
+}
+
+fn of_conditions(conditions: &[Condition]) -> Vec<Fault> {
     let fault = |condition: &Condition| {
         Some(Fault {
             effect: effect(condition)?,
@@ -67,7 +100,7 @@ pub fn of_report(report: &PoolReport) -> Vec<Fault> {
             fix: condition.fix.clone(),
         })
     };
-    report.conditions.iter().filter_map(fault).collect()
+    conditions.iter().filter_map(fault).collect()
 }
 
 /// As the agent sees them.

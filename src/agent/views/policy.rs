@@ -1,6 +1,6 @@
 //! The view of one policy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::instance::instance_view;
 use crate::agent::state::State;
@@ -10,6 +10,7 @@ use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::objects::Policy;
 use crate::model::facts::scope::Scope;
 use crate::plan::policy::PolicyView;
+use crate::plan::protection::LoneMachines;
 use crate::plan::select::scope::{selects_machine, winner};
 
 /// Every pool of the namespace, with its report once it has one.
@@ -33,12 +34,13 @@ pub fn policy_view<'a>(
         policy,
         mode: &state.config.mode,
         lease: state.config.lease.as_ref(),
-
         pools,
-        machine_winners: machine_winners(state, policy),
+        machine_winners: BTreeSet::new(),
+        machines: Vec::new(),
         marked: Vec::new(),
         strays: Vec::new(),
     };
+    add_machines(&mut view, state);
     if policy.is_leaving() {
         view.marked = marked(state, &key.namespace);
     }
@@ -50,20 +52,35 @@ pub fn policy_view<'a>(
     view
 }
 
-fn machine_winners(state: &State, policy: &Policy) -> BTreeSet<String> {
-    let mut winners = BTreeSet::new();
+/// The Machines outside pools that the policy matches, whoever has them.
+fn add_machines(view: &mut PolicyView, state: &State) {
+    let (policy, key) = (view.policy, &view.policy.meta.key);
     if policy.settings.machines.is_none() {
-        return winners;
+        return;
     }
-    let namespace = &policy.meta.key.namespace;
-    let rivals = state.management.policies_in(namespace);
-    for machine in state.management.machines.within(namespace) {
+    let rivals = state.management.policies_in(&key.namespace);
+    let mut one_of_each_cluster = BTreeMap::new();
+    for machine in state.management.machines.within(&key.namespace) {
         let selects = |policy: &Policy| selects_machine(policy, Some(&machine));
-        if machine.meta.label(capi::POOL_NAME).is_none() && selects(policy) {
-            winners.extend(winner(&rivals, selects).map(|won| won.meta.key.name.clone()));
+        if machine.meta.label(capi::POOL_NAME).is_some() || !selects(policy) {
+            continue;
+        }
+        let Some(won) = winner(&rivals, selects) else {
+            continue;
+        };
+        view.machine_winners.insert(won.meta.key.name.clone());
+        if won.meta.key == *key {
+            one_of_each_cluster.insert(key.sibling(&machine.cluster), machine);
         }
     }
-    winners
+    for (cluster, machine) in one_of_each_cluster {
+        let workload = state.clusters.get(&cluster);
+        view.machines.push(LoneMachines {
+            scope: state.scopes.of_machine(cluster, Some(&machine)),
+            workload_failure: workload.and_then(|workload| workload.failure()),
+            troubles: state.setbacks.of_everybody(),
+        });
+    }
 }
 
 /// The scope of each AWSMachine and Machine with a mark of ours.

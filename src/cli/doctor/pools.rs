@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Findings;
 use crate::agent::doctor::PoolCheck;
 use crate::k8s::presence::Lookout;
-use crate::model::api::condition::{ConditionType, Reason};
+use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names::capi;
 use crate::model::api::policy_status::{DisruptionReport, PolicyStatus, PoolReport, RolloutPhase};
 use crate::model::facts::objects::Policy;
@@ -42,6 +42,14 @@ pub async fn policies(
                 &format!("policy {key}: {}: {}", ready.reason, ready.message),
                 "correct its selector or its priority, or delete it",
             );
+        } else if let Some(unready) =
+            unprotected_machines(status).or(unprotected_machines(&policy.status))
+        {
+            findings.note(
+                true,
+                &format!("policy {key}: {}: {}", unready.reason, unready.message),
+                "give the agent back its way to the queue, the cluster or AWS",
+            );
         } else if let Some(conflict) = conflict
             && conflict.holds()
         {
@@ -52,6 +60,12 @@ pub async fn policies(
             );
         }
     }
+}
+
+/// The stored status counts too, because only the running agent reads the queue.
+fn unprotected_machines(status: &PolicyStatus) -> Option<&Condition> {
+    let ready = status.condition(&ConditionType::Ready)?;
+    (ready.reason == Reason::MachinesNotProtected).then_some(ready)
 }
 
 fn agent(presence: &Presence, findings: &mut Findings) {

@@ -71,6 +71,7 @@ pub enum Reason {
     // Ready and Conflict.
     Protected,
     PoolsNotProtected,
+    MachinesNotProtected,
     Releasing,
     Released,
     None,

@@ -3,6 +3,7 @@
 use lab::aws::{Effect, Fault, NO_CAPACITY, refuse};
 use lab::kube::items;
 use lab::process::Signal;
+use lab::proxy::Link;
 use lab::{Lab, QUEUE, until};
 use serde_json::{Value, json};
 
@@ -277,6 +278,42 @@ async fn a_long_poll_from_before_a_denial_does_not_show_that_the_right_is_back()
     }
     let log = agent.process.log();
     assert_eq!(log.matches("cannot read the queue; retrying").count(), 1);
+}
+
+#[tokio::test]
+async fn a_policy_is_not_ready_while_its_machines_outside_pools_are_unprotected() {
+    let lab = Lab::start().await;
+    let proxy = lab.workload_proxy().await;
+    lab.policy(json!({"machines": {}})).await;
+    let _agent = lab.agent().await;
+    lab.policy_says("default", "Protected").await;
+    lab.lone_machine("worker", json!({})).await;
+    let shows = async |cause: &str| {
+        let message = lab.policy_says("default", "MachinesNotProtected").await;
+        assert!(message.contains(cause), "{message}");
+        let (_, text) = lab.run(&["status"]).await;
+        assert!(text.contains(cause), "{text}");
+        let (passed, findings) = lab.run(&["doctor"]).await;
+        assert!(
+            !passed && findings.contains("MachinesNotProtected"),
+            "{findings}"
+        );
+    };
+
+    proxy.set(Link::Down);
+    shows("Unreachable").await;
+    proxy.set(Link::Up);
+    lab.policy_says("default", "Protected").await;
+
+    lab.aws.change(|world| {
+        let allowed = world.allowed.get_mut(lab::agent::KEY).unwrap();
+        allowed.remove("sqs:ReceiveMessage")
+    });
+    // It ends a poll that was let in before.
+    lab.send(|world| world.spot_warning("i-0123456789abcdef0", 0));
+    shows("sqs:ReceiveMessage").await;
+    lab.allow(&["shared"]);
+    lab.policy_says("default", "Protected").await;
 }
 
 #[tokio::test]
