@@ -67,6 +67,15 @@ impl Process {
         self.child.id()
     }
 
+    /// An API server refuses watches for a moment after a CRD is made or changed. No test decides who meets that.
+    pub fn log_without_cold_watches(&self) -> String {
+        let log = self.log();
+        let lines = log.split_inclusive('\n');
+        lines
+            .filter(|line| !line.contains("storage is (re)initializing"))
+            .collect()
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap_or_default()
     }

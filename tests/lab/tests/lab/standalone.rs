@@ -120,7 +120,7 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
     ] {
         assert!(text.contains(series), "{series}");
     }
-    let log = agent.process.log();
+    let log = agent.process.log_without_cold_watches();
     assert!(log.lines().all(|line| line.starts_with('{')));
     let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("\"WARN\"")));
     let denied = [

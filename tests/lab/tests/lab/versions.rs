@@ -72,7 +72,7 @@ async fn under_older_crds_the_agent_stops_with_the_command_that_updates_them() {
         install(&lab, which, change).await;
         let mut agent = lab.spawn(lab.command(&["run"]));
         assert!(!agent.exit().await.success());
-        let log = agent.process.log();
+        let log = agent.process.log_without_cold_watches();
         assert!(
             log.contains(lacking)
                 && log.contains("poolwarden crds | kubectl apply")
