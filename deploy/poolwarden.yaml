@@ -737,7 +737,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "Ready: the policy has the pools that it is meant for, and each is protected. Conflict: another policy has some of the matching pools."
+                description: "Ready: the policy has the pools that it is meant for, and they and its Machines outside pools are protected. Conflict: another policy has some of the matching pools."
                 items:
                   description: One thing that does or does not hold, and why.
                   properties:

@@ -90,11 +90,9 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
         }
     }
     let workloads = state.clusters.all();
-    let is_tried =
-        |workload: &Workload| workload.failure().is_some() || workload.has_listed_nodes();
     let all_are_tried = || {
         pools.keys().all(|key| state.pools.report(key).is_some())
-            && workloads.iter().all(|(_, workload)| is_tried(workload))
+            && workloads.iter().all(|(_, workload)| workload.is_tried())
     };
     let until = tokio::time::Instant::now() + patience;
     while !all_are_tried() && tokio::time::Instant::now() < until {
@@ -109,7 +107,13 @@ pub async fn snapshot(state: &State, patience: Duration) -> DoctorSnapshot {
     };
     for policy in state.management.policies.all() {
         let pools = pools_in(state, &policy.meta.key.namespace);
-        let status = policy::status(&policy_view(state, &policy, &pools), state.clock.now());
+        let view = policy_view(state, &policy, &pools);
+        for machines in &view.machines {
+            if let Ok(identity) = &machines.scope.aws_identity {
+                snapshot.accounts.entry(identity.clone()).or_default();
+            }
+        }
+        let status = policy::status(&view, state.clock.now());
         snapshot
             .policies
             .extend(status.map(|status| (policy.clone(), status)));

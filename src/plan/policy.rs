@@ -31,7 +31,7 @@ pub struct PolicyView<'a> {
     pub lease: Option<&'a Key>,
     /// The policies that have the Machines outside pools which this one matches.
     pub machine_winners: BTreeSet<String>,
-    /// The Machines outside pools that it has itself.
+    /// Those that it has itself, where there is something to drain.
     pub machines: Vec<LoneMachines>,
     /// Every pool of the namespace, with its report once it has one.
     pub pools: &'a [(Scope, Option<PoolReport>)],
@@ -115,8 +115,15 @@ fn holding(view: &PolicyView) -> Vec<String> {
     Vec::from_iter(BTreeSet::from_iter(names.chain(strays)))
 }
 
-/// `None` while a pool has yet to be looked at, so that a restart does not blank the status.
+/// `None` while a pool or a cluster has yet to be looked at, so that a restart does not blank the status.
 pub fn status(view: &PolicyView, now: Time) -> Option<PolicyStatus> {
+    if view
+        .machines
+        .iter()
+        .any(|machines| !machines.is_cluster_tried)
+    {
+        return None;
+    }
     let old = &view.policy.status;
     let generation = view.policy.meta.generation;
     let mut pools = Vec::new();
@@ -209,10 +216,12 @@ fn ready(view: &PolicyView, pools: &[PoolReport], conflict: &Condition) -> Condi
                 names.join(", ")
             ),
         )
+    } else if let Some(problem) = machines_problem(view) {
+        // First, because only the pools have conditions and an alert of their own.
+        problems.insert(0, problem);
+        (Reason::MachinesNotProtected, problems.join("; "))
     } else if !problems.is_empty() {
         (Reason::PoolsNotProtected, problems.join(", "))
-    } else if let Some(problem) = machines_problem(view) {
-        (Reason::MachinesNotProtected, problem)
     } else {
         return Condition::met(
             ConditionType::Ready,

@@ -237,6 +237,7 @@ fn machines_outside_pools_are_protected_only_while_a_pool_would_be() {
     let ready = |break_it: fn(&mut protection::LoneMachines)| {
         let mut machines = protection::LoneMachines {
             scope: world.scope(),
+            is_cluster_tried: true,
             workload_failure: None,
             troubles: Default::default(),
         };
@@ -251,10 +252,17 @@ fn machines_outside_pools_are_protected_only_while_a_pool_would_be() {
             machine_winners: ["default".to_owned()].into(),
             machines: vec![machines],
         };
-        let ready = &policy::status(&view, world.now).unwrap().conditions[0];
+        let Some(status) = policy::status(&view, world.now) else {
+            return "not yet".to_owned();
+        };
+        let ready = &status.conditions[0];
         format!("{}: {}", ready.reason, ready.message)
     };
     assert_eq!(ready(|_| {}), "Protected: 0 pools");
+    assert_eq!(
+        ready(|machines| machines.is_cluster_tried = false),
+        "not yet"
+    );
     assert_eq!(
         ready(|machines| machines.workload_failure = Some("refused".into())),
         "MachinesNotProtected: Machines of demo: Unreachable: refused"

@@ -42,6 +42,7 @@ pub enum Effect {
 /// One cluster's Machines outside pools. They have no report of their own.
 pub struct LoneMachines {
     pub scope: Scope,
+    pub is_cluster_tried: bool,
     pub workload_failure: Option<String>,
     pub troubles: Troubles,
 }

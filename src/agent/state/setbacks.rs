@@ -63,7 +63,8 @@ impl Setbacks {
                     .1 = now;
             }
             // "No active lifecycle action" comes only to a call that IAM has let through.
-            Err(failure) if failure.class != Class::Gone => {}
+            Err(failure)
+                if failure.class != Class::Gone || call.kind == DeniedCall::Termination => {}
             _ if denials.get(&call).is_some_and(|(_, last)| began < *last) => {}
             _ => drop(denials.remove(&call)),
         }

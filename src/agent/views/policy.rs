@@ -8,7 +8,7 @@ use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::policy_status::PoolReport;
 use crate::model::facts::objects::Policy;
-use crate::model::facts::scope::Scope;
+use crate::model::facts::scope::{PoolStage, Scope};
 use crate::plan::policy::PolicyView;
 use crate::plan::protection::LoneMachines;
 use crate::plan::select::scope::{selects_machine, winner};
@@ -62,24 +62,32 @@ fn add_machines(view: &mut PolicyView, state: &State) {
     let mut one_of_each_cluster = BTreeMap::new();
     for machine in state.management.machines.within(&key.namespace) {
         let selects = |policy: &Policy| selects_machine(policy, Some(&machine));
-        if machine.meta.label(capi::POOL_NAME).is_some() || !selects(policy) {
+        if machine.meta.label(capi::POOL_NAME).is_some()
+            || !state.management.share.includes(&machine.meta)
+            || !selects(policy)
+        {
             continue;
         }
         let Some(won) = winner(&rivals, selects) else {
             continue;
         };
         view.machine_winners.insert(won.meta.key.name.clone());
-        if won.meta.key == *key {
+        if won.meta.key == *key && state.management.instance_of(&machine).is_some() {
             one_of_each_cluster.insert(key.sibling(&machine.cluster), machine);
         }
     }
     for (cluster, machine) in one_of_each_cluster {
-        let workload = state.clusters.get(&cluster);
-        view.machines.push(LoneMachines {
-            scope: state.scopes.of_machine(cluster, Some(&machine)),
-            workload_failure: workload.and_then(|workload| workload.failure()),
-            troubles: state.setbacks.of_everybody(),
-        });
+        let scope = state.scopes.of_machine(cluster, Some(&machine));
+        if scope.stage == PoolStage::Active
+            && let Some(workload) = state.clusters.connect(&scope)
+        {
+            view.machines.push(LoneMachines {
+                scope,
+                is_cluster_tried: workload.is_tried(),
+                workload_failure: workload.failure(),
+                troubles: state.setbacks.of_everybody(),
+            });
+        }
     }
 }
 

@@ -31,6 +31,20 @@ pub async fn policies(
                 );
             }
         }
+        let mut unready = unprotected_machines(status);
+        // Only the running agent reads the queue.
+        if let Some(stored) = unprotected_machines(&policy.status)
+            && !lookout.of_policy(policy).await.is_absent()
+        {
+            unready = unready.or(Some(stored));
+        }
+        if let Some(unready) = unready {
+            findings.note(
+                true,
+                &format!("policy {key}: {}: {}", unready.reason, unready.message),
+                "restore the agent's access to what the message names",
+            );
+        }
         let ready = status.condition(&ConditionType::Ready);
         let conflict = status.condition(&ConditionType::Conflict);
         // Its other reasons show in its pools.
@@ -41,14 +55,6 @@ pub async fn policies(
                 true,
                 &format!("policy {key}: {}: {}", ready.reason, ready.message),
                 "correct its selector or its priority, or delete it",
-            );
-        } else if let Some(unready) =
-            unprotected_machines(status).or(unprotected_machines(&policy.status))
-        {
-            findings.note(
-                true,
-                &format!("policy {key}: {}: {}", unready.reason, unready.message),
-                "give the agent back its way to the queue, the cluster or AWS",
             );
         } else if let Some(conflict) = conflict
             && conflict.holds()
@@ -62,7 +68,6 @@ pub async fn policies(
     }
 }
 
-/// The stored status counts too, because only the running agent reads the queue.
 fn unprotected_machines(status: &PolicyStatus) -> Option<&Condition> {
     let ready = status.condition(&ConditionType::Ready)?;
     (ready.reason == Reason::MachinesNotProtected).then_some(ready)

@@ -89,6 +89,11 @@ impl Workload {
         self.nodes.health.borrow().listed_at.is_some()
     }
 
+    /// Before that, the lack of a failure says nothing.
+    pub fn is_tried(&self) -> bool {
+        self.failure().is_some() || self.has_listed_nodes()
+    }
+
     pub fn relist(&self) {
         self.relist.notify_one();
     }

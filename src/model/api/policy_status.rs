@@ -21,7 +21,7 @@ pub struct PolicyStatus {
     /// The Lease, as namespace/name, that shows whether the agent which wrote this is still alive. Unset if it runs without leader election.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<String>,
-    /// Ready: the policy has the pools that it is meant for, and each is protected. Conflict: another policy has some of the matching pools.
+    /// Ready: the policy has the pools that it is meant for, and they and its Machines outside pools are protected. Conflict: another policy has some of the matching pools.
     #[serde(default)]
     pub conditions: Vec<Condition>,
     /// The pools that this policy looks after.

@@ -285,7 +285,7 @@ async fn a_policy_is_not_ready_while_its_machines_outside_pools_are_unprotected(
     let lab = Lab::start().await;
     let proxy = lab.workload_proxy().await;
     lab.policy(json!({"machines": {}})).await;
-    let _agent = lab.agent().await;
+    let agent = lab.agent().await;
     lab.policy_says("default", "Protected").await;
     lab.lone_machine("worker", json!({})).await;
     let shows = async |cause: &str| {
@@ -313,6 +313,20 @@ async fn a_policy_is_not_ready_while_its_machines_outside_pools_are_unprotected(
     lab.send(|world| world.spot_warning("i-0123456789abcdef0", 0));
     shows("sqs:ReceiveMessage").await;
     lab.allow(&["shared"]);
+    lab.policy_says("default", "Protected").await;
+
+    // The Machine lacks the label, and so is another agent's worry.
+    proxy.set(Link::Down);
+    lab.policy_says("default", "MachinesNotProtected").await;
+    drop(agent);
+    let labels = json!({"cluster.x-k8s.io/watch-filter": "ours"});
+    lab.kube
+        .patch(
+            "poolpolicies/default",
+            json!({"metadata": {"labels": labels}}),
+        )
+        .await;
+    let _agent = lab.agent_with(&["--watch-filter", "ours"]).await;
     lab.policy_says("default", "Protected").await;
 }
 
