@@ -20,10 +20,16 @@ pub async fn policies(
 ) {
     for (policy, status) in policies {
         let key = &policy.meta.key;
-        // With pools, each of those says so.
-        if status.pools.is_empty() && !policy.is_leaving() {
+        // With pools, each of those says whether the agent is there.
+        let needs_agent = status.pools.is_empty() && !policy.is_leaving();
+        // Only the running agent reads the queue.
+        let mut stored = unprotected_machines(&policy.status);
+        if needs_agent || stored.is_some() {
             let presence = lookout.of_policy(policy).await;
             if presence.is_absent() {
+                stored = None;
+            }
+            if presence.is_absent() && needs_agent {
                 findings.note(
                     true,
                     &format!("policy {key}: {}: {presence}", Reason::NoAgent),
@@ -31,14 +37,7 @@ pub async fn policies(
                 );
             }
         }
-        let mut unready = unprotected_machines(status);
-        // Only the running agent reads the queue.
-        if let Some(stored) = unprotected_machines(&policy.status)
-            && !lookout.of_policy(policy).await.is_absent()
-        {
-            unready = unready.or(Some(stored));
-        }
-        if let Some(unready) = unready {
+        if let Some(unready) = unprotected_machines(status).or(stored) {
             findings.note(
                 true,
                 &format!("policy {key}: {}: {}", unready.reason, unready.message),
