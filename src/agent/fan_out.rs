@@ -56,6 +56,8 @@ fn wake_cluster(state: &State, cluster: &Key) {
         wake_members(state, &pool);
     }
     wake_loners(state, &cluster.namespace);
+    // Machines outside pools have no report whose change would do this.
+    state.wakes.on(Change::PolicyStatus(&cluster.namespace));
 }
 
 fn wake_admissions(state: &State, cluster: &Key) {
@@ -76,12 +78,12 @@ fn wake_namespace(state: &State, namespace: &str) {
         state.wakes.on(Change::Template(&template.meta.key));
     }
     wake_loners(state, namespace);
+    state.wakes.on(Change::PolicyStatus(namespace));
 }
 
 /// Machines outside pools and open Retirements, which no pool's pass would wake.
 fn wake_loners(state: &State, namespace: &str) {
     let management = &state.management;
-    state.wakes.on(Change::PolicyStatus(namespace));
     for cluster in management.clusters.within(namespace) {
         let machines = AdmissionKey::Machines(cluster.meta.key.clone());
         state.wakes.on(Change::Places(&machines));
