@@ -120,8 +120,9 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
     ] {
         assert!(text.contains(series), "{series}");
     }
-    let log = agent.process.log_without_cold_watches();
+    let log = agent.process.log();
     assert!(log.lines().all(|line| line.starts_with('{')));
+    let log = agent.process.log_without_cold_watches();
     let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("\"WARN\"")));
     let denied = [
         "sqs:GetQueueAttributes",
