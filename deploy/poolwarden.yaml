@@ -27,7 +27,6 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.ownership
       name: Ownership
-      priority: 0
       type: string
     - jsonPath: .spec.priority
       name: Priority
@@ -35,15 +34,12 @@ spec:
       type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
-      priority: 0
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
-      priority: 0
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:
@@ -1193,27 +1189,21 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.pool
       name: Pool
-      priority: 0
       type: string
     - jsonPath: .status.node
       name: Node
-      priority: 0
       type: string
     - jsonPath: .status.cause
       name: Cause
-      priority: 0
       type: string
     - jsonPath: .status.phase
       name: Phase
-      priority: 0
       type: string
     - jsonPath: .status.podsRemaining
       name: Pods
-      priority: 0
       type: integer
     - jsonPath: .status.message
       name: Message
-      priority: 0
       type: string
     - jsonPath: .status.deadline
       name: Deadline
@@ -1241,7 +1231,6 @@ spec:
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     name: v1alpha1
     schema:

@@ -25,7 +25,12 @@ fn schema<T: JsonSchema>() -> Value {
 }
 
 fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
-    json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})
+    let mut column = json!({"name": name, "type": kind, "jsonPath": path});
+    // The API server stores no zero, so a server-side apply of one would always be a change, and conflict.
+    if priority > 0 {
+        column["priority"] = priority.into();
+    }
+    column
 }
 
 fn definition(kind: Kind, mut root: Value, mut columns: Vec<Value>) -> Value {
