@@ -5,7 +5,7 @@ export POOLWARDEN_CACHE CARGO_TARGET_DIR
 # Lab tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 
-.PHONY: bench beside build chaos demo fuzz lab lint release seeds soak test
+.PHONY: bench beside build chaos demo dist fuzz lab lint publish release seeds soak test version
 
 # With the tests' cargo features, so that every debug target shares one build of the AWS SDK.
 build:
@@ -13,6 +13,18 @@ build:
 
 release:
 	cargo build --locked --release
+
+# Before the long build, so that a wrong TAG fails at once.
+version:
+	@deploy/release/version "$$TAG"
+
+dist: version release
+	rm -rf dist
+	deploy/release/dist $(CARGO_TARGET_DIR)/release/poolwarden dist
+
+# Takes REGISTRY and SIGNING_KEY. It builds nothing, so it pushes exactly what is in dist.
+publish:
+	@deploy/release/publish dist
 
 demo beside: build
 	@scripts/lab-env $(CARGO_TARGET_DIR)/debug/lab $@

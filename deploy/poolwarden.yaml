@@ -1,7 +1,7 @@
 # Written by deploy/generate from the Helm chart; do not edit.
 # The pods start once this ConfigMap exists:
 #   kubectl -n poolwarden-system create configmap poolwarden --from-literal=queueUrls=URL --from-literal=awsRegion=REGION
-# The image is not published: build it, and replace "image:" below. See docs/install.md.
+# The copy that "make publish" makes names the image that it pushed. See docs/install.md.
 apiVersion: v1
 kind: Namespace
 metadata:

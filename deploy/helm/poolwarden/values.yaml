@@ -44,7 +44,7 @@ webhook:
     name: ""
     key: template
 
-# The image is not published: build deploy/Dockerfile and push it to your own registry.
+# "make publish" sets the repository in the chart that it pushes. From a checkout, set it yourself.
 image:
   repository: poolwarden
   # Empty means the chart's appVersion.
@@ -70,7 +70,7 @@ resources:
   requests:
     cpu: 50m
     memory: 128Mi
-# Merged over kubernetes.io/os: linux.
+# Merged over kubernetes.io/os: linux. The packaged chart adds its image's architecture.
 nodeSelector: {}
 affinity: {}
 tolerations: []
