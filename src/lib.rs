@@ -2,6 +2,9 @@
 //!
 //! The product is the binary. This library exists for it and its tests, and offers no stable interface.
 
+// These panic on a closed pipe. Commands print through `cli::output`.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
 mod agent;
 mod aws;
 mod cli;

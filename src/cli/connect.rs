@@ -11,6 +11,7 @@ use crate::aws::sdk::{KeyReader, Sdk};
 use crate::aws::{Queue, sdk};
 use crate::k8s::api::Api;
 use crate::k8s::client::Http;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::store::Object;
 use crate::k8s::{crds, kinds};
 use crate::model::facts::aws_identity::StaticKeys;
@@ -32,8 +33,8 @@ pub struct Connection {
     pub own_namespace: String,
 }
 
-pub async fn kubernetes(nth: &Nth, dry_run: bool) -> Fallible<Connection> {
-    let http = Arc::new(Http::from_environment(nth.api_server.as_ref()).await?);
+pub async fn kubernetes(cluster: &Choice, nth: &Nth, dry_run: bool) -> Fallible<Connection> {
+    let http = Arc::new(Http::open(cluster, nth.api_server.as_ref()).await?);
     let own_namespace = nth
         .pod_namespace
         .clone()

@@ -1,27 +1,64 @@
 //! Commands and flags.
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::values::{
+    address, length, name, period, queue_name, reason, rollout_scope, span, trimmed,
+};
+use crate::k8s::kubeconfig::Choice;
 use crate::model::facts::peer::RolloutScope;
 use crate::model::facts::queue_address::QueueAddress;
-use crate::model::time::{Span, hours, secs};
+use crate::model::time::Span;
 use crate::nth::Nth;
 use crate::telemetry::logs;
 
 /// Drains, pairs and rolls the EC2 instances of Cluster API machine pools.
 ///
-/// Kubernetes access comes from KUBECONFIG or the pod's service account, and AWS access from the SDK's usual variables.
+/// Kubernetes access comes from a kubeconfig or the pod's service account, and AWS access from the SDK's usual variables.
 #[derive(Debug, Parser)]
 #[command(name = "poolwarden", version)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub kubectl: KubectlFlags,
 }
 
-// What one invocation does. A doc comment on any type in this file would become help text.
+// As in kubectl, they may stand before or after the command.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct KubectlFlags {
+    /// The kubeconfig file, in place of KUBECONFIG
+    #[arg(long, global = true, value_name = "PATH")]
+    pub kubeconfig: Option<OsString>,
+    /// The kubeconfig's context, in place of its current one
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Every namespace, whatever --namespace or POOLWARDEN_NAMESPACE says
+    #[arg(long, short = 'A', global = true)]
+    pub all_namespaces: bool,
+    // Hands its value on to the command's own flag, which has the help.
+    #[arg(long, short, global = true, hide = true, value_parser = name)]
+    pub namespace: Option<String>,
+}
+
+impl KubectlFlags {
+    /// An empty value counts as unset, as in kubectl.
+    pub fn cluster(self) -> Choice {
+        Choice {
+            file: self
+                .kubeconfig
+                .filter(|file| !file.is_empty())
+                .map(Into::into),
+            context: self.context.filter(|name| !name.is_empty()),
+        }
+    }
+}
+
 /// The subcommands. The doc comments on them and on their flags are what `--help` prints.
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -54,6 +91,40 @@ pub enum Command {
     Release(ReleaseArgs),
 }
 
+impl Command {
+    /// Its `--namespace`, if it has one.
+    pub fn namespace(&mut self) -> Option<&mut Option<String>> {
+        match self {
+            Self::Plan(args) => Some(&mut args.namespace),
+            Self::Run(args) => Some(&mut args.reach.namespace),
+            Self::Doctor(reach) => Some(&mut reach.namespace),
+            Self::Status(args) => Some(&mut args.namespace),
+            Self::Retire(args) => Some(&mut args.namespace),
+            Self::Rollout(RolloutCommand::Status(args)) => Some(&mut args.pool.namespace),
+            Self::Rollout(RolloutCommand::Restart(args)) => Some(&mut args.namespace),
+            Self::Freeze(args) => Some(&mut args.namespace),
+            Self::Thaw(args) => Some(&mut args.namespace),
+            Self::Release(args) => Some(&mut args.reach.namespace),
+            Self::Crds | Self::Setup(_) | Self::Completions { .. } => None,
+        }
+    }
+}
+
+/// How a command prints its reports.
+#[derive(Clone, Copy, Debug, Args)]
+pub struct Output {
+    /// With json, each report is one line, and no list in it is shortened
+    #[arg(
+        id = "output",
+        long,
+        short,
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub format: logs::Format,
+}
+
 /// The flags of `plan`.
 #[derive(Clone, Debug, Args)]
 pub struct PlanArgs {
@@ -69,18 +140,10 @@ pub struct PlanArgs {
     /// Look at the kubeconfig's own cluster, although it has workload clusters
     #[arg(long, env = "POOLWARDEN_STANDALONE")]
     pub standalone: bool,
-    /// With json, the report is one line, and no list in it is shortened
-    #[arg(
-        long,
-        short,
-        default_value = "text",
-        value_name = "FORMAT",
-        ignore_case = true
-    )]
-    pub output: logs::Format,
+    #[command(flatten)]
+    pub output: Output,
 }
 
-// Which queue and rules `setup` makes, and where.
 /// The flags of `setup`.
 #[derive(Clone, Debug, Args)]
 pub struct SetupArgs {
@@ -95,7 +158,6 @@ pub struct SetupArgs {
     pub dry_run: bool,
 }
 
-// What `status` shows, and how.
 /// The flags of `status`.
 #[derive(Clone, Debug, Args)]
 pub struct StatusArgs {
@@ -108,18 +170,10 @@ pub struct StatusArgs {
     /// Print again after each change
     #[arg(long, short)]
     pub watch: bool,
-    /// With json, each report is one line
-    #[arg(
-        long,
-        short,
-        default_value = "text",
-        value_name = "FORMAT",
-        ignore_case = true
-    )]
-    pub output: logs::Format,
+    #[command(flatten)]
+    pub output: Output,
 }
 
-// Which instance `retire` drains, and how long it waits.
 /// The flags of `retire`.
 #[derive(Clone, Debug, Args)]
 pub struct RetireArgs {
@@ -180,15 +234,8 @@ pub struct RolloutStatusArgs {
     /// Wait, for this long at most; the rollout goes on afterwards [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = length)]
     pub timeout: Option<Span>,
-    /// With json, each report is one line
-    #[arg(
-        long,
-        short,
-        default_value = "text",
-        value_name = "FORMAT",
-        ignore_case = true
-    )]
-    pub output: logs::Format,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 /// The flags of `freeze`.
@@ -213,7 +260,6 @@ pub struct ThawArgs {
     pub namespace: Option<String>,
 }
 
-// Where and what the agent posts. Without a URL it posts nothing.
 /// The flags that set up the webhook.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Webhook")]
@@ -250,7 +296,6 @@ pub struct WebhookArgs {
     pub webhook_template_file: Option<std::path::PathBuf>,
 }
 
-// What `release` lets go of, and how long it waits for drains.
 /// The flags of `release`.
 #[derive(Clone, Debug, Args)]
 pub struct ReleaseArgs {
@@ -303,7 +348,6 @@ pub struct Reach {
     pub nth: Nth,
 }
 
-// The agent's settings. Each flag has a POOLWARDEN_ variable.
 /// The flags of `run`.
 #[derive(Clone, Debug, Args)]
 pub struct RunArgs {
@@ -352,83 +396,4 @@ pub struct RunArgs {
     pub log_format: logs::Format,
     #[command(flatten)]
     pub webhook: WebhookArgs,
-}
-
-fn period(text: &str) -> Result<Duration, String> {
-    let span: Span = text.trim().parse()?;
-    if !(secs(1)..=hours(24)).contains(&span) {
-        return Err("must be from 1s to 24h".to_owned());
-    }
-    Ok(span.to_std())
-}
-
-fn span(text: &str) -> Result<Span, String> {
-    let span: Span = text.trim().parse()?;
-    if !(Span::ZERO..=hours(366 * 24)).contains(&span) {
-        return Err("must be from 0s to a year".to_owned());
-    }
-    Ok(span)
-}
-
-fn length(text: &str) -> Result<Span, String> {
-    let span: Span = text.trim().parse()?;
-    if !(secs(1)..=hours(366 * 24)).contains(&span) {
-        return Err("must be from 1s to a year".to_owned());
-    }
-    Ok(span)
-}
-
-fn rollout_scope(text: &str) -> Result<RolloutScope, String> {
-    match text.trim().to_lowercase().as_str() {
-        "namespace" => Ok(RolloutScope::Namespace),
-        "fleet" => Ok(RolloutScope::Fleet),
-        _ => Err("expected namespace or fleet".to_owned()),
-    }
-}
-
-fn reason(text: &str) -> Result<String, String> {
-    if text.trim().chars().count() > 500 {
-        return Err("must have 500 characters at most".to_owned());
-    }
-    Ok(text.trim().to_owned())
-}
-
-/// Also takes Go's `:8080`, for every interface.
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim().replacen("localhost:", "127.0.0.1:", 1);
-    let full = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
-    } else {
-        text
-    };
-    full.parse()
-        .map_err(|_| "expected an address such as 127.0.0.1:8080, [::]:8080 or :8080".to_owned())
-}
-
-fn name(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    let valid = (1..=63).contains(&text.len())
-        && text
-            .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    if !valid {
-        return Err("expected 1 to 63 letters, digits, '-', '_' or '.'".to_owned());
-    }
-    Ok(text.to_owned())
-}
-
-fn trimmed(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    if text.is_empty() {
-        return Err("must not be empty".to_owned());
-    }
-    Ok(text.to_owned())
-}
-
-/// A rule's name has 64 characters at most, and the longest ending is `-autoscaling`.
-fn queue_name(text: &str) -> Result<String, String> {
-    name(text)
-        .ok()
-        .filter(|name| name.len() <= 52 && !name.contains('.'))
-        .ok_or_else(|| "expected 1 to 52 letters, digits, '-' or '_'".to_owned())
 }

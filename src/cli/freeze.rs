@@ -6,8 +6,10 @@ use serde_json::json;
 
 use super::connect;
 use super::flags::{FreezeArgs, ThawArgs};
+use super::output;
 use crate::k8s::api::{Api, Filter, Request};
 use crate::k8s::kinds;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::store::Object;
 use crate::model::api::frozen::Frozen;
 use crate::model::api::names;
@@ -17,8 +19,10 @@ use crate::model::text::line;
 use crate::model::time::millis;
 use crate::runtime::Priority;
 
-pub async fn freeze(args: FreezeArgs) -> anyhow::Result<()> {
-    let api = connect::kubernetes(&Default::default(), false).await?.api;
+pub async fn freeze(cluster: &Choice, args: FreezeArgs) -> anyhow::Result<()> {
+    let api = connect::kubernetes(cluster, &Default::default(), false)
+        .await?
+        .api;
     let policies = policies(&api, args.namespace).await?;
     ensure!(
         !policies.is_empty(),
@@ -30,26 +34,33 @@ pub async fn freeze(args: FreezeArgs) -> anyhow::Result<()> {
         reason: args.reason.unwrap_or_default(),
     };
     annotate(&api, &policies, Some(&frozen.text()), &frozen.to_string()).await?;
-    println!(
-        "Spot warnings, terminations that AWS has begun, EKS updates and a standalone agent's refreshes go on. See: poolwarden status"
-    );
+    output::say(
+        "Spot warnings, terminations that AWS has begun, EKS updates and a standalone agent's refreshes go on. See: poolwarden status",
+    )?;
     Ok(())
 }
 
-pub async fn thaw(args: ThawArgs) -> anyhow::Result<()> {
-    let api = connect::kubernetes(&Default::default(), false).await?.api;
+pub async fn thaw(cluster: &Choice, args: ThawArgs) -> anyhow::Result<()> {
+    let api = connect::kubernetes(cluster, &Default::default(), false)
+        .await?
+        .api;
     let policies = policies(&api, args.namespace).await?;
     let mut frozen = policies.clone();
     frozen.retain(|policy| policy.meta.has(names::FROZEN));
     if frozen.is_empty() {
-        println!("No PoolPolicy has the annotation {}.", names::FROZEN);
+        output::say(format!(
+            "No PoolPolicy has the annotation {}.",
+            names::FROZEN
+        ))?;
     }
     let result = annotate(&api, &frozen, None, "thawed").await;
     for policy in &policies {
         for freeze in &policy.settings.disruption.freezes {
             if (freeze.from..freeze.until).contains(&api.clock.now()) {
                 let (key, until) = (&policy.meta.key, freeze.until);
-                println!("{key}: disruption.freezes in its spec holds it until {until}");
+                output::say(format!(
+                    "{key}: disruption.freezes in its spec holds it until {until}"
+                ))?;
             }
         }
     }
@@ -82,10 +93,14 @@ async fn annotate(
     let mut failed = 0;
     for (policy, result) in policies.iter().zip(join_all(writes).await) {
         match result {
-            Ok(_) => println!("{}: {done}", policy.meta.key),
+            Ok(_) => output::say(format!("{}: {done}", policy.meta.key))?,
             Err(failure) => {
                 failed += 1;
-                eprintln!("{}: {}", policy.meta.key, line(&failure.to_string(), 600));
+                output::remark(format!(
+                    "{}: {}",
+                    policy.meta.key,
+                    line(&failure.to_string(), 600)
+                ));
             }
         }
     }

@@ -6,6 +6,7 @@ mod find;
 mod flags;
 mod follow;
 mod freeze;
+mod output;
 mod parse;
 mod plan;
 mod release;
@@ -14,20 +15,19 @@ mod rollout;
 mod run;
 mod setup;
 mod status;
+mod values;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use self::flags::Command;
-use crate::cli::flags::RolloutCommand;
+use self::flags::{Cli, Command, RolloutCommand};
 use crate::k8s::crds;
 use crate::model::text::line;
 
 pub fn main() -> ExitCode {
     // With a second provider compiled in by any dependency, rustls could not choose.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let command = match parse::parse(std::env::args_os()) {
-        Ok(command) => command,
+    let cli = match parse::parse(std::env::args_os()) {
+        Ok(cli) => cli,
         Err(error) => return usage(&error),
     };
     // The loops wait on the network, and a node's core count says nothing about this pod's share of it.
@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
         .enable_all()
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(dispatch(command));
+        let result = runtime.block_on(dispatch(cli));
         runtime.shutdown_background();
         result
     });
@@ -44,15 +44,10 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // The report has said why.
         Err(error) if error.is::<plan::Obstructed>() => ExitCode::from(3),
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        // What a shell reports for any program that a closed pipe has ended.
+        Err(error) if error.is::<output::Unread>() => ExitCode::from(141),
         Err(error) => {
-            eprintln!("error: {}", line(&format!("{error:#}"), 2000));
+            output::remark(format!("error: {}", line(&format!("{error:#}"), 2000)));
             if error.is::<rollout::Unfinished>() {
                 ExitCode::from(3)
             } else {
@@ -62,25 +57,26 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command) -> anyhow::Result<()> {
-    match command {
-        Command::Plan(args) => plan::plan(args).await,
-        Command::Run(args) => run::run(*args).await,
-        Command::Release(args) => release::release(args).await,
+async fn dispatch(cli: Cli) -> anyhow::Result<()> {
+    let cluster = &cli.kubectl.cluster();
+    match cli.command {
+        Command::Plan(args) => plan::plan(cluster, args).await,
+        Command::Run(args) => run::run(cluster, *args).await,
+        Command::Release(args) => release::release(cluster, args).await,
         Command::Setup(args) => setup::setup(args).await,
-        Command::Doctor(reach) => doctor::doctor(reach).await,
-        Command::Status(args) => status::status(args).await,
-        Command::Retire(args) => retire::retire(args).await,
-        Command::Rollout(RolloutCommand::Status(args)) => rollout::status(args).await,
-        Command::Rollout(RolloutCommand::Restart(args)) => rollout::restart(args).await,
-        Command::Freeze(args) => freeze::freeze(args).await,
-        Command::Thaw(args) => freeze::thaw(args).await,
+        Command::Doctor(reach) => doctor::doctor(cluster, reach).await,
+        Command::Status(args) => status::status(cluster, args).await,
+        Command::Retire(args) => retire::retire(cluster, args).await,
+        Command::Rollout(RolloutCommand::Status(args)) => rollout::status(cluster, args).await,
+        Command::Rollout(RolloutCommand::Restart(args)) => rollout::restart(cluster, args).await,
+        Command::Freeze(args) => freeze::freeze(cluster, args).await,
+        Command::Thaw(args) => freeze::thaw(cluster, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut parse::command(), "poolwarden", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
+            Ok(output::print(script).map(drop)?)
         }
-        Command::Crds => Ok(std::io::stdout().write_all(crds::yaml()?.as_bytes())?),
+        Command::Crds => Ok(output::print(crds::yaml()?).map(drop)?),
     }
 }
 
@@ -94,15 +90,7 @@ fn usage(error: &clap::Error) -> ExitCode {
         .lines()
         .map(str::trim)
         .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    eprintln!(
-        "{}; see --help",
-        line(
-            &lines
-                .filter(|line| !line.is_empty())
-                .collect::<Vec<_>>()
-                .join(" "),
-            2000
-        )
-    );
+    let said = Vec::from_iter(lines.filter(|line| !line.is_empty())).join(" ");
+    output::remark(format!("{}; see --help", line(&said, 2000)));
     ExitCode::from(2)
 }

@@ -1,6 +1,7 @@
 //! Reads the command line, and in standalone mode aws-node-termination-handler's variables and flags with it.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
@@ -37,27 +38,42 @@ pub fn command() -> clap::Command {
     // The last of a repeated flag wins, so that a chart's extra arguments can override its own.
     let relax = |command: clap::Command| command.mut_args(lenient).args_override_self(true);
     let mut command =
-        Cli::command().mut_subcommands(|command| relax(command).mut_subcommands(relax));
+        relax(Cli::command()).mut_subcommands(|command| relax(command).mut_subcommands(relax));
     for name in ["run", "doctor", "release"] {
         command = command.mut_subcommand(name, |sub| sub.args(nth::flags()));
     }
     command
 }
 
-pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Command, clap::Error> {
-    let mut arguments: Vec<OsString> = arguments.map(nth::normalise).collect();
+pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Cli, clap::Error> {
+    let arguments: Vec<OsString> = arguments.map(nth::normalise).collect();
     let mut command = command();
+    let program = arguments.first().map(Path::new).and_then(Path::file_name);
+    if program.is_some_and(|name| name == "kubectl-poolwarden") {
+        command = command.bin_name("kubectl poolwarden");
+    }
+    let mut cli = read(command, arguments)?;
+    if cli.kubectl.all_namespaces
+        && let Some(namespace) = cli.command.namespace()
+    {
+        *namespace = None;
+    }
+    Ok(cli)
+}
+
+fn read(mut command: clap::Command, mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let first = command.try_get_matches_from_mut(&arguments)?;
     let standalone = first.subcommand().filter(|(name, matches)| {
         *name != "retire" && matches.try_get_one("standalone").ok().flatten() == Some(&true)
     });
     let invalid = |message: String| clap::Error::raw(ErrorKind::InvalidValue, message);
     let Some((name, matches)) = standalone else {
-        return match Cli::from_arg_matches(&first)?.command {
+        let cli = Cli::from_arg_matches(&first)?;
+        return match &cli.command {
             Command::Retire(args) if args.force && args.replace_first => Err(invalid(
                 "--force waits for nothing, so it cannot go with --replace-first".into(),
             )),
-            command => Ok(command),
+            _ => Ok(cli),
         };
     };
     let variables = Variables::read(matches);
@@ -80,8 +96,8 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Command, clap:
             .into_iter()
             .map(OsString::from),
     );
-    let mut parsed = Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?.command;
-    let reach = match &mut parsed {
+    let mut parsed = Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?;
+    let reach = match &mut parsed.command {
         Command::Run(args) => &mut args.reach,
         Command::Release(args) => &mut args.reach,
         Command::Doctor(reach) => reach,

@@ -8,9 +8,11 @@ use anyhow::bail;
 
 use super::connect;
 use super::flags::ReleaseArgs;
+use super::output;
 use crate::agent::Agent;
 use crate::agent::config::Config;
 use crate::agent::leftovers::leftovers;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::management::Management;
 use crate::model::action::ObjectWrite;
 use crate::model::api::names;
@@ -21,9 +23,9 @@ use crate::plan::retire::record;
 use crate::runtime::Priority;
 use crate::telemetry::logs;
 
-pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
+pub async fn release(cluster: &Choice, args: ReleaseArgs) -> anyhow::Result<()> {
     logs::init(tracing::Level::INFO, logs::Format::Text);
-    let connection = connect::kubernetes(&args.reach.nth, false).await?;
+    let connection = connect::kubernetes(cluster, &args.reach.nth, false).await?;
     let sdk = connection.aws(&args.reach).await?;
     let management =
         Management::open(connection.api.clone(), connection.share(&args.reach)).await?;
@@ -61,13 +63,13 @@ pub async fn release(args: ReleaseArgs) -> anyhow::Result<()> {
             agent.wind_up().await;
             let mut policies = agent.state.management.policies.all().into_iter();
             if args.reach.standalone {
-                println!("Released: no Node has a mark of ours.");
+                output::say("Released: no Node has a mark of ours.")?;
             }
             if !args.reach.standalone || policies.any(|policy| policy.meta.has(names::RELEASED)) {
-                println!(
+                output::say(format!(
                     "Released. To resume, remove the annotation {} from each PoolPolicy.",
                     names::RELEASED
-                );
+                ))?;
             }
             return Ok(());
         }

@@ -11,8 +11,10 @@ use super::connect;
 use super::find::{Subject, find};
 use super::flags::RetireArgs;
 use super::follow::follow;
+use super::output::{self, Reader};
 use crate::k8s::api::{Api, Filter, Request, Verb};
 use crate::k8s::kinds;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::store::Object;
 use crate::model::api::names;
 use crate::model::api::names::capi;
@@ -76,8 +78,8 @@ fn cannot_read(key: &Key, unreadable: &UnreadableRecord) -> Failure {
     Failure::new(Class::Invalid, problem).with_fix("use the version that wrote it, or delete it")
 }
 
-pub async fn retire(args: RetireArgs) -> anyhow::Result<()> {
-    let connection = connect::kubernetes(&Default::default(), false).await?;
+pub async fn retire(cluster: &Choice, args: RetireArgs) -> anyhow::Result<()> {
+    let connection = connect::kubernetes(cluster, &Default::default(), false).await?;
     // Older CRDs would drop these fields, and the order would be carried out as a plain one.
     if args.force || args.replace_first {
         connection.check_crds().await?;
@@ -109,10 +111,12 @@ pub async fn retire(args: RetireArgs) -> anyhow::Result<()> {
     } else {
         ""
     };
-    println!(
-        "Retiring {instance}. To call it off{condition}: kubectl -n {} delete retirement {}",
-        instance.namespace, instance.id
-    );
+    output::say(format!(
+        "Retiring {instance}. To call it off{condition}: kubectl -n {} delete retirement {}{}",
+        instance.namespace,
+        instance.id,
+        cluster.as_flags()
+    ))?;
     if args.wait {
         tokio::time::timeout(args.timeout, wait(&connection.api, &instance.retirement()))
             .await
@@ -125,7 +129,7 @@ async fn wait(api: &Api, key: &Key) -> anyhow::Result<()> {
     let changed = Arc::new(Notify::new());
     let (store, _watch) =
         follow::<Retirement>(api, kinds::RETIREMENT, Filter::only(key), &changed).await?;
-    let mut shown = String::new();
+    let (mut shown, mut reader) = (String::new(), Reader::Present);
     loop {
         let stored = store.get(key).context("the Retirement was deleted")?;
         let status = &stored
@@ -143,15 +147,16 @@ async fn wait(api: &Api, key: &Key) -> anyhow::Result<()> {
             bail!(progress);
         }
         if let (Phase::Completed, Some(receipt)) = (status.phase, status.receipt) {
-            println!("{receipt}");
+            output::say(receipt)?;
         }
         if progress != shown {
-            println!("{progress}");
+            reader = output::print(format!("{progress}\n"))?;
             shown = progress;
         }
         if status.phase == Phase::Completed {
             return Ok(());
         }
+        output::ensure_read(&reader)?;
         changed.notified().await;
     }
 }

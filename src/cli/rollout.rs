@@ -1,7 +1,6 @@
 //! `poolwarden rollout status` and `rollout restart`.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +12,11 @@ use tokio::time::Instant;
 use super::connect;
 use super::flags::{PoolArgs, RolloutStatusArgs};
 use super::follow::follow;
+use super::output::{self, Reader};
 use crate::k8s::api::{Api, Filter, Request};
 use crate::k8s::kinds;
 use crate::k8s::kinds::Kind;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::store::Object;
 use crate::model::api::condition::ConditionType;
 use crate::model::api::names;
@@ -229,10 +230,10 @@ fn describe(key: &Key, rollout: &GroupRollout, format: logs::Format) -> String {
     )
 }
 
-pub async fn status(mut args: RolloutStatusArgs) -> anyhow::Result<()> {
+pub async fn status(cluster: &Choice, mut args: RolloutStatusArgs) -> anyhow::Result<()> {
     args.wait |= args.timeout.is_some();
     let limit = args.timeout.unwrap_or(Span::ENDLESS).to_std();
-    tokio::time::timeout(limit, watch(&args))
+    tokio::time::timeout(limit, watch(cluster, &args))
         .await
         .map_err(|_| Unfinished)?
 }
@@ -244,8 +245,10 @@ async fn exists(api: &Api, namespace: Option<&str>, name: &str) -> bool {
     }
 }
 
-async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
-    let api = connect::kubernetes(&Default::default(), true).await?.api;
+async fn watch(cluster: &Choice, args: &RolloutStatusArgs) -> anyhow::Result<()> {
+    let api = connect::kubernetes(cluster, &Default::default(), true)
+        .await?
+        .api;
     let (namespace, name) = parse(&args.pool);
     let changed = Arc::new(Notify::new());
     let filter = Filter {
@@ -261,20 +264,20 @@ async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
     {
         let _ = tokio::time::timeout(POLL, changed.notified()).await;
     }
-    let mut shown = String::new();
+    let (mut shown, mut reader) = (String::new(), Reader::Present);
     let mut has_rolled = false;
     loop {
         let found = find(&policies.all(), name)?;
         match look(&api, &found).await {
             Ok(rollout) => {
-                let text = describe(&found.key(), &rollout, args.output);
+                let text = describe(&found.key(), &rollout, args.output.format);
                 if text != shown {
                     if let (Format::Text, RolloutPhase::Done, Some(receipt)) =
-                        (args.output, &rollout.phase, &rollout.receipt)
+                        (args.output.format, &rollout.phase, &rollout.receipt)
                     {
-                        writeln!(std::io::stdout(), "The last rollout: {}", receipt.total)?;
+                        output::say(format!("The last rollout: {}", receipt.total))?;
                     }
-                    writeln!(std::io::stdout(), "{text}")?;
+                    reader = output::print(format!("{text}\n"))?;
                     shown = text;
                 }
                 ensure!(
@@ -296,12 +299,15 @@ async fn watch(args: &RolloutStatusArgs) -> anyhow::Result<()> {
         if !args.wait {
             return Ok(());
         }
+        output::ensure_read(&reader)?;
         let _ = tokio::time::timeout(POLL, changed.notified()).await;
     }
 }
 
-pub async fn restart(args: PoolArgs) -> anyhow::Result<()> {
-    let api = connect::kubernetes(&Default::default(), false).await?.api;
+pub async fn restart(cluster: &Choice, args: PoolArgs) -> anyhow::Result<()> {
+    let api = connect::kubernetes(cluster, &Default::default(), false)
+        .await?
+        .api;
     let (namespace, name) = parse(&args);
     let policies = super::freeze::policies(&api, namespace).await?;
     let found = find(&Vec::from_iter(policies.into_iter().map(Arc::new)), name)?;
@@ -336,15 +342,14 @@ pub async fn restart(args: PoolArgs) -> anyhow::Result<()> {
     };
     api.send(&request, Priority::First).await?;
     let follow = format!(
-        "poolwarden rollout status {} -n {} --wait",
-        key.name, key.namespace
+        "poolwarden rollout status {} -n {} --wait{}",
+        key.name,
+        key.namespace,
+        cluster.as_flags()
     );
-    println!(
-        "{}",
-        line(
-            &format!("Every instance of {key} is to be replaced. To follow that: {follow}"),
-            1000
-        )
-    );
+    output::say(line(
+        &format!("Every instance of {key} is to be replaced. To follow that: {follow}"),
+        1000,
+    ))?;
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::agent::{Agent, gauges};
 use crate::aws::Queue;
 use crate::aws::sqs::Sqs;
 use crate::k8s::api::Api;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::lease::{self, Lease};
 use crate::k8s::management::Management;
 use crate::model::facts::share::Share;
@@ -115,7 +116,7 @@ fn webhook(args: &RunArgs) -> anyhow::Result<Option<Webhook>> {
     Webhook::new(options).map(Some)
 }
 
-pub async fn run(args: RunArgs) -> anyhow::Result<()> {
+pub async fn run(cluster: &Choice, args: RunArgs) -> anyhow::Result<()> {
     if args.reach.queues.is_empty() {
         bail!(if args.reach.standalone {
             nth::NO_QUEUE
@@ -142,7 +143,7 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
         }));
     }
     tokio::select! {
-        result = serve(&args, &process, webhook.clone()) => return result,
+        result = serve(cluster, &args, &process, webhook.clone()) => return result,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -159,9 +160,14 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn serve(args: &RunArgs, process: &Process, webhook: Option<Webhook>) -> anyhow::Result<()> {
+async fn serve(
+    cluster: &Choice,
+    args: &RunArgs,
+    process: &Process,
+    webhook: Option<Webhook>,
+) -> anyhow::Result<()> {
     let reach = &args.reach;
-    let connection = connect::kubernetes(&reach.nth, args.dry_run).await?;
+    let connection = connect::kubernetes(cluster, &reach.nth, args.dry_run).await?;
     let (api, sdk) = (&connection.api, connection.aws(reach).await?);
     let mut queues: Vec<Arc<dyn Queue>> = Vec::new();
     for address in &reach.queues {

@@ -1,6 +1,7 @@
 //! `poolwarden setup`. Only the queue's URL goes to standard output, so that a script can capture it.
 
 use super::flags::SetupArgs;
+use super::output;
 use crate::aws::queue_setup::{Change, QueueSetup, Writes};
 use crate::aws::sdk;
 
@@ -11,12 +12,13 @@ pub async fn setup(args: SetupArgs) -> anyhow::Result<()> {
     } else {
         Writes::Send
     };
-    let tell = |what: &str, change: Change| eprintln!("{what}: {}", wording(change, writes));
+    let tell =
+        |what: &str, change: Change| output::remark(format!("{what}: {}", wording(change, writes)));
     if let Some(url) = QueueSetup::new(&config, None)?
         .set_up(&args.name, writes, &tell)
         .await?
     {
-        println!("{url}");
+        output::say(url)?;
     }
     Ok(())
 }

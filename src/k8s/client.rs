@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb, in_time};
 use super::connections::Connections;
 use super::kinds::Kind;
-use super::kubeconfig::{inline_only, proxy_of};
+use super::kubeconfig::{Choice, inline_only, proxy_of};
 use super::raw::Raw;
 use super::refusals::{failure, refusal};
 use crate::model::api::names;
@@ -27,14 +27,17 @@ pub struct Http {
 }
 
 impl Http {
-    /// From `KUBECONFIG`, the default kubeconfig, or the pod's service account. `in_cluster` is the last one's host and port.
-    pub async fn from_environment(in_cluster: Option<&(String, String)>) -> Fallible<Self> {
+    /// Without a choice: from `KUBECONFIG`, the default kubeconfig, or the pod's service account. `in_cluster` is the last one's host and port.
+    pub async fn open(choice: &Choice, in_cluster: Option<&(String, String)>) -> Fallible<Self> {
+        if *choice != Choice::default() {
+            return Self::new(choice.load().await?);
+        }
         let mut config = Config::infer().await.map_err(|error| {
             Failure::new(
                 Class::Invalid,
                 format!("no Kubernetes configuration ({})", root_cause(&error)),
             )
-            .with_fix("set KUBECONFIG or run in a pod")
+            .with_fix("set KUBECONFIG, pass --kubeconfig or run in a pod")
         })?;
         // Only a pod's own configuration has its token in a file that no kubeconfig names.
         if let Some((host, port)) = in_cluster

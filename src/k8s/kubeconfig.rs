@@ -1,6 +1,71 @@
-//! Reads a workload cluster's kubeconfig.
+//! Reads kubeconfigs: the one that a user has chosen, and a workload cluster's.
 
-use kube::config::Kubeconfig;
+use std::path::PathBuf;
+
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use crate::model::failure::{Class, Failure, Fallible, root_cause};
+use crate::model::text::brief;
+
+/// What `--kubeconfig` and `--context` say.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Choice {
+    pub file: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Choice {
+    /// A choice that cannot be had is an error. Falling back would act on another cluster.
+    pub async fn load(&self) -> Fallible<Config> {
+        let invalid = |problem: String| Failure::new(Class::Invalid, problem);
+        let read = match &self.file {
+            Some(file) => Kubeconfig::read_from(file),
+            None => Kubeconfig::read(),
+        };
+        let kubeconfig = read.map_err(|error| match error {
+            KubeconfigError::ReadConfig(cause, file) => invalid(format!(
+                "cannot read the kubeconfig {}: {cause}",
+                file.display()
+            )),
+            // The parser's own message quotes the input, which is secret.
+            KubeconfigError::Parse(_) => {
+                invalid("the kubeconfig is not valid YAML of that kind".into())
+            }
+            other => invalid(format!("the kubeconfig is unusable: {other}")),
+        })?;
+        let names = Vec::from_iter(kubeconfig.contexts.iter().map(|named| named.name.as_str()));
+        if let Some(context) = &self.context
+            && !names.contains(&context.as_str())
+        {
+            let problem = format!("the kubeconfig has no context {}", brief(context));
+            return Err(invalid(problem).with_fix(format!("choose one of: {}", names.join(", "))));
+        }
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        config.map_err(|error| {
+            invalid(format!(
+                "the kubeconfig is unusable: {}",
+                root_cause(&error)
+            ))
+        })
+    }
+
+    /// The same choice, to follow a command that we suggest.
+    pub fn as_flags(&self) -> String {
+        let mut flags = String::new();
+        if let Some(file) = &self.file {
+            flags += &format!(" --kubeconfig {file:?}");
+        }
+        if let Some(context) = &self.context {
+            flags += &format!(" --context {context:?}");
+        }
+        flags
+    }
+}
 
 /// A kubeconfig is a tenant's input. Anything but inline credentials would run their command or read our files.
 pub fn inline_only(text: &str) -> Result<Kubeconfig, String> {

@@ -7,7 +7,7 @@ pub mod connections;
 pub mod crds;
 pub mod events;
 pub mod kinds;
-mod kubeconfig;
+pub mod kubeconfig;
 pub mod lease;
 pub mod lookups;
 pub mod management;

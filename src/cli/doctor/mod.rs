@@ -12,8 +12,10 @@ use anyhow::ensure;
 
 use super::connect::{self, Connection};
 use super::flags::Reach;
+use super::output;
 use crate::agent::Agent;
 use crate::agent::doctor::snapshot;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::management::Management;
 use crate::k8s::presence::Lookout;
 use crate::model::failure::Fallible;
@@ -29,8 +31,13 @@ struct Findings {
 }
 
 impl Findings {
+    /// Output that cannot be written fails the command at its last line.
+    fn show(&self, label: &str, text: &str) {
+        let _ = output::say(format!("{label} {}", line(text, 2000)));
+    }
+
     fn ok(&mut self, what: &str) {
-        println!("ok    {}", line(what, 2000));
+        self.show("ok   ", what);
     }
 
     fn note(&mut self, fails: bool, what: &str, fix: &str) {
@@ -39,16 +46,15 @@ impl Findings {
         } else {
             self.warnings += 1;
         }
-        println!(
-            "{}  {}",
-            if fails { "FAIL" } else { "warn" },
-            line(what, 2000)
-        );
+        self.show(if fails { "FAIL " } else { "warn " }, what);
         for (index, text) in fix.lines().enumerate() {
-            println!(
-                "      {} {}",
-                if index == 0 { "fix:" } else { "    " },
-                line(text, 2000)
+            self.show(
+                if index == 0 {
+                    "      fix:"
+                } else {
+                    "          "
+                },
+                text,
             );
         }
     }
@@ -66,13 +72,13 @@ impl Findings {
     }
 }
 
-pub async fn doctor(reach: Reach) -> anyhow::Result<()> {
+pub async fn doctor(cluster: &Choice, reach: Reach) -> anyhow::Result<()> {
     let mut findings = Findings::default();
-    examine(&reach, &mut findings).await;
-    println!(
+    examine(cluster, &reach, &mut findings).await;
+    output::say(format!(
         "\n{} failed, {} to consider",
         findings.failures, findings.warnings
-    );
+    ))?;
     ensure!(
         findings.failures == 0,
         "{} checks failed",
@@ -81,8 +87,11 @@ pub async fn doctor(reach: Reach) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn examine(reach: &Reach, findings: &mut Findings) -> Option<()> {
-    let connection = findings.require("Kubernetes", connect::kubernetes(&reach.nth, true).await)?;
+async fn examine(cluster: &Choice, reach: &Reach, findings: &mut Findings) -> Option<()> {
+    let connection = findings.require(
+        "Kubernetes",
+        connect::kubernetes(cluster, &reach.nth, true).await,
+    )?;
     let opened = async {
         let management = Management::open(connection.api.clone(), connection.share(reach)).await?;
         management.listed().await?;

@@ -4,7 +4,6 @@ mod progress;
 mod text;
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
 use anyhow::{bail, ensure};
 use futures::StreamExt;
@@ -13,7 +12,9 @@ use progress::Progress;
 
 use super::connect;
 use super::flags::PlanArgs;
+use super::output;
 use crate::k8s::api::Api;
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::survey::Surveyor;
 use crate::model::api::forecast::{ClusterForecast, Forecast, Severity};
 use crate::model::api::names;
@@ -53,13 +54,13 @@ struct Question<'a> {
     pools: Mutex<BTreeSet<String>>,
 }
 
-pub async fn plan(args: PlanArgs) -> anyhow::Result<()> {
-    let forecast = make(&args, &Progress::new()).await?;
-    let report = match args.output {
+pub async fn plan(cluster: &Choice, args: PlanArgs) -> anyhow::Result<()> {
+    let forecast = make(cluster, &args, &Progress::new()).await?;
+    let report = match args.output.format {
         Format::Json => format!("{}\n", serde_json::to_string(&forecast)?),
         Format::Text => text::report(&forecast),
     };
-    std::io::stdout().write_all(report.as_bytes())?;
+    output::print(report)?;
     ensure!(
         forecast.count(Severity::Blocks) + forecast.count(Severity::GoesDown) == 0,
         Obstructed
@@ -93,8 +94,10 @@ fn parse(args: &PlanArgs) -> (Option<&str>, Subject) {
     }
 }
 
-async fn make(args: &PlanArgs, progress: &Progress) -> anyhow::Result<Forecast> {
-    let api = connect::kubernetes(&Default::default(), true).await?.api;
+async fn make(cluster: &Choice, args: &PlanArgs, progress: &Progress) -> anyhow::Result<Forecast> {
+    let api = connect::kubernetes(cluster, &Default::default(), true)
+        .await?
+        .api;
     let (namespace, subject) = parse(args);
     let own = Surveyor {
         api: api.clone(),

@@ -5,7 +5,7 @@ mod overview;
 mod story;
 mod text;
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ use tokio::sync::Notify;
 use self::overview::Sources;
 use super::connect;
 use super::flags::StatusArgs;
+use super::output::{self, Reader};
+use crate::k8s::kubeconfig::Choice;
 use crate::k8s::presence::Lookout;
 use crate::telemetry::logs::Format;
 
@@ -26,13 +28,13 @@ struct Page {
     gist: String,
 }
 
-pub async fn status(args: StatusArgs) -> anyhow::Result<()> {
-    let connection = connect::kubernetes(&Default::default(), true).await?;
+pub async fn status(cluster: &Choice, args: StatusArgs) -> anyhow::Result<()> {
+    let connection = connect::kubernetes(cluster, &Default::default(), true).await?;
     let changed = Arc::new(Notify::new());
     if let Some(node) = &args.node {
         let stories = story::Stories::follow(&connection, node, &args, &changed).await?;
         return print(&args, &changed, async || {
-            let text = stories.tell(args.output);
+            let text = stories.tell(args.output.format);
             Page {
                 gist: text.clone(),
                 text,
@@ -44,7 +46,7 @@ pub async fn status(args: StatusArgs) -> anyhow::Result<()> {
     let mut lookout = Lookout::new(&connection.api);
     print(&args, &changed, async || {
         let mut overview = sources.overview(&mut lookout).await;
-        let render = |overview: &_| match args.output {
+        let render = |overview: &_| match args.output.format {
             Format::Json => format!("{}\n", json::overview(overview)),
             Format::Text => text::overview(overview),
         };
@@ -66,13 +68,15 @@ async fn print(
     let mut shown = String::new();
     loop {
         let Page { text, gist } = page().await;
-        let before = match args.output {
+        let before = match args.output.format {
             Format::Text if args.watch && std::io::stdout().is_terminal() => "\x1b[H\x1b[2J",
             Format::Text if !shown.is_empty() => "\n---\n\n",
             _ => "",
         };
         if gist != shown {
-            write!(std::io::stdout(), "{before}{text}")?;
+            if output::print(format!("{before}{text}"))? == Reader::Gone {
+                return Ok(());
+            }
             shown = gist;
         }
         if !args.watch {
