@@ -25,6 +25,8 @@ pub struct Config {
     /// That of its leader election.
     pub lease: Option<Key>,
     pub keep_retirements: Span,
+    /// In place of `BURST`, for the small fleets of the simulation.
+    pub burst: Option<usize>,
     pub own_pod: Option<Key>,
     pub own_pod_uid: Option<String>,
     pub listeners: Vec<Arc<dyn Listener>>,

@@ -189,7 +189,7 @@ fn measure_retirements(state: &State) {
         }
         let held = causes::held_by_hook(&record);
         if status.phase == Phase::WaitingForReplacement {
-            let admitted_at = status.admission.as_ref().map(|admission| admission.time);
+            let admitted_at = status.admitted_at();
             let since = held.map(|cause| cause.noticed_at).or(admitted_at);
             let waited = since.map_or(0, |since| (state.clock.now() - since).whole_seconds());
             let longest = all.replacement_wait.with_label_values(&pool);

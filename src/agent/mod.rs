@@ -41,7 +41,7 @@ pub struct Agent {
     pub state: Arc<State>,
     readiness: Arc<Readiness>,
     intakes: Mutex<Vec<Arc<Intake>>>,
-    timers: [Task; 3],
+    timers: [Task; 4],
 }
 
 impl Agent {
@@ -82,6 +82,7 @@ impl Agent {
         let timers = [
             Task::spawn(resync::resync_periodically(state.clone())),
             Task::spawn(resync::look_for_waiting_hooks(state.clone())),
+            Task::spawn(resync::make_unhurried_reads(state.clone())),
             Task::spawn(resync::rest_watches(state.clone())),
         ];
         Self {

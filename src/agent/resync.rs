@@ -20,6 +20,7 @@ use crate::plan::retire::causes::forced::NOTICE;
 /// Half of a third of the shortest timeout that AWS allows a hook.
 const HOOK_CHECK: Duration = Duration::from_secs(5);
 const WATCH_CHECK: Duration = Duration::from_secs(5);
+const UNHURRIED_READS: Duration = Duration::from_secs(10);
 const WAKES_AT_ONCE: usize = 50;
 const WAKE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -57,6 +58,14 @@ pub async fn look_for_waiting_hooks(state: Arc<State>) {
                 state.inventory.want_groups(&pool, Trigger::Resync, None);
             }
         }
+    }
+}
+
+/// In a burst, the reads that only tidy up wait for this, and so share their calls.
+pub async fn make_unhurried_reads(state: Arc<State>) {
+    loop {
+        tokio::time::sleep(UNHURRIED_READS).await;
+        state.inventory.make_wanted_reads();
     }
 }
 

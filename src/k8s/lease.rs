@@ -23,16 +23,13 @@ pub const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The label by which commands find the Leases of agents.
-pub const LABEL: &str = "app.kubernetes.io/name";
-
 /// A standalone agent may have no policy to report in. Without an election, this is all that shows that it has run.
 pub async fn mark_unelected(api: &Api, key: &Key) -> Fallible {
     let lease = api.get(kinds::LEASE, key).await?;
     if lease.is_some_and(|lease| lease.meta().has(names::UNELECTED)) {
         return Ok(());
     }
-    let metadata = json!({"name": key.name, "labels": {LABEL: names::AGENT}, "annotations": {names::UNELECTED: "true"}});
+    let metadata = json!({"name": key.name, "labels": {names::APP_NAME: names::AGENT}, "annotations": {names::UNELECTED: "true"}});
     let request = Request::new(
         Verb::Apply,
         kinds::LEASE,
@@ -79,7 +76,7 @@ impl Lease {
 
     /// Fails if the Lease is no longer as it was read.
     async fn swap(&self, read: Option<&Raw>, spec: Value) -> Fallible<Raw> {
-        let labels = json!({LABEL: names::AGENT});
+        let labels = json!({names::APP_NAME: names::AGENT});
         let mut annotations = json!({
             names::UNELECTED: null,
             names::SERVED_NAMESPACE: self.share.namespace,

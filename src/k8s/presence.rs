@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::api::{Api, Filter};
 use super::kinds;
-use super::lease::{DURATION, LABEL, RENEW_EVERY};
+use super::lease::{DURATION, RENEW_EVERY};
 use super::raw::{Raw, field, text};
 use crate::model::api::names;
 use crate::model::facts::objects::Policy;
@@ -41,7 +41,7 @@ impl<'a> Lookout<'a> {
     pub async fn search(&mut self, namespace: Option<&str>, usual: &Key) -> Vec<Presence> {
         let filter = Filter {
             namespace: namespace.map(str::to_owned),
-            labels: Some(format!("{LABEL}={}", names::AGENT)),
+            labels: Some(format!("{}={}", names::APP_NAME, names::AGENT)),
             ..Filter::default()
         };
         let mut found = Vec::new();

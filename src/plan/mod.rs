@@ -1,6 +1,9 @@
 //! Pure decisions: `plan(observation, now)` gives actions with reasons, the reads it lacks and the next wake.
 
 pub mod admission;
+pub mod burst;
+#[cfg(test)]
+mod burst_tests;
 #[cfg(test)]
 pub mod fixture;
 pub mod forecast;

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::model::facts::aws_identity::arn_account;
 use crate::model::facts::queue_access::QueueAccess;
 
 /// The key that AWS manages. Its policy cannot be changed, and does not let EventBridge use it.
@@ -59,7 +60,7 @@ fn allows(access: &QueueAccess, rule: &str) -> bool {
 
 /// Of a statement's conditions, only those on the source are judged.
 fn admits_source(conditions: &Value, rule: &str) -> bool {
-    let account = rule.split(':').nth(4).unwrap_or_default();
+    let account = arn_account(rule).unwrap_or_default();
     for (operator, tests) in conditions.as_object().into_iter().flatten() {
         for (key, patterns) in tests.as_object().into_iter().flatten() {
             let actual = match key.to_lowercase().as_str() {

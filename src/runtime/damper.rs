@@ -5,11 +5,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::model::time::Span;
+
 /// What each piece of urgent work adds to the burst.
 const EACH: Duration = Duration::from_millis(10);
 const LONGEST_LEAD: Duration = Duration::from_millis(300);
-/// Within the time that a message is held for its Retirement.
-const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
 /// In a burst the API servers are the bottleneck, so tidying waits for a lull in cordons and evictions.
 #[derive(Debug, Default)]
@@ -25,21 +25,22 @@ impl BurstDamper {
     }
 
     pub fn is_on(&self) -> bool {
-        self.until
-            .lock()
-            .is_some_and(|until| until > Instant::now())
+        self.on_until().is_some()
     }
 
-    pub async fn lull(&self) {
-        let latest = Instant::now() + LONGEST_WAIT;
-        let end = || {
-            self.until
-                .lock()
-                .map(|until| until.min(latest))
-                .filter(|until| *until > Instant::now())
-        };
-        while let Some(until) = end() {
-            tokio::time::sleep_until(until).await;
+    fn on_until(&self) -> Option<Instant> {
+        self.until.lock().filter(|until| *until > Instant::now())
+    }
+
+    /// `longest` is asked again and again, because somebody may come to need the write.
+    pub async fn lull(&self, longest: impl Fn() -> Span) {
+        let began = Instant::now();
+        while let Some(until) = self.on_until() {
+            let latest = began + longest().to_std();
+            if latest <= Instant::now() {
+                return;
+            }
+            tokio::time::sleep_until(until.min(latest)).await;
         }
     }
 }

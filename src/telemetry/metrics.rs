@@ -211,7 +211,7 @@ impl Metrics {
             ),
             pool_protected: gauge(
                 "pool_protected",
-                "1 if the group, the drain hook and the cluster are all in order.",
+                "1 if no fault keeps the pool's departures from being drained.",
                 POOL,
             ),
             places: gauge("pool_places", "The size of a pool's budget.", POOL),
@@ -252,11 +252,7 @@ impl Metrics {
                 "1 while a rollout is pending or running.",
                 POOL,
             ),
-            rollout_failed: gauge(
-                "rollout_failed",
-                "1 if the last rollout failed or was cancelled.",
-                POOL,
-            ),
+            rollout_failed: gauge("rollout_failed", "1 while a rollout is Failed.", POOL),
             rollout_held: gauge("rollout_held", "1 while a rollout is held.", POOL),
             rollout_events: counter(
                 "rollout_events_total",
@@ -275,7 +271,7 @@ impl Metrics {
             ),
             rollout_percent: gauge(
                 "rollout_percent",
-                "The share of instances that are up to date and Ready.",
+                "The share of instances that are up to date and have a usable Node.",
                 POOL,
             ),
             rollout_up_to_date: gauge(

@@ -211,6 +211,14 @@ impl Sim {
             return;
         };
         let is_new = stored["status"]["admission"] != status["admission"];
+        if stored["status"]["vacatedAt"].is_null() && !status["vacatedAt"].is_null() {
+            self.count("places given back early");
+            let is_serving = self.is_in_service(id);
+            self.promise(
+                !is_serving,
+                format_args!("{id} gave its place back in service"),
+            );
+        }
         let admitted = time(&status["admission"]["time"]).filter(|_| is_new);
         let Some(admitted) = admitted else { return };
         self.count("admissions");

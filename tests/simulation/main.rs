@@ -65,11 +65,13 @@ async fn start_agent(sim: Shared, clock: Clock) {
         .await
         .expect("discovery never fails here");
     management.listed().await.expect("nothing is denied here");
+    let burst = sim.lock().burst;
     let cloud = Arc::new(cloud::Fake::new(sim));
     let agent = Agent::start(
         Config {
             resync: Duration::from_secs(60),
             keep_retirements: secs(24 * 3600),
+            burst,
             mode: standalone.map_or(Mode::ClusterApi, Mode::Standalone),
             ..Config::default()
         },

@@ -17,7 +17,7 @@ pub type Tally = BTreeMap<&'static str, u64>;
 pub const LAST_LOOK: i64 = 12_000;
 
 /// A run in which one of these never happened would prove nothing about it.
-pub const EXERCISED: [&str; 46] = [
+pub const EXERCISED: &[&str] = &[
     "Shared pools deleted",
     "crashes in a pool's deletion",
     "surges",
@@ -39,6 +39,8 @@ pub const EXERCISED: [&str; 46] = [
     "scheduled changes without a message",
     "moments in which a rollout's node kept its pods",
     "admissions",
+    "places given back early",
+    "shared lists of pods",
     "chosen departures",
     "moments deep in a freeze",
     "Spot drains in a freeze or without a place",

@@ -1,12 +1,11 @@
 //! The agent's way to the simulated queue.
 
-use poolwarden::internals::Span;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use lab::QUEUE;
 use lab::kube::items;
-use poolwarden::internals::{Fallible, Message, Queue, QueueAddress};
+use poolwarden::internals::{Fallible, Message, Queue, QueueAddress, Span, Time};
 use serde_json::{Value, json};
 
 use crate::cloud::Fake;
@@ -45,7 +44,9 @@ impl Queue for Fake {
             receives: text(&got["Attributes"]["ApproximateReceiveCount"])
                 .parse()
                 .unwrap(),
-            sent: None,
+            sent: Some(Time(
+                text(&got["Attributes"]["SentTimestamp"]).parse().unwrap(),
+            )),
             aws_lead,
         };
         Ok(items(&answer["Messages"]).iter().map(message).collect())

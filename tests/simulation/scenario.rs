@@ -110,6 +110,8 @@ pub struct Sim {
     pub returned: BTreeSet<String>,
     /// How many changes have called for a rollout.
     pub changes: usize,
+    /// How many terminations the agent takes for a burst.
+    pub burst: Option<usize>,
     pub image: String,
     pub broken: Option<String>,
     pub tally: Tally,
@@ -161,6 +163,8 @@ impl Sim {
             .collect();
         // Longer than any read lags, as on AWS.
         sim.aws.restart_time = Some(20_000);
+        sim.aws.shutdown_time = (seed % 5 < 2).then_some(25_000);
+        sim.burst = seed.is_multiple_of(3).then_some(1);
         sim.aws.refresh_history = sim.random.bool().then_some(400_000);
         (sim.kube.now, sim.storm) = (
             START - sim.aws_lead,

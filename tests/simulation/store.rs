@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::runtime::watcher::Event;
+pub use lab::aws::text;
 use lab::kube::items;
 use lab::merged;
 use poolwarden::internals::{Class, Failure, Fallible, Filter, Raw};
@@ -28,10 +29,6 @@ pub struct Store {
 
 pub fn raw(object: &Value) -> Raw {
     serde::Deserialize::deserialize(object).unwrap()
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 pub fn is_deleting(object: &Value) -> bool {

@@ -105,6 +105,12 @@ impl Transport for Fake {
         let open = async move {
             let (events, receiver) = tokio::sync::mpsc::unbounded_channel();
             let listed = call(&sim, link, false, |sim| {
+                let is_narrowed = filter.fields.is_some()
+                    || filter.labels.is_some()
+                    || filter.namespace.is_some();
+                if kind.plural == "pods" && !is_narrowed {
+                    sim.count("shared lists of pods");
+                }
                 let objects = sim
                     .kube
                     .all(kind.plural)

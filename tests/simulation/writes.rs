@@ -1,23 +1,14 @@
 //! The agent's writes, as calls to the lab's AWS simulator.
 
 use crate::rudeness::Action;
-use lab::aws::{Call, Place, World};
+use lab::aws::World;
 use poolwarden::internals::{
     AwsWrite, Class, Failure, Fallible, HeldInstances, Labels, LaunchData, Provision,
 };
 use serde_json::{Value, json};
 
 pub fn ask(world: &mut World, service: &str, action: &str, params: Value) -> Fallible<Value> {
-    let call = Call {
-        at: world.now,
-        key: String::new(),
-        place: Place::default(),
-        service: service.into(),
-        action: action.into(),
-        params,
-        error: None,
-    };
-    world.answer(&call).map_err(|refusal| {
+    world.try_call(service, action, params).map_err(|refusal| {
         let gone = ["No active", "No Lifecycle", "not found"]
             .iter()
             .any(|text| refusal.message.contains(text))

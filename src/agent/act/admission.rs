@@ -8,7 +8,6 @@ use crate::agent::state::State;
 use crate::agent::state::cordons::Expectation;
 use crate::agent::views::admission::{NOT_ASKED, admission_view};
 use crate::agent::wakes::Change;
-use crate::model::facts::course::Course;
 use crate::model::ids::AdmissionKey;
 use crate::plan::admission;
 use crate::runtime::PassResult;
@@ -40,10 +39,7 @@ pub async fn pass(state: Arc<State>, key: AdmissionKey) -> PassResult {
     }
     state.rulings.set(&key, outcome.rulings, outcome.report);
     if let AdmissionKey::Pool(pool) = &key
-        && state
-            .rollouts
-            .courses(pool)
-            .is_some_and(|courses| courses.values().any(Course::is_under_way))
+        && state.rollouts.is_under_way(pool)
     {
         state.wakes.on(Change::Rollout(pool));
     }

@@ -97,7 +97,7 @@ fn count(record: &Record, old: &Status, cause: &str) {
         && rules(kind).cordon_is_timed
         && let Some(lead) = record.standing(kind)
     {
-        let admitted_at = new.admission.as_ref().map(|admission| admission.time);
+        let admitted_at = new.admitted_at();
         let since = lead.noticed_at.max(admitted_at.unwrap_or_default());
         metrics()
             .time_to_cordon

@@ -15,7 +15,8 @@ pub const PAIRS_AT_ONCE: usize = 16;
 
 /// The gate is entered before a pair is planned, so that a large pool's manifests do not all wait in memory.
 pub async fn pass(state: Arc<State>, gate: Arc<Gate>, key: InstanceKey) -> PassResult {
-    state.damper.lull().await;
+    let longest = || state.retirements.wait_to_store(&key);
+    state.damper.lull(longest).await;
     let _turn = gate.enter(Priority::Tidying).await;
     Box::pin(keep(&state, &key)).await
 }

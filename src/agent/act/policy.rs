@@ -6,11 +6,11 @@ use super::execute::execute_on_objects;
 use crate::agent::state::State;
 use crate::agent::views::policy::{policy_view, pools_in};
 use crate::model::failure::Fallible;
-use crate::plan::policy;
+use crate::plan::{burst, policy};
 use crate::runtime::PassResult;
 
 pub async fn pass(state: Arc<State>, namespace: String) -> PassResult {
-    state.damper.lull().await;
+    state.damper.lull(|| burst::SHORT_WAIT).await;
     let pools = pools_in(&state, &namespace);
     let mut results = Vec::new();
     for policy in state.management.policies_in(&namespace) {

@@ -15,7 +15,6 @@ use crate::model::api::names;
 use crate::model::api::retirement::Record;
 use crate::model::api::selector::Labels;
 use crate::model::event::EventText;
-use crate::model::facts::course::Course;
 use crate::model::facts::meta::Meta;
 use crate::model::facts::objects::Retirement;
 use crate::model::facts::scope::Scope;
@@ -29,10 +28,8 @@ use crate::plan::retire::{events, record};
 use crate::runtime::{PassResult, Priority};
 
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
-    let draft = state.retirements.unsaved(&key);
-    if !draft.is_some_and(|draft| draft.record.status.is_just_admitted()) {
-        state.damper.lull().await;
-    }
+    let longest = || state.retirements.wait_to_store(&key);
+    state.damper.lull(longest).await;
     save(&state, &key, SaveClock::InSteps).await?;
     let Some(stored) = state.retirements.stored(&key) else {
         return Ok(None);
@@ -75,13 +72,10 @@ fn activity(state: &State, scope: &Scope) -> PoolActivity {
         .rulings
         .report(&scope.admission_key())
         .is_some_and(|report| report.missing_nodes > 0);
-    let courses = scope
+    let is_rolling = scope
         .pool_key()
-        .and_then(|pool| state.rollouts.courses(&pool));
-    if is_leaving
-        || is_short
-        || courses.is_some_and(|courses| courses.values().any(Course::is_under_way))
-    {
+        .is_some_and(|pool| state.rollouts.is_under_way(&pool));
+    if is_leaving || is_short || is_rolling {
         PoolActivity::Busy
     } else {
         PoolActivity::AtRest

@@ -9,11 +9,12 @@ use super::intake;
 use crate::agent::read;
 use crate::agent::state::State;
 use crate::agent::state::retirements::{Beyond, Revision};
-use crate::agent::views::drain::drain_context;
+use crate::agent::views::drain::{drain_context, wake_drains};
 use crate::agent::views::instance::view_with_record;
 use crate::agent::views::workloads::watch_surged;
 use crate::agent::wakes::{Audience, Change};
 use crate::k8s::shared_watches::Followed;
+use crate::k8s::workload::node_pods::NodePods;
 use crate::model::api::retirement::{CauseKind, Status};
 use crate::model::facts::instance_view::InstanceView;
 use crate::model::facts::milestone::Milestone;
@@ -177,7 +178,7 @@ fn decide(
             _ => Status::default(),
         };
         let open = revision.set(draft, decision.application, &view);
-        if open.pods.as_ref().map(|(node, _)| node) != decision.watch_pods_on.as_ref() {
+        if open.pods.as_ref().map(|pods| &pods.node) != decision.watch_pods_on.as_ref() {
             open.pods = decision
                 .watch_pods_on
                 .and_then(|node| watch_pods(state, &view, node));
@@ -222,30 +223,23 @@ fn decide(
     })
 }
 
-fn watch_pods(state: &State, view: &InstanceView, node: String) -> Option<(String, Followed<Pod>)> {
+fn watch_pods(state: &State, view: &InstanceView, node: String) -> Option<Arc<NodePods>> {
     let (damper, wakes, key) = (state.damper.clone(), state.wakes.clone(), view.key.clone());
-    let pods = state
-        .clusters
-        .connect(&view.scope)?
-        .pods_on(&node, move || {
-            damper.add();
-            wakes.on(Change::Drain(&key));
-        });
-    Some((node, pods))
+    let pods = state.clusters.connect(&view.scope)?.pods_on(node, move || {
+        damper.add();
+        wakes.on(Change::Drain(&key));
+    });
+    Some(pods)
 }
 
 fn watch_unscheduled(state: &State, view: &InstanceView) -> Option<Arc<Followed<Pod>>> {
-    let wakes = state.wakes.clone();
-    let drains = Audience::DrainsIn(view.key.namespace.clone());
     let workload = state.clusters.connect(&view.scope)?;
-    Some(workload.unscheduled_pods(move || wakes.on(Change::Shared(drains.clone()))))
+    Some(workload.unscheduled_pods(wake_drains(state, view)))
 }
 
 fn watch_daemon_sets(state: &State, view: &InstanceView) -> Option<Arc<Followed<DaemonSet>>> {
-    let wakes = state.wakes.clone();
-    let drains = Audience::DrainsIn(view.key.namespace.clone());
     let workload = state.clusters.connect(&view.scope)?;
-    Some(workload.daemon_sets(move || wakes.on(Change::Shared(drains.clone()))))
+    Some(workload.daemon_sets(wake_drains(state, view)))
 }
 
 fn watch_beyond(

@@ -16,9 +16,11 @@ pub mod track;
 
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
+use crate::agent::views::burst::haste_of_instance;
 use crate::agent::wakes::{Change, GroupOfPool};
 use crate::model::facts::scope::Scope;
 use crate::model::ids::{InstanceKey, Key};
+use crate::plan::burst::Haste;
 use crate::plan::{Plan, Reads};
 
 /// Passes on the reads that a plan wants. `asker` is woken when they are made.
@@ -51,7 +53,8 @@ pub fn request(state: &State, reads: Reads, scope: &Scope, asker: Option<&Instan
         }
     }
     if instance && let Some(key) = asker {
-        state.inventory.want_instance(scope, key);
+        let haste = haste_of_instance(state, key);
+        state.inventory.want_instance(scope, key, haste);
     }
     if nodes && let Some(workload) = state.clusters.get(&scope.cluster_key) {
         workload.relist();
@@ -64,7 +67,7 @@ pub fn request_for_pool(state: &State, plan: &Plan, scope: &Scope, pool: &Key) {
     for id in &plan.instances_to_read {
         state
             .inventory
-            .want_instance(scope, &InstanceKey::new(&pool.namespace, id));
+            .want_instance(scope, &InstanceKey::new(&pool.namespace, id), Haste::Now);
     }
     for name in &plan.activities_to_read {
         let group = GroupOfPool {

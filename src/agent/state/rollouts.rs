@@ -153,6 +153,11 @@ impl Rollouts {
         self.wake_instances(key, old.as_deref(), &courses);
     }
 
+    pub fn is_under_way(&self, key: &Key) -> bool {
+        self.courses(key)
+            .is_some_and(|courses| courses.values().any(Course::is_under_way))
+    }
+
     pub fn courses(&self, key: &Key) -> Option<Arc<Courses>> {
         self.entries.lock().get(key)?.courses.clone()
     }

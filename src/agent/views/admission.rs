@@ -117,11 +117,7 @@ fn of_pool(state: &State, pool: &Key, ledger: &Ledger) -> Option<AdmissionView> 
     }
     // Such as one that is detached, or that waits for its workloads. In standalone mode only an admission names its group.
     for (id, record) in ledger.records() {
-        let admitted_in = record
-            .status
-            .admission
-            .as_ref()
-            .map(|place| place.group.as_str());
+        let admitted_in = record.status.admitted_in();
         let name = if is_standalone { admitted_in } else { Some("") };
         if let Some(budget) = name.and_then(|name| budgets.get_mut(name))
             && let Some(departure) = departures.remove(id)

@@ -118,12 +118,11 @@ fn has_open_node(state: &State, view: &InstanceView) -> bool {
 
 /// `None` until the list of pods has been tried.
 fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<Pods> {
-    let (node, followed) = open.pods.as_ref()?;
-    let health = followed.store.health.borrow().clone();
-    if node != view.node_name()? || health == Health::default() {
+    let watched = open.pods.as_ref()?;
+    if watched.node != view.node_name()? {
         return None;
     }
-    let mut list = followed.store.all();
+    let (health, mut list) = watched.seen()?;
     // In a dry run no pod ever leaves, so one try has to do.
     if state.config.dry_run {
         list.retain(|pod| {
@@ -184,6 +183,13 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
     })
 }
 
+/// For a watch that all drains of the instance's namespace share.
+pub fn wake_drains(state: &State, view: &InstanceView) -> impl Fn() + Send + Sync + use<> {
+    let wakes = state.wakes.clone();
+    let drains = Audience::DrainsIn(view.key.namespace.clone());
+    move || wakes.on(Change::Shared(drains.clone()))
+}
+
 /// `None` until the namespaces are listed.
 fn namespace_labels(
     state: &State,
@@ -191,11 +197,7 @@ fn namespace_labels(
     pods: &[Arc<Pod>],
 ) -> Option<BTreeMap<String, Labels>> {
     let workload = state.clusters.connect(&view.scope)?;
-    let (wakes, drains) = (
-        state.wakes.clone(),
-        Audience::DrainsIn(view.key.namespace.clone()),
-    );
-    let namespaces = workload.namespaces(move || wakes.on(Change::Shared(drains.clone())));
+    let namespaces = workload.namespaces(wake_drains(state, view));
     namespaces.health.borrow().listed_at?;
     let known = pods
         .iter()

@@ -142,8 +142,8 @@ fn findings(
         _ if scope.owner != Owner::Standalone => "",
         Membership::Listed { member, .. } => &member.group,
         _ => record
-            .and_then(|record| record.status.admission.as_ref())
-            .map_or("", |place| &place.group),
+            .and_then(|record| record.status.admitted_in())
+            .unwrap_or_default(),
     };
     let courses = match scope.pool_key() {
         Some(pool) => state.rollouts.courses(&pool),

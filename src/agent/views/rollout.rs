@@ -23,12 +23,8 @@ pub fn rollout_facts(state: &State, scope: &Scope, pool: &Key, aws: &AwsFacts) -
     };
     state.retirements.admit(&admission, |ledger| {
         for (id, record) in ledger.records() {
-            if !record.holds_up_rollout() {
-                continue;
-            }
-            match record.status.finished_at {
-                Some(end) => facts.last_finished = facts.last_finished.max(end),
-                None => drop(facts.departures.insert(id.clone(), record.clone())),
+            if record.holds_up_rollout() {
+                facts.add_departure(id, record);
             }
         }
     });

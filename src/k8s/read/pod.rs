@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::fields::condition;
 use crate::k8s::raw::{Raw, field, items, text};
-use crate::k8s::store::Object;
+use crate::k8s::store::{Object, node_term};
 use crate::model::api::names;
 use crate::model::facts::deployment::{Deployment, DeploymentStrategy, Lineage, Surged};
 use crate::model::facts::meta::Meta;
@@ -173,7 +173,7 @@ impl Object for Pod {
     }
 
     fn index(&self) -> Vec<String> {
-        let mut terms = vec![self.maker.clone()];
+        let mut terms = vec![self.maker.clone(), node_term(&self.node)];
         terms.extend(self.workload.clone());
         terms.extend(self.meta.label(names::SURGED).map(str::to_owned));
         terms

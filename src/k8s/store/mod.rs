@@ -58,6 +58,7 @@ pub struct Store<T> {
     pub health: watch::Sender<Health>,
     contents: RwLock<Contents<T>>,
     on_change: OnceLock<OnChange<T>>,
+    keeps: Box<dyn Fn(&Raw) -> bool + Send + Sync>,
 }
 
 /// How an object reached the store.
@@ -100,6 +101,11 @@ impl<T: Object> Contents<T> {
 
 impl<T: Object> Store<T> {
     pub fn new(kind: Kind) -> Arc<Self> {
+        Self::keeping(kind, |_| true)
+    }
+
+    /// For what no `Filter` can say. An object that `keeps` has taken once, it must always take.
+    pub fn keeping(kind: Kind, keeps: impl Fn(&Raw) -> bool + Send + Sync + 'static) -> Arc<Self> {
         let contents = Contents {
             objects: BTreeMap::new(),
             index: BTreeSet::new(),
@@ -111,6 +117,7 @@ impl<T: Object> Store<T> {
             health: watch::Sender::default(),
             contents: RwLock::new(contents),
             on_change: OnceLock::new(),
+            keeps: Box::new(keeps),
         })
     }
 
@@ -125,6 +132,10 @@ impl<T: Object> Store<T> {
 
     pub fn all(&self) -> Vec<Arc<T>> {
         self.contents.read().objects.values().cloned().collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.contents.read().objects.len()
     }
 
     pub fn within(&self, namespace: &str) -> Vec<Arc<T>> {
@@ -193,6 +204,9 @@ impl<T: Object> Store<T> {
     }
 
     fn put(&self, raw: &Raw, source: Source) {
+        if !(self.keeps)(raw) {
+            return;
+        }
         let key = raw.key();
         let version = raw.version();
         let new = Arc::new(T::read(raw));
@@ -319,6 +333,11 @@ impl<T: Object> Store<T> {
 /// The index term of a pool's Machines, AWSMachines and Retirements.
 pub fn pool_term(pool: &Key) -> String {
     in_namespace(&pool.namespace, "pool", &pool_label(&pool.name))
+}
+
+/// The index term of a node's pods.
+pub fn node_term(node: &str) -> String {
+    format!("on/{node}")
 }
 
 pub async fn until_served(api: &Api, kind: Kind) {

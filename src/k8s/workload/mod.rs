@@ -1,5 +1,6 @@
 //! One workload cluster: its client, its Nodes, and the Pods of the Nodes being drained.
 
+pub mod node_pods;
 mod writes;
 
 use std::sync::{Arc, OnceLock, Weak};
@@ -48,6 +49,7 @@ pub struct Workload {
     pods: ByNamespace<Pod>,
     deployments: ByNamespace<Deployment>,
     daemon_sets: ByNamespace<DaemonSet>,
+    gathering: node_pods::Gathering,
     surged: Mutex<Option<Arc<Followed<Pod>>>>,
     relist: Notify,
     /// A write has failed in a way that an unreachable cluster would explain.
@@ -66,6 +68,7 @@ impl Workload {
             pods: ByNamespace::new(),
             deployments: ByNamespace::new(),
             daemon_sets: ByNamespace::new(),
+            gathering: Default::default(),
             surged: Mutex::default(),
             relist: Notify::new(),
             suspicion: Notify::new(),
@@ -256,24 +259,6 @@ impl Workload {
                 futures::future::join(follow, report).await;
             }),
         }
-    }
-
-    pub fn pods_on(
-        &self,
-        node: &str,
-        wake: impl Fn() + Clone + Send + Sync + 'static,
-    ) -> Followed<Pod> {
-        let store = Store::new(kinds::POD);
-        let on_change = wake.clone();
-        store.on_change(move |_, _| on_change());
-        self.follow(
-            store,
-            Filter {
-                fields: Some(format!("spec.nodeName={node}")),
-                ..Filter::default()
-            },
-            wake,
-        )
     }
 
     /// The pods that have no node yet. The drains that need them share one watch, which ends with the last.

@@ -1,4 +1,4 @@
-//! What users and later releases read: the CRDs, annotations, names, and what is set up in AWS. None of it may be renamed.
+//! What users and later releases read: the CRDs, annotations, names, and what is set up in AWS. No stored or printed name may change.
 
 pub mod condition;
 pub mod disruption;
@@ -13,6 +13,7 @@ pub mod queue_setup;
 pub mod receipt;
 pub mod repair;
 pub mod retirement;
+mod retirement_status;
 pub mod rollout_state;
 pub mod selector;
 pub mod taint;

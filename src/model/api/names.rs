@@ -2,6 +2,8 @@
 
 /// Our field manager, the value of our own pause, and the value of our Machine hooks.
 pub const AGENT: &str = "poolwarden";
+/// The label that has it on the pods and Leases of agents.
+pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const FINALIZER: &str = "poolwarden.dev/finalizer";
 pub const WAKE: &str = "poolwarden.dev/wake";
 /// The MachinePool's name: an annotation on both halves of a pair that we made, and a label on a Retirement.

@@ -145,6 +145,7 @@ pub struct FullState {
     pub revision: String,
     /// The revision that instances without a mark are taken to have.
     pub adopted: String,
+    /// Only 0.1.0 reads it, after a rollback.
     pub adopted_at: Time,
     /// Every tag key and security group of ours that may still be on a resource.
     pub tags: BTreeSet<String>,

@@ -125,6 +125,17 @@ impl InstanceView {
         self.instance_read.as_ref()?.instance_state()
     }
 
+    /// It is shutting down or terminated.
+    pub fn is_irreversible(&self) -> bool {
+        self.instance_state()
+            .is_some_and(InstanceState::is_irreversible)
+    }
+
+    /// Our request to terminate it, while that is in flight or failing.
+    pub fn termination_call(&self) -> Option<&Call> {
+        self.calls.get(&Lane::Termination(self.key.id.clone()))
+    }
+
     pub fn instance_read_at(&self) -> Option<Time> {
         self.instance_read
             .as_ref()

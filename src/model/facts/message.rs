@@ -57,6 +57,9 @@ pub fn parse(body: &str) -> Result<Notice, String> {
             group: group(detail)?,
             launch_failure: (kind == "EC2 Instance Launch Unsuccessful")
                 .then(|| status_message(detail)),
+            terminated: instance(detail, "EC2InstanceId")
+                .ok()
+                .filter(|_| kind == "EC2 Instance Terminate Successful"),
         },
         ("aws.ec2", "EC2 Instance State-change Notification") => {
             let instance = instance(detail, "instance-id")?;
@@ -96,6 +99,9 @@ fn direct(message: &Value) -> Result<Event, String> {
             group: group(message)?,
             launch_failure: (message["Event"] == "autoscaling:EC2_INSTANCE_LAUNCH_ERROR")
                 .then(|| status_message(message)),
+            terminated: instance(message, "EC2InstanceId")
+                .ok()
+                .filter(|_| message["Event"] == "autoscaling:EC2_INSTANCE_TERMINATE"),
         })
     } else {
         Err("neither an EventBridge event nor an Auto Scaling notification".into())

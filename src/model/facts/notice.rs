@@ -60,6 +60,8 @@ pub enum Event {
         group: String,
         /// AWS's reason, if it is a launch that has failed.
         launch_failure: Option<String>,
+        /// The instance, if it is a termination that has succeeded.
+        terminated: Option<InstanceId>,
     },
     Refresh {
         group: String,

@@ -128,6 +128,15 @@ impl PoolView {
         self.serves(hook, Transition::Terminating)
     }
 
+    /// On any of its groups, as far as their hooks have been read.
+    pub fn has_served_hook(&self, transition: Transition) -> bool {
+        let mut hooks = self
+            .hooks
+            .iter()
+            .flat_map(|set| set.by_group.values().flatten());
+        hooks.any(|hook| self.serves(hook, transition))
+    }
+
     pub fn serves(&self, hook: &Hook, transition: Transition) -> bool {
         hook.transition == transition && hook.is_served(&self.scope.settings.hooks, &self.queues)
     }

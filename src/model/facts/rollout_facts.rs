@@ -20,8 +20,8 @@ pub struct RolloutFacts {
     pub nodes_listed_at: Option<Time>,
     /// The open retirements that Retire has begun, and those that wait for their replacement in a refresh. Drafts stand in for what is stored.
     pub departures: BTreeMap<InstanceId, Record>,
-    /// When the last of a rollout's retirements ended.
-    pub last_finished: Time,
+    /// When one of a rollout's retirements last gave its place back.
+    pub last_vacated: Time,
     /// Members whose own pause keeps them from leaving.
     pub paused: BTreeSet<InstanceId>,
     pub blocked: Option<Arc<BlockedNodes>>,
@@ -30,6 +30,17 @@ pub struct RolloutFacts {
     /// From the pool's last admission.
     pub places: Option<DisruptionReport>,
     pub last: Arc<Courses>,
+}
+
+impl RolloutFacts {
+    pub fn add_departure(&mut self, id: &InstanceId, record: &Record) {
+        let status = &record.status;
+        let vacated_at = status.vacated_at.or(status.finished_at);
+        self.last_vacated = self.last_vacated.max(vacated_at.unwrap_or_default());
+        if status.finished_at.is_none() {
+            self.departures.insert(id.clone(), record.clone());
+        }
+    }
 }
 
 /// The Nodes with a pod whose PodDisruptionBudget allows no eviction.

@@ -19,7 +19,7 @@ pub struct Fleet {
     pub clusters: Vec<Cluster>,
     pub pools: Vec<MachinePool>,
     pub machines: Vec<Machine>,
-    /// Oldest first.
+    /// In the order of their rank.
     pub policies: Vec<Arc<Policy>>,
     pub rules: Vec<Arc<DrainRule>>,
 }

@@ -64,6 +64,10 @@ impl<'a> Census<'a> {
                     census.scaled_in += 1;
                     continue;
                 }
+                // Its replacement still counts, for as long as it is lacking or not usable.
+                if departure.is_some_and(|open| open.is_vacated) {
+                    continue;
+                }
                 census.going += 1;
                 let since = departure.and_then(|open| open.terminated_at);
                 census.going_since = census

@@ -51,6 +51,8 @@ pub struct Departure {
     /// It is admitted, or forced and under way.
     pub has_begun: bool,
     pub is_drained: bool,
+    /// It only has to shut down.
+    pub is_vacated: bool,
     /// It keeps its place until the pods that it has moved are Ready.
     pub awaits_workloads: bool,
     /// It holds the pool's one turn to repair or remediate.
@@ -79,6 +81,7 @@ impl Departure {
                 || status.drain_started_at.is_some()
                 || status.outcome.is_some(),
             is_drained: status.drained_at.is_some(),
+            is_vacated: status.vacated_at.is_some(),
             awaits_workloads: status.awaits_workloads(),
             remediates: is_repair(record) && (is_admitted || status.drain_started_at.is_some()),
             terminated_at,

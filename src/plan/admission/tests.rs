@@ -106,6 +106,11 @@ fn what_is_leaving_unusable_or_missing_takes_a_place_and_a_departure_shares_one_
         is_scaled_in: true,
         ..held(2)
     };
+    let vacated = || {
+        let mut occupant = held(2);
+        occupant.departure.as_mut().unwrap().is_vacated = true;
+        occupant
+    };
     let heavy = |number| Occupant {
         weight: 4,
         ..member(number)
@@ -118,6 +123,9 @@ fn what_is_leaving_unusable_or_missing_takes_a_place_and_a_departure_shares_one_
         ("held, and its replacement has no Node", 2, vec![member(1), held(2), member(3).without_node()], 1),
         ("held, and its replacement has a start-up taint", 2, vec![member(1), held(2), tainted()], 1),
         ("held, and its replacement is usable", 2, vec![member(1), held(2), new(3, Readiness::Ready)], 1),
+        ("shutting down, and its replacement is usable", 2, vec![member(1), vacated(), new(3, Readiness::Ready)], 0),
+        ("shutting down, and its replacement is not Ready", 2, vec![member(1), vacated(), new(3, Readiness::NotReady)], 1),
+        ("shutting down, and nothing is launched", 2, vec![member(1), vacated()], 1),
         ("gone, and its replacement is not Ready", 2, vec![member(1), new(3, Readiness::NotReady)], 1),
         ("gone, and nothing is launched", 2, vec![member(1)], 1),
         ("replaced, beside one that is sick", 2, vec![sick(1), held(2), new(3, Readiness::Ready)], 2),

@@ -62,7 +62,7 @@ impl Subject {
     }
 }
 
-/// `cluster` is `None` for the kubeconfig's own, where the oldest policy covers every node.
+/// `cluster` is `None` for the kubeconfig's own, where the first policy by rank covers every node.
 pub fn place(nodes: &[LabelledNode], fleet: &Fleet, cluster: Option<&Cluster>) -> Vec<Placement> {
     let owners = cluster.map(|cluster| Owners::of(cluster, fleet));
     let defaults = Arc::new(Settings::default());

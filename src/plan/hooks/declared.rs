@@ -111,15 +111,11 @@ fn launch_condition(
         return None;
     }
     let kind = ConditionType::LaunchHookReady;
-    let mut hooks = view
-        .hooks
-        .iter()
-        .flat_map(|set| set.by_group.values().flatten());
     Some(
         if !is_being_added && !wanted.serves(Transition::Launching, view) {
             let problem = "no launch hook is served, so AWS does not wait for new Nodes";
             Condition::unmet(kind, Reason::LaunchHookMissing, problem).with_fix(LAUNCH_LINES_TO_ADD)
-        } else if hooks.any(|hook| view.serves(hook, Transition::Launching)) {
+        } else if view.has_served_hook(Transition::Launching) {
             Condition::met(kind, Reason::InPlace, "")
         } else {
             Condition::unmet(kind, Reason::Pending, "no group has the launch hook yet")

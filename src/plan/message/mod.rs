@@ -3,6 +3,7 @@
 pub mod disposal;
 pub mod hook;
 pub mod notice;
+pub mod pace;
 pub mod state_change;
 #[cfg(test)]
 mod tests;

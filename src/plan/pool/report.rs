@@ -117,7 +117,7 @@ pub fn workload_reachable(scope: &Scope, failure: Option<&str>) -> Condition {
     match failure {
         None => Condition::met(kind, Reason::Connected, ""),
         Some(failure) if scope.paused && scope.owner != Owner::Standalone => {
-            let advice = "The EKS token of a paused cluster expires after 15 minutes; unpause it";
+            let advice = "A paused cluster's kubeconfig is not renewed, and an EKS token expires after 15 minutes; unpause it";
             Condition::unmet(
                 kind,
                 Reason::ProtectionLost,

@@ -6,6 +6,7 @@ use crate::model::action::AwsWrite;
 use crate::model::api::condition::{Condition, ConditionType, Reason};
 use crate::model::api::names::capi;
 use crate::model::facts::group::GroupSnapshot;
+use crate::model::facts::hook::Transition;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::pool_view::PoolView;
 use crate::model::facts::scope::Operator;
@@ -50,11 +51,10 @@ fn chosen<'a>(view: &'a PoolView, snapshot: &GroupSnapshot) -> Option<&'a Instan
     let [group] = snapshot.groups.as_slice() else {
         return None;
     };
-    let mut hooks = view.hooks.as_ref()?.by_group.values().flatten();
     let is_ours_to_size =
         view.pool.operator == Operator::Poolwarden && !machine_pool.is_autoscaled();
     let is_too_large = group.desired > machine_pool.replicas?.max(group.min);
-    if !is_ours_to_size || !is_too_large || !hooks.any(|hook| view.drains_with(hook)) {
+    if !is_ours_to_size || !is_too_large || !view.has_served_hook(Transition::Terminating) {
         return None;
     }
     view.marked_for_deletion

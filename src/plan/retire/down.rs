@@ -42,9 +42,7 @@ pub fn clear(pass: &mut Pass) -> ControlFlow<()> {
         .is_some_and(|pods| to_delete(pods, Kubelet::Off).next().is_some());
     let more_to_do =
         has_pods || pass.status.drained_at.is_none() || view.is_waiting() || view.is_node_ready();
-    let may_restart = !view
-        .instance_state()
-        .is_some_and(InstanceState::is_irreversible);
+    let may_restart = !view.is_irreversible();
     let is_doubted = view
         .instance_read
         .as_ref()

@@ -13,7 +13,6 @@ use crate::model::api::names;
 use crate::model::api::names::capi;
 use crate::model::api::retirement::{Outcome, Phase, Status};
 use crate::model::facts::hook::{HookResult, Transition};
-use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::lag;
 use crate::model::facts::lifecycle::{HookStep, Stage};
@@ -80,9 +79,7 @@ fn await_pre_terminate_hooks(
     let is_ours_to_end = verdict.ending
         && view.is_free()
         && view.membership != Membership::Ungrouped
-        && !view
-            .instance_state()
-            .is_some_and(InstanceState::is_irreversible);
+        && !view.is_irreversible();
     if hooks.is_empty() || !is_ours_to_end {
         return Continue(());
     }
@@ -234,6 +231,16 @@ pub fn is_released(pass: &Pass) -> bool {
         Membership::Unknown => false,
     };
     let_go && pass.status.drained_at.is_some()
+}
+
+/// A shutdown can take minutes, and the next chosen departure has no reason to wait for it.
+pub fn note_vacated(pass: &mut Pass) {
+    let status = &pass.status;
+    if status.admission.is_none() || status.drained_at.is_none() || status.awaits_workloads() {
+        pass.status.vacated_at = None;
+    } else if pass.view.is_terminating() && is_released(pass) {
+        pass.status.vacated_at.get_or_insert(pass.now);
+    }
 }
 
 /// Another's hook can keep a released instance running. Its pods stay in sight if it takes new ones, or has a two-minute notice.

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use crate::model::api::names::capi;
-use crate::model::api::retirement::CauseKind;
+use crate::model::api::retirement::{CauseKind, Recovery};
 use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::InstanceState;
 use crate::model::facts::known::Known;
@@ -211,6 +211,49 @@ fn a_gone_instance_is_retired_again_only_for_a_node_that_is_left_to_remove() {
                 "its Node is back",
                 ended(Known::Present(node)),
                 "cordon Node, delete Node => Completed (Interrupted)",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_chosen_departure_gives_its_place_back_once_it_only_has_to_shut_down() {
+    let chosen = || {
+        Fixture::serving()
+            .policy(json!({"drain": {"waitForReplacement": "0s"}}))
+            .admitted()
+    };
+    let with_pods_to_start = |mut world: Fixture| {
+        let status = &mut world.record.as_mut().unwrap().status;
+        (status.recovery, status.drain_started_at) = (Some(Recovery::Failed), Some(world.now));
+        world
+    };
+    check(
+        |world| {
+            world
+                .retire()
+                .world
+                .status()
+                .vacated_at
+                .is_some()
+                .to_string()
+        },
+        [
+            ("drained and let go", chosen().terminating(), "true"),
+            (
+                "with a pod left",
+                chosen().pod("guarded").terminating(),
+                "false",
+            ),
+            (
+                "its pods are not Ready",
+                with_pods_to_start(chosen()).terminating(),
+                "false",
+            ),
+            (
+                "not our choice",
+                Fixture::serving().desired(0).terminating(),
+                "false",
             ),
         ],
     );

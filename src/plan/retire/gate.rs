@@ -10,7 +10,6 @@ use crate::model::facts::instance_view::Membership;
 use crate::model::facts::known::Known;
 use crate::model::facts::lag;
 use crate::model::facts::scope::PoolStage;
-use crate::model::lane::Lane;
 use crate::model::time::secs;
 use crate::plan::admission::calendar;
 use crate::plan::admission::departure::{Application, Purpose};
@@ -80,7 +79,7 @@ pub fn hold_back(pass: &mut Pass, demands: &mut [Demand]) {
 fn is_new_repair(pass: &Pass, demands: &[Demand]) -> bool {
     let status = &pass.status;
     let chosen = Vec::from_iter(demands.iter().filter(|demand| needs_admission(demand)));
-    let admitted_at = status.admission.as_ref().map(|place| place.time);
+    let admitted_at = status.admitted_at();
     let noticed_at = pass
         .standing(CauseKind::Unhealthy)
         .map(|cause| cause.noticed_at);
@@ -200,7 +199,7 @@ fn may_be_terminated(pass: &mut Pass, demands: &[Demand]) -> bool {
     if pass.status.termination_requested_at.is_some() {
         return true;
     }
-    let Some(call) = view.calls.get(&Lane::Termination(view.key.id.clone())) else {
+    let Some(call) = view.termination_call() else {
         return false;
     };
     if !call.may_have_landed() {

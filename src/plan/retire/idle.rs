@@ -5,7 +5,6 @@ use super::marks::Marks;
 use super::{causes, marks, put_back};
 use crate::model::api::retirement::{CauseKind, Phase, Record};
 use crate::model::facts::hook::Transition;
-use crate::model::facts::instance::InstanceState;
 use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::known::Known;
 use crate::model::facts::lifecycle::Stage;
@@ -23,10 +22,7 @@ pub fn look_for_trouble(view: &InstanceView, plan: &mut Plan) {
     if let Membership::Unlisted { since, .. } = view.membership {
         if !view.is_detached() {
             plan.poll_instance(view, since, secs(1));
-            if !view
-                .instance_state()
-                .is_some_and(InstanceState::is_irreversible)
-            {
+            if !view.is_irreversible() {
                 plan.poll_absence(view);
             }
         }

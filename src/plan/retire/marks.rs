@@ -218,11 +218,7 @@ pub fn follow_age(view: &InstanceView, plan: &mut Plan) {
         Some(Age::Current) => false,
         Some(Age::Unread) | None => return,
     };
-    let is_marking = pending(view).is_some_and(|call| call.in_flight)
-        || plan
-            .steps
-            .iter()
-            .any(|step| matches!(Lane::of(&step.action), Lane::Marks(_)));
+    let is_marking = pending(view).is_some_and(|call| call.in_flight) || are_planned(plan);
     let Some(node) = view
         .node
         .present()
@@ -292,4 +288,9 @@ pub fn for_drain(
         marks.taints.push(out_of_service());
     }
     marks
+}
+
+pub fn are_planned(plan: &Plan) -> bool {
+    let mut steps = plan.steps.iter();
+    steps.any(|step| matches!(Lane::of(&step.action), Lane::Marks(_)))
 }

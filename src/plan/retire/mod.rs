@@ -125,6 +125,7 @@ pub fn plan(view: &InstanceView, context: &Context, now: Time) -> Decision {
     let mut pass = Pass::new(view, context, draft.record, plan);
     recovery::follow(&mut pass);
     advance(&mut pass);
+    end::note_vacated(&mut pass);
     request::note(&mut pass);
     put_back::unwanted(&mut pass);
     receipt::follow(&mut pass);

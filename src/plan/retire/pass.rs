@@ -20,7 +20,7 @@ use crate::model::facts::target_group::{TargetQuery, TargetRead};
 use crate::model::facts::workload::{MarkPart, Node, Pod};
 use crate::model::failure::Fallible;
 use crate::model::ids::Key;
-use crate::model::lane::{Call, Lane};
+use crate::model::lane::Call;
 use crate::model::text::line;
 use crate::model::time::{Span, Time, secs};
 use crate::plan::Plan;
@@ -185,15 +185,11 @@ impl<'a> Pass<'a> {
     }
 
     pub fn standing(&self, kind: CauseKind) -> Option<&Cause> {
-        self.spec
-            .causes
-            .iter()
-            .find(|cause| cause.kind == kind && !cause.withdrawn)
+        self.spec.standing(kind)
     }
 
     pub fn is_termination_ours(&self) -> bool {
-        let lane = Lane::Termination(self.view.key.id.clone());
-        self.status.termination_requested_at.is_some() || self.view.calls.contains_key(&lane)
+        self.status.termination_requested_at.is_some() || self.view.termination_call().is_some()
     }
 
     /// An order for the replacement first is obeyed also where the policy waits for no other.
@@ -278,18 +274,13 @@ impl<'a> Pass<'a> {
         if node.meta.label(EXCLUDE_FROM_LOAD_BALANCERS).is_some() {
             return true;
         }
-        if !self.has_planned_marks() {
+        if !marks::are_planned(&self.plan) {
             marks::set(self.view, &self.marks(), &mut self.plan);
         }
         let pending = marks::pending(self.view);
         let since = pending.map_or(turn, |call| call.since.min(turn));
         pending.and_then(Call::refusal).is_some()
             || self.plan.reached(since + self.marks_patience())
-    }
-
-    fn has_planned_marks(&self) -> bool {
-        let mut steps = self.plan.steps.iter();
-        steps.any(|step| matches!(Lane::of(&step.action), Lane::Marks(_)))
     }
 
     /// Adds to the message why the Node lacks marks that it should have.
@@ -302,7 +293,7 @@ impl<'a> Pass<'a> {
         };
         let are_wanted = match self.status.drained_at {
             Some(_) => marks::edit(node, &self.marks(), MarkPart::All).is_some(),
-            None => self.has_planned_marks(),
+            None => marks::are_planned(&self.plan),
         };
         if are_wanted && !self.status.message.contains(MARKS_REFUSED) {
             self.status.message = format!(

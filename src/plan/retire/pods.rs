@@ -109,7 +109,7 @@ impl Pods {
             .label(capi::DRAIN)
             .map(|value| value.to_ascii_lowercase().replace('-', ""));
         let is_our_replica = self.own_namespace.as_ref() == Some(&pod.meta.key.namespace)
-            && pod.meta.label("app.kubernetes.io/name") == Some(names::AGENT);
+            && pod.meta.label(names::APP_NAME) == Some(names::AGENT);
         match (label.as_deref(), rule.map(|rule| rule.behavior.as_str())) {
             (Some("skip"), _) => Treatment::Skip,
             (None, Some("Skip")) => Treatment::Skip,

@@ -13,7 +13,7 @@ use crate::model::facts::hook::{Hook, Transition};
 use crate::model::facts::known::Known;
 use crate::model::facts::lifecycle::{HookStep, Stage};
 use crate::model::failure::Failure;
-use crate::model::lane::{Call, Lane};
+use crate::model::lane::Call;
 use crate::model::time::{Span, Time, millis, secs};
 use crate::plan::FRESH;
 use crate::plan::admission::supply::Progress;
@@ -64,7 +64,7 @@ fn start(pass: &mut Pass, verdict: &Verdict) -> ControlFlow<Wait> {
     if pass.replaces_first {
         pass.status.replacement = Some(Replacement::Awaited);
         terminate_into_hook(pass, verdict, "so that its replacement comes first");
-        let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
+        let call = view.termination_call();
         let refusal = call
             .and_then(Call::refusal)
             .filter(|why| !why.is_transient());
@@ -105,7 +105,7 @@ fn terminate_into_hook(pass: &mut Pass, verdict: &Verdict, reason: &'static str)
         // A read that finds the hooks as they were wakes nobody.
         return pass.plan.wake_at(pass.now + HOOKS_POLL);
     }
-    let admitted_at = pass.status.admission.as_ref().map(|place| place.time);
+    let admitted_at = pass.status.admitted_at();
     end::terminate(pass, admitted_at.unwrap_or(verdict.lead.since), reason);
 }
 

@@ -36,10 +36,7 @@ pub fn timeline(Record { spec, status }: &Record) -> Vec<Moment> {
         end += &format!("; {successor} has replaced it");
     }
     for (time, what) in [
-        (
-            status.admission.as_ref().map(|place| place.time),
-            "admitted",
-        ),
+        (status.admitted_at(), "admitted"),
         (status.cordoned_at, "cordoned"),
         (status.drain_started_at, "the drain began"),
         (status.out_of_time_at, "forced by order"),

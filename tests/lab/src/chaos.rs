@@ -141,7 +141,7 @@ impl Chaos {
                 self.ordered.push(host.id.clone());
             }
             match index % 4 {
-                0 => lab.send(|world| world.spot_warning(&host.id, 0)),
+                0 => lab.warn(host),
                 1 => drop(
                     lab.kube
                         .apply(json!({"kind": "Retirement", "metadata": {"name": host.id}}))

@@ -16,6 +16,7 @@ pub mod proxy;
 pub mod receiver;
 pub mod released;
 mod rollouts;
+pub mod slow_link;
 pub mod standalone;
 
 use std::time::{Duration, Instant};
@@ -26,7 +27,7 @@ pub use rollouts::{BAD_IMAGE, SECRET_TAG};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A file of the repository. Checkouts share a target folder, so the one that built this may not be the one in use.
+/// A file of the repository. Checkouts may share a target folder, so the one that built this may not be the one in use.
 pub fn source(path: &str) -> std::path::PathBuf {
     let built_in = || concat!(env!("CARGO_MANIFEST_DIR"), "/../..").to_owned();
     std::path::Path::new(&variable("LAB_CHECKOUT").unwrap_or_else(built_in)).join(path)

@@ -1650,6 +1650,13 @@ spec:
                 items:
                   type: string
                 type: array
+              vacatedAt:
+                description: >-
+                  When a chosen departure was left with nothing to do but shut down. From then on
+                  only its replacement takes a place.
+                format: date-time
+                nullable: true
+                type: string
               waitingUntil:
                 description: >-
                   When the wait for admission, a replacement or load balancers ends, if that is

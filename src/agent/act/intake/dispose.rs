@@ -8,31 +8,37 @@ use tokio::time::Instant;
 
 use crate::aws::Queue;
 use crate::plan::message::disposal::Disposal;
+use crate::plan::message::pace::BATCH;
 use crate::runtime::backoff;
 use crate::telemetry::metrics;
-
-/// The most that SQS takes or gives in one call.
-pub const BATCH: usize = 10;
 
 const CALLS_AT_ONCE: usize = 8;
 
 /// How long a batch of deletes waits to fill up.
 pub const LINGER: Duration = Duration::from_millis(500);
+/// The same for messages that can wait. It is well within SQS's default visibility timeout.
+pub const LONG_LINGER: Duration = Duration::from_secs(5);
+
+/// A message that is done with.
+pub struct Receipt {
+    pub handle: String,
+    pub send_by: Instant,
+}
 
 pub async fn dispose(
     queue: Arc<dyn Queue>,
     disposal: Disposal,
-    mut receipts: mpsc::UnboundedReceiver<String>,
+    mut receipts: mpsc::UnboundedReceiver<Receipt>,
 ) {
     let in_flight = Arc::new(Semaphore::new(CALLS_AT_ONCE));
     while let Some(first) = receipts.recv().await {
-        let mut batch = vec![first];
-        let until = Instant::now() + LINGER;
+        let (mut batch, mut until) = (vec![first.handle], first.send_by);
         while batch.len() < BATCH {
             let Ok(Some(receipt)) = tokio::time::timeout_at(until, receipts.recv()).await else {
                 break;
             };
-            batch.push(receipt);
+            batch.push(receipt.handle);
+            until = until.min(receipt.send_by);
         }
         let (queue, permit) = (queue.clone(), in_flight.clone().acquire_owned().await);
         tokio::spawn(async move {

@@ -4,35 +4,39 @@ pub mod dispose;
 pub mod foreign;
 pub mod hook;
 pub mod owners;
+mod pollers;
 pub mod route;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::agent::act::intake::dispose::{BATCH, LINGER};
+use crate::agent::act::intake::dispose::{LINGER, LONG_LINGER, Receipt};
+use crate::agent::act::intake::pollers::{AT_REST, Pollers, Shift};
 use crate::agent::state::State;
+use crate::agent::views::burst::haste_of_notice;
 use crate::aws::{Message, Queue};
 use crate::model::facts::message;
 use crate::model::failure::Failure;
 use crate::model::text::brief;
+use crate::plan::burst::Haste;
 use crate::plan::message::disposal;
 use crate::plan::message::disposal::{Disposal, Routing, Verdict};
+use crate::plan::message::pace::{self, Arrival, Pace};
 use crate::runtime::{Task, backoff};
 use crate::telemetry::health::Readiness;
 use crate::telemetry::metrics;
 
-const POLLERS: usize = 4;
 /// Bounds memory when a flood has to wait for a read.
 const MOST_IN_HAND: usize = 20_000;
 
-/// The pace of receives in a burst while they bring nothing but shutdowns, each of which would cost one of its own.
-const GATHER: Duration = Duration::from_millis(300);
 /// How long receives may fail in ways that pass, before the pools' conditions say so.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+const LAPSE_CHECK: Duration = Duration::from_millis(500);
 const DEAD_LETTER_RECHECK: Duration = Duration::from_secs(60);
 
 /// The pollers of one queue, and the messages that they have in hand.
@@ -41,16 +45,15 @@ pub struct Intake {
     readiness: Arc<Readiness>,
     queue: Arc<dyn Queue>,
     in_hand: Arc<Semaphore>,
-    deletes: mpsc::UnboundedSender<String>,
-    releases: mpsc::UnboundedSender<String>,
+    deletes: mpsc::UnboundedSender<Receipt>,
+    releases: mpsc::UnboundedSender<Receipt>,
     dead_letters: tokio::sync::Mutex<Option<(Instant, bool)>>,
     last_warning: Mutex<Option<Instant>>,
     last_poll: Mutex<Instant>,
     /// When the receive began whose result the status shows.
     reported_poll: Mutex<Instant>,
     gathering: tokio::sync::Mutex<()>,
-    /// Each holds the intake, so only `stop_polling` ends them.
-    pollers: Mutex<Vec<Task>>,
+    pollers: Pollers,
 }
 
 impl Intake {
@@ -72,17 +75,21 @@ impl Intake {
             last_poll: Mutex::new(Instant::now()),
             reported_poll: Mutex::new(Instant::now()),
             gathering: Default::default(),
-            pollers: Mutex::default(),
+            pollers: Pollers::default(),
         });
         intake.stamp();
-        *intake.pollers.lock() = (0..POLLERS)
-            .map(|_| Task::spawn(intake.clone().poll()))
-            .collect();
+        for _ in 0..AT_REST {
+            intake.add_poller(Shift::Always);
+        }
         intake
     }
 
+    fn add_poller(self: &Arc<Self>, shift: Shift) {
+        self.pollers.add(|| Task::spawn(self.clone().poll(shift)));
+    }
+
     pub fn stop_polling(&self) {
-        self.pollers.lock().clear();
+        self.pollers.stop();
     }
 
     /// Also waits for the messages in hand.
@@ -115,19 +122,22 @@ impl Intake {
             .set(self.state.clock.now().0 / 1000);
     }
 
-    async fn poll(self: Arc<Self>) {
+    async fn poll(self: Arc<Self>, shift: Shift) {
         let (mut delays, mut last_read) = (None, Instant::now());
         loop {
             // What a lapsed leader receives would be hidden from its successor.
             while self.state.management.api.fence.has_lapsed() {
                 *self.last_poll.lock() = Instant::now();
-                tokio::time::sleep(LINGER).await;
+                tokio::time::sleep(LAPSE_CHECK).await;
             }
             let began = Instant::now();
             let received = self.queue.receive().await;
             *self.last_poll.lock() = Instant::now();
             self.report(received.as_ref().err(), began, last_read);
             let Ok(messages) = received else {
+                if shift == Shift::WhileBehind {
+                    return;
+                }
                 tokio::time::sleep(
                     delays
                         .get_or_insert_with(|| backoff(Duration::from_secs(5)))
@@ -139,26 +149,33 @@ impl Intake {
             };
             (delays, last_read) = (None, Instant::now());
             self.stamp();
-            let is_trickle = (1..BATCH).contains(&messages.len())
-                && messages
-                    .iter()
-                    .all(|message| message.body.contains("\"shutting-down\""));
-            let gather = is_trickle && self.state.damper.is_on();
-            for message in messages {
-                let Ok(permit) = self.in_hand.clone().acquire_owned().await else {
-                    return;
-                };
-                let intake = self.clone();
-                tokio::spawn(async move {
-                    intake.handle(message).await;
-                    drop(permit);
-                });
+            let pace = pace::after(&self.take_in(messages).await);
+            if self.pollers.note(pace) {
+                self.add_poller(Shift::WhileBehind);
             }
-            if gather {
+            if shift == Shift::WhileBehind && pace != Pace::Behind {
+                return;
+            }
+            if pace == Pace::Gather {
                 let _one_at_a_time = self.gathering.lock().await;
-                tokio::time::sleep(GATHER).await;
+                tokio::time::sleep(pace::GATHER.to_std()).await;
             }
         }
+    }
+
+    /// Starts handling each message, and waits only until it is parsed.
+    async fn take_in(self: &Arc<Self>, messages: Vec<Message>) -> Vec<Arrival> {
+        let mut arrivals = Vec::new();
+        for message in messages {
+            let permit = self.in_hand.clone().acquire_owned().await;
+            let (intake, (sender, arrival)) = (self.clone(), oneshot::channel());
+            tokio::spawn(async move {
+                intake.handle(message, sender).await;
+                drop(permit);
+            });
+            arrivals.push(arrival);
+        }
+        join_all(arrivals).await.into_iter().flatten().collect()
     }
 
     /// The receive that began last decides. A long poll that SQS let in earlier says nothing of our rights now.
@@ -187,24 +204,28 @@ impl Intake {
         }
     }
 
-    async fn handle(&self, mut message: Message) {
+    async fn handle(&self, mut message: Message, arrival: oneshot::Sender<Arrival>) {
         let queue_use = self.state.config.queue_use;
-        if let Some(sent) = message.sent {
-            metrics()
-                .message_age
-                .with_label_values::<&str>(&[])
-                .observe(
-                    (self.state.clock.now() - (sent - message.aws_lead))
-                        .to_std()
-                        .as_secs_f64(),
-                );
+        let sent = message.sent.map(|sent| sent - message.aws_lead);
+        let age = sent.map(|sent| self.state.clock.now() - sent);
+        if let Some(age) = age {
+            let ages = metrics().message_age.with_label_values::<&str>(&[]);
+            ages.observe(age.to_std().as_secs_f64());
         }
         // Taken, so that a flood of messages that wait for a read holds no bodies.
         let parsed = message::parse(&std::mem::take(&mut message.body));
+        // One that has come back may do so because its visibility timeout is short.
+        let is_first = message.receives == 1;
+        let haste = match &parsed {
+            Ok(notice) if is_first => haste_of_notice(&self.state, notice),
+            _ => Haste::Now,
+        };
+        let waited = age.filter(|_| is_first);
+        let _ = arrival.send(Arrival { waited, haste });
         let (kind, verdict) = match parsed {
             Ok(notice) => {
                 let notice = notice.on_our_clock(message.aws_lead);
-                let routing = Box::pin(route::route(&self.state, &notice)).await;
+                let routing = Box::pin(route::route(&self.state, &notice, haste)).await;
                 if routing == Routing::Foreign {
                     foreign::explain(&self.state, &notice);
                 }
@@ -237,7 +258,14 @@ impl Intake {
             Some(Disposal::Release) => &self.releases,
             None => return,
         };
-        let _ = batch.send(message.receipt);
+        let linger = match haste {
+            Haste::Now => LINGER,
+            Haste::Unhurried => LONG_LINGER,
+        };
+        let _ = batch.send(Receipt {
+            handle: message.receipt,
+            send_by: Instant::now() + linger,
+        });
     }
 
     fn tell_listeners(&self, problem: &str) {

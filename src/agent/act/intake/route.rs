@@ -15,17 +15,18 @@ use crate::model::facts::instance::InstanceState;
 use crate::model::facts::notice::{Event, Notice};
 use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::Time;
+use crate::plan::burst::Haste;
 use crate::plan::message::disposal::Routing;
 use crate::plan::message::notice::{causes, happened_at};
 use crate::plan::message::state_change::{Reaction, reaction};
 
-pub async fn route(state: &State, notice: &Notice) -> Routing {
+pub async fn route(state: &State, notice: &Notice, haste: Haste) -> Routing {
     let received = state.clock.now();
     match &notice.event {
         Event::Test => Routing::Handled,
         Event::Other => Routing::Foreign,
         Event::Activity { group, .. } | Event::Refresh { group } => {
-            group_changed(state, notice, group)
+            group_changed(state, notice, group, haste)
         }
         Event::Hook {
             group,
@@ -52,7 +53,7 @@ pub async fn route(state: &State, notice: &Notice) -> Routing {
         Event::State {
             instance,
             state: new,
-        } => state_changed(state, notice, instance, *new, received).await,
+        } => state_changed(state, notice, instance, *new, received, haste).await,
         Event::Warning { instance, .. } => warned(state, notice, instance, received).await,
         Event::ScheduledChange { entities, .. } => {
             let are_found = || {
@@ -75,10 +76,14 @@ pub async fn route(state: &State, notice: &Notice) -> Routing {
     }
 }
 
-fn group_changed(state: &State, notice: &Notice, group: &str) -> Routing {
+fn group_changed(state: &State, notice: &Notice, group: &str, haste: Haste) -> Routing {
     let pools = pools_with_group(state, notice, group);
     for pool in &pools {
-        state.inventory.want_groups(pool, Trigger::Event, None);
+        if haste == Haste::Now {
+            state.inventory.want_groups(pool, Trigger::Event, None);
+        } else {
+            state.inventory.add_to_next_read(pool, Trigger::Event, None);
+        }
         if matches!(notice.event, Event::Refresh { .. }) {
             state.wakes.on(Change::LaunchOutdated(pool));
         }
@@ -113,6 +118,7 @@ async fn state_changed(
     id: &InstanceId,
     new: InstanceState,
     received: Time,
+    haste: Haste,
 ) -> Routing {
     let owners = match new {
         // Only an instance that has just started can be a member that no read has shown. Without pairs to make, its Node is soon enough.
@@ -131,7 +137,7 @@ async fn state_changed(
             }
         }
         if reaction != Reaction::Nothing {
-            state.inventory.want_instance(&view.scope, &view.key);
+            state.inventory.want_instance(&view.scope, &view.key, haste);
         }
     }
     if owners.is_empty() {

@@ -34,16 +34,25 @@ pub struct GroupRead {
 
 impl Inventory {
     pub fn want_groups(&self, pool: &Key, trigger: Trigger, asker: Option<&InstanceKey>) {
+        if let Some(identity) = self.add_to_next_read(pool, trigger, asker) {
+            self.wakes.on(Change::GroupsWanted(&identity));
+        }
+    }
+
+    /// Asks for no read of its own. Gives the identity whose next read will have the pool.
+    pub fn add_to_next_read(
+        &self,
+        pool: &Key,
+        trigger: Trigger,
+        asker: Option<&InstanceKey>,
+    ) -> Option<AwsIdentity> {
         let mut contents = self.contents.lock();
-        let Some(tracked) = contents.pools.get(pool) else {
-            return;
-        };
-        let identity = tracked.source.aws_identity.clone();
+        let identity = contents.pools.get(pool)?.source.aws_identity.clone();
         let wanted = &mut contents.wanted(&identity).groups;
         let strongest = wanted.pools.entry(pool.clone()).or_insert(trigger);
         *strongest = trigger.max(*strongest);
         wanted.askers.extend(asker.cloned());
-        self.wakes.on(Change::GroupsWanted(&identity));
+        Some(identity)
     }
 
     /// The caller makes the read, and ends it with `end_group_read`.

@@ -10,17 +10,20 @@ use crate::model::facts::instance::Instance;
 use crate::model::facts::scope::Scope;
 use crate::model::ids::{InstanceId, InstanceKey};
 use crate::model::time::Time;
+use crate::plan::burst::Haste;
 use crate::plan::reads::instances::{after_listing, after_read};
 
 impl Inventory {
-    pub fn want_instance(&self, scope: &Scope, key: &InstanceKey) {
+    pub fn want_instance(&self, scope: &Scope, key: &InstanceKey, haste: Haste) {
         if let Ok(identity) = &scope.aws_identity {
             self.contents
                 .lock()
                 .wanted(identity)
                 .instances
                 .insert(key.clone());
-            self.wakes.on(Change::InstancesWanted(identity));
+            if haste == Haste::Now {
+                self.wakes.on(Change::InstancesWanted(identity));
+            }
         }
     }
 

@@ -190,6 +190,18 @@ impl Inventory {
         }
     }
 
+    /// Has the reads made that were wanted without haste.
+    pub fn make_wanted_reads(&self) {
+        for (identity, wanted) in &self.contents.lock().wanted {
+            if !wanted.groups.pools.is_empty() {
+                self.wakes.on(Change::GroupsWanted(identity));
+            }
+            if !wanted.instances.is_empty() {
+                self.wakes.on(Change::InstancesWanted(identity));
+            }
+        }
+    }
+
     pub fn want_everything(&self, pool: &Key, trigger: Trigger) {
         self.want_groups(pool, trigger, None);
         self.wakes.on(Change::HooksOutdated(pool));

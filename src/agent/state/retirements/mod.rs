@@ -12,6 +12,7 @@ use super::cordons::{Cordons, Expectation};
 use crate::agent::wakes::{Audience, Change, Wakes};
 use crate::k8s::shared_watches::Followed;
 use crate::k8s::store::Store;
+use crate::k8s::workload::node_pods::NodePods;
 use crate::model::api::retirement::{Cause, Phase, Record};
 use crate::model::facts::deployment::Deployment;
 use crate::model::facts::instance_view::InstanceView;
@@ -20,6 +21,7 @@ use crate::model::facts::workload::{DaemonSet, Pod};
 use crate::model::ids::{AdmissionKey, InstanceId, InstanceKey, Key};
 use crate::model::time::{Span, Time};
 use crate::plan::admission::departure::{Application, Departure};
+use crate::plan::burst::{self, Messages};
 use crate::plan::retire::answers::{DrainMemory, Lesson};
 use crate::plan::retire::pass::Watches;
 use crate::plan::retire::record::Draft;
@@ -46,8 +48,7 @@ pub struct OpenRetirement {
     replaces: Option<String>,
     /// Messages to be deleted once the draft's causes are stored.
     messages: Vec<oneshot::Sender<()>>,
-    /// The Node's name, and the watch of its pods.
-    pub pods: Option<(String, Followed<Pod>)>,
+    pub pods: Option<Arc<NodePods>>,
     /// The cluster's pods that have no node.
     pub unscheduled: Option<Arc<Followed<Pod>>>,
     /// The cluster's, once the node has shown a pod of one.
@@ -141,6 +142,26 @@ impl Retirements {
             .filter(|key| key.id == *id)
             .map(|key| key.namespace.clone())
             .collect()
+    }
+
+    pub fn is_burst(&self, size: usize) -> bool {
+        burst::is_burst(self.open.lock().values().map(|open| &open.draft), size)
+    }
+
+    /// How long the writes about an instance may wait for a lull.
+    pub fn wait_to_store(&self, key: &InstanceKey) -> Span {
+        let all = self.open.lock();
+        let Some(open) = all.get(key) else {
+            return burst::SHORT_WAIT;
+        };
+        let messages = if open.messages.iter().all(oneshot::Sender::is_closed) {
+            Messages::None
+        } else {
+            Messages::Held
+        };
+        let stored = self.stored(key);
+        let stored = stored.as_ref().and_then(|stored| stored.open_record());
+        burst::wait_to_store(&open.draft, stored, messages)
     }
 
     pub fn unsaved(&self, key: &InstanceKey) -> Option<Unsaved> {

@@ -167,3 +167,11 @@ fn awaited_from_capa(view: &PoolView, counts: &Counts) -> Option<&'static str> {
     }
     None
 }
+
+/// Why no instance may be replaced yet, under either strategy.
+pub fn obstacle(inputs: &RolloutInputs, counts: &Counts, state: &RolloutState) -> Option<String> {
+    inputs
+        .obstacle
+        .clone()
+        .or_else(|| unfinished(inputs, counts, state))
+}

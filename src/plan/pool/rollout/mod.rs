@@ -40,6 +40,7 @@ use crate::model::api::retirement::Replacement;
 use crate::model::api::rollout_state::{Attempt, RolloutState};
 use crate::model::facts::course::{Age, Course, RolloutTurn};
 use crate::model::facts::group::{Group, Member};
+use crate::model::facts::hook::Transition;
 use crate::model::facts::instance::Instance;
 use crate::model::facts::launch_template::{RefreshState, TemplateRef};
 use crate::model::facts::pool_view::PoolView;
@@ -145,20 +146,13 @@ impl RolloutPass<'_> {
             state,
             plan,
         );
-        let obstacle = inputs
-            .obstacle
-            .clone()
-            .or_else(|| changes::unfinished(inputs, counts, state));
+        let obstacle = changes::obstacle(inputs, counts, state);
         if retires(view) && active.is_none() {
-            let mut hooks = view
-                .hooks
-                .iter()
-                .flat_map(|set| set.by_group.values().flatten());
             let terms = Terms {
                 key: &view.pool.machine_pool.meta.key,
                 peers: &view.peers,
                 obstacle: obstacle.as_deref().map(Progress::pending),
-                has_hook: hooks.any(|hook| view.drains_with(hook)),
+                has_hook: view.has_served_hook(Transition::Terminating),
                 is_launchable: inputs
                     .revision
                     .as_ref()

@@ -61,7 +61,7 @@ pub fn next<'a>(roster: &Roster<'a>, attempt: &mut Attempt, plan: &mut Plan) -> 
         return nobody(in_zone(attempt, ""));
     };
     if attempt.has_passed() {
-        wave.truncate(roster.places().saturating_sub(roster.departures.len()));
+        wave.truncate(roster.places().saturating_sub(roster.moving()));
         return Next {
             members: wave,
             message: in_zone(attempt, &note),
@@ -104,7 +104,7 @@ fn wave<'a>(
     attempt: &mut Attempt,
     plan: &mut Plan,
 ) -> Option<(Vec<&'a InstanceId>, String)> {
-    let is_quiet = roster.departures.is_empty();
+    let is_quiet = roster.moving() == 0;
     let blocked = blocked_nodes(roster, plan)?;
     let is_blocked = |entry: &Entry| {
         entry
@@ -119,7 +119,7 @@ fn wave<'a>(
     );
     if is_quiet && first.iter().all(|entry| entry.zone() != attempt.zone) {
         // Members are left behind only on a read that is not about our own last drain.
-        let settled_at = roster.facts.last_finished + BUDGET_LAG;
+        let settled_at = roster.facts.last_vacated + BUDGET_LAG;
         if blocked.read_at < settled_at
             && roster
                 .candidates()
@@ -149,10 +149,10 @@ fn blocked_nodes<'a>(roster: &Roster<'a>, plan: &mut Plan) -> Option<&'a Blocked
         plan.reads.blocked = true;
         return None;
     };
-    if !roster.departures.is_empty() {
+    if roster.moving() > 0 {
         return Some(blocked);
     }
-    let is_outdated = blocked.read_at < roster.facts.last_finished;
+    let is_outdated = blocked.read_at < roster.facts.last_vacated;
     plan.reads.blocked |= is_outdated || plan.reached(blocked.read_at + BLOCKED_POLL);
     (!is_outdated && plan.now < blocked.read_at + BLOCKED_POLL * 3).then_some(blocked)
 }

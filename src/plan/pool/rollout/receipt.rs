@@ -36,11 +36,7 @@ impl Item {
         }
         (record.rolling_since().is_some() || is_groups_doing).then(|| Self {
             receipt,
-            group: status
-                .admission
-                .as_ref()
-                .map(|place| place.group.clone())
-                .unwrap_or_default(),
+            group: status.admitted_in().unwrap_or_default().to_owned(),
             finished_at: status.finished_at,
             is_open: !status.is_closed(),
         })

@@ -47,11 +47,7 @@ pub fn advance(
             return rolling;
         }
     }
-    if let Some(obstacle) = inputs
-        .obstacle
-        .clone()
-        .or_else(|| changes::unfinished(inputs, counts, state))
-    {
+    if let Some(obstacle) = changes::obstacle(inputs, counts, state) {
         return rolling.or(Some(Progress::pending(&obstacle)));
     }
     if let Some(reason) = state.failure() {

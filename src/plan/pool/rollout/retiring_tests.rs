@@ -57,6 +57,16 @@ fn the_unusable_go_first_then_a_canary_then_each_zone_and_last_the_blocked() {
         ("passed", passed(), "a2, a3 => Rolling"),
         ("one place is taken", passed().leaves("a2"), "a3 => Rolling"),
         (
+            "one is only shutting down",
+            passed().vacated("a2", "c2"),
+            "a3, a4 => Rolling",
+        ),
+        (
+            "so is the zone's last",
+            only_a4_is_left().vacated("a4", "c4").after(secs(3)),
+            "b1, b2 => Rolling",
+        ),
+        (
             "a zone ends before the next begins",
             only_a4_is_left().leaves("a4"),
             "=> Rolling",
@@ -239,7 +249,7 @@ fn new_instances_that_do_not_work_fail_the_rollout() {
             "its pods do not start",
             canary(|status| {
                 status.recovery = Some(Recovery::Failed);
-                status.drain_started_at = status.admission.as_ref().map(|place| place.time);
+                status.drain_started_at = status.admitted_at();
             }),
             "=> Failed",
         ),

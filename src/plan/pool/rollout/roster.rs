@@ -98,11 +98,7 @@ impl<'a> Roster<'a> {
         let mut departures = BTreeMap::new();
         for (id, record) in &facts.departures {
             let listed_in = snapshot.members.get(id).map(|member| &*member.group);
-            let admitted_in = record
-                .status
-                .admission
-                .as_ref()
-                .map(|place| place.group.as_str());
+            let admitted_in = record.status.admitted_in();
             if scope.owner != Owner::Standalone || listed_in.or(admitted_in) == Some(&group.name) {
                 departures.insert(id, record);
             }
@@ -150,6 +146,14 @@ impl<'a> Roster<'a> {
                 && !self.facts.paused.contains(entry.id)
                 && !self.departures.contains_key(entry.id)
         })
+    }
+
+    /// The departures that have more to do than shut down.
+    pub fn moving(&self) -> usize {
+        let departures = self.departures.values();
+        departures
+            .filter(|record| record.status.vacated_at.is_none())
+            .count()
     }
 
     pub fn has_unread(&self) -> bool {

@@ -7,7 +7,6 @@ use crate::model::facts::instance_view::{InstanceView, Membership};
 use crate::model::facts::lag;
 use crate::model::facts::lifecycle::Stage;
 use crate::model::facts::scope::PoolStage;
-use crate::model::lane::Lane;
 use crate::model::time::{Time, secs};
 use crate::plan::Plan;
 use crate::plan::admission::refusal::Refusal;
@@ -68,7 +67,7 @@ fn judge(
     let is_past_recall = view.is_terminating()
         || view.member().is_none()
         || status.termination_requested_at.is_some();
-    let call = view.calls.get(&Lane::Termination(view.key.id.clone()));
+    let call = view.termination_call();
     let unanswered = call.filter(|call| call.may_have_landed());
     match holds {
         _ if is_past_recall && view.membership != Membership::Unknown => {

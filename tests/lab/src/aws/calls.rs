@@ -94,6 +94,11 @@ impl World {
 
     /// A call by somebody other than the agent, which has to succeed.
     pub fn call(&mut self, service: &str, action: &str, params: Value) -> Value {
+        self.try_call(service, action, params)
+            .unwrap_or_else(|refusal| panic!("{action}: {refusal:?}"))
+    }
+
+    pub fn try_call(&mut self, service: &str, action: &str, params: Value) -> Reply {
         let call = Call {
             at: self.now,
             key: String::new(),
@@ -104,7 +109,6 @@ impl World {
             error: None,
         };
         self.answer(&call)
-            .unwrap_or_else(|refusal| panic!("{action}: {refusal:?}"))
     }
 
     /// Answers a call that has passed every fault.
@@ -112,7 +116,7 @@ impl World {
         match call.service.as_str() {
             "autoscaling" => self.autoscaling(&call.place, &call.action, &call.params),
             "ec2" => self.ec2(&call.place, &call.action, &call.params),
-            "sqs" => self.sqs(&call.action, &call.params),
+            "sqs" => self.sqs(&call.place, &call.action, &call.params),
             "eks" => self.eks(&call.place, &call.action, &call.params),
             "s3" => self.s3(&call.action, &call.params),
             "sts" => self.sts(call),

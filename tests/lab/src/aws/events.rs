@@ -3,32 +3,10 @@
 use super::world::mail_date;
 use serde_json::{Value, json};
 
-use super::wire::{Reply, refuse, text, unknown_action};
+use super::wire::text;
 use super::world::{Message, Place, World, iso};
 
 impl World {
-    pub(super) fn eventbridge(&self, place: &Place, action: &str, params: &Value) -> Reply {
-        match action {
-            "ListRuleNamesByTarget" => {
-                let sending = self
-                    .rules
-                    .iter()
-                    .filter(|(_, (queue, _))| params["TargetArn"] == place.arn("sqs", queue));
-                Ok(json!({"RuleNames": sending.map(|(name, _)| name).collect::<Vec<_>>()}))
-            }
-            "DescribeRule" => {
-                let (_, pattern) = self
-                    .rules
-                    .get(text(&params["Name"]))
-                    .ok_or_else(|| refuse("ResourceNotFoundException", "Rule does not exist"))?;
-                Ok(
-                    json!({"Name": params["Name"], "State": "ENABLED", "EventPattern": pattern.to_string()}),
-                )
-            }
-            _ => Err(unknown_action(action)),
-        }
-    }
-
     pub fn envelope(&mut self, place: &Place, source: &str, kind: &str, detail: Value) -> Value {
         json!({
             "version": "0", "id": self.uuid(), "source": source, "detail-type": kind, "account": place.account,
@@ -45,8 +23,11 @@ impl World {
         let queues: Vec<String> = self
             .queues
             .iter()
-            .filter(|(_, queue)| {
-                queue.sources.contains(place)
+            .filter(|(name, queue)| {
+                let is_by_rule = queue.sources.is_empty()
+                    && queue.place == *place
+                    && self.has_rule_for(name, event);
+                (is_by_rule || queue.sources.contains(place))
                     && queue
                         .only
                         .is_none_or(|kinds| kinds.contains(&text(&event["detail-type"])))

@@ -69,13 +69,14 @@ impl World {
     pub fn set_power(&mut self, id: &str, power: &'static str) {
         let (now, shutdown) = (self.now, self.shutdown_time.unwrap_or(POWER_CHANGE));
         let stop = self.restart_time.unwrap_or(POWER_CHANGE);
+        let boot = self.boot_time.unwrap_or(POWER_CHANGE);
         let instance = self.instance(id);
         if instance.power == power || instance.power == "terminated" {
             return;
         }
         (instance.power, instance.power_since) = (power, now);
         instance.power_due = match power {
-            "pending" => Some(now + POWER_CHANGE),
+            "pending" => Some(now + boot),
             "stopping" => Some(now + stop),
             "shutting-down" => Some(now + shutdown),
             "terminated" => Some(now + AFTERLIFE),

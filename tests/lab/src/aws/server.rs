@@ -55,7 +55,10 @@ impl Simulator {
             .expect("a loopback port");
         let url = format!("http://{}", listener.local_addr().expect("a bound port"));
         let shared = Arc::new(Shared {
-            world: Mutex::default(),
+            world: Mutex::new(World {
+                url: url.clone(),
+                ..World::default()
+            }),
             skew: Mutex::default(),
             arrivals: Notify::new(),
             url,
@@ -111,16 +114,8 @@ impl Simulator {
     }
 
     pub fn queue_url(&self, name: &str) -> String {
-        self.read(|world| {
-            format!(
-                "{}/{}/{name}",
-                self.url(),
-                world
-                    .queues
-                    .get(name)
-                    .map_or(ACCOUNT, |queue| &queue.place.account)
-            )
-        })
+        let known = self.read(|world| world.queue_url(name));
+        known.unwrap_or_else(|| format!("{}/{ACCOUNT}/{name}", self.url()))
     }
 }
 
@@ -177,6 +172,8 @@ async fn handle(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    let one_way = shared.world().round_trip / 2;
+    travel(one_way).await;
     let Some(mut call) = read_call(&shared.world(), &method, &uri, &headers, &body) else {
         return (StatusCode::FORBIDDEN, "Missing Authentication Token").into_response();
     };
@@ -232,11 +229,19 @@ async fn handle(
         }
         let _ = tokio::time::timeout_at(until, arrival).await;
     };
+    travel(one_way).await;
     let mut response = respond(&call, reply);
     response
         .headers_mut()
         .insert("date", mail_date(call.at).parse().expect("a header"));
     response
+}
+
+/// Even a sleep of no length can last until the timer's next tick.
+async fn travel(time: Duration) {
+    if !time.is_zero() {
+        tokio::time::sleep(time).await;
+    }
 }
 
 fn respond(call: &Call, reply: Reply) -> Response {

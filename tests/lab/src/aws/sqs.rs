@@ -14,18 +14,6 @@ fn md5(body: &str) -> String {
 }
 
 impl World {
-    /// With a rule that sends it every event of its own account and region.
-    pub fn add_queue(&mut self, name: &str, place: Place) -> &mut Queue {
-        let statement = json!({"Effect": "Allow", "Principal": {"Service": "events.amazonaws.com"}, "Action": "sqs:SendMessage", "Resource": place.arn("sqs", name)});
-        self.queues.entry(name.into()).or_insert(Queue {
-            policy: Some(json!({"Version": "2012-10-17", "Statement": [statement]})),
-            sources: vec![place.clone()],
-            place,
-            visibility_seconds: 30,
-            ..Queue::default()
-        })
-    }
-
     pub fn queue(&mut self, name: &str) -> &mut Queue {
         self.queues
             .get_mut(name)
@@ -53,8 +41,11 @@ impl World {
         }
     }
 
-    pub(super) fn sqs(&mut self, action: &str, params: &Value) -> Reply {
-        let name = text(&params["QueueUrl"])
+    pub(super) fn sqs(&mut self, place: &Place, action: &str, params: &Value) -> Reply {
+        if action == "CreateQueue" {
+            return self.create_queue(place, params);
+        }
+        let name = text(params.get("QueueUrl").unwrap_or(&params["QueueName"]))
             .rsplit('/')
             .next()
             .unwrap_or_default();
@@ -64,27 +55,11 @@ impl World {
             .get_mut(name)
             .ok_or_else(|| refuse("QueueDoesNotExist", "The specified queue does not exist."))?;
         match action {
-            "GetQueueAttributes" => {
-                let arn = |name: &str| queue.place.arn("sqs", name);
-                let mut attributes = json!({
-                    "QueueArn": arn(name),
-                    "VisibilityTimeout": queue.visibility_seconds.to_string(),
-                    "ApproximateNumberOfMessages": queue.visible.len().to_string(),
-                });
-                if let Some(policy) = &queue.policy {
-                    attributes["Policy"] = policy.to_string().into();
-                }
-                if let Some(key) = &queue.kms_key {
-                    attributes["KmsMasterKeyId"] = key.as_str().into();
-                }
-                if let Some((target, count)) = &queue.redrive {
-                    attributes["RedrivePolicy"] =
-                        json!({"deadLetterTargetArn": arn(target), "maxReceiveCount": count})
-                            .to_string()
-                            .into();
-                }
-                Ok(json!({"Attributes": attributes}))
-            }
+            "GetQueueAttributes" => Ok(json!({"Attributes": queue.attributes(name)})),
+            "SetQueueAttributes" => queue
+                .set_attributes(&params["Attributes"])
+                .map(|()| json!({})),
+            "GetQueueUrl" => Ok(json!({"QueueUrl": self.queue_url(name)})),
             "SendMessage" => match text(&params["MessageBody"]) {
                 body if body.len() > 1 << 20 => Err(refuse(
                     "InvalidParameterValue",

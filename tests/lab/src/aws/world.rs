@@ -220,13 +220,15 @@ pub struct Queue {
     pub visibility_seconds: i64,
     /// The dead-letter queue's name, and `maxReceiveCount`.
     pub redrive: Option<(String, u32)>,
-    /// The places whose events a rule sends here.
+    /// The places whose every event comes here, whatever the rules say.
     pub sources: Vec<Place>,
     /// The only event types that its rules let through.
     pub only: Option<&'static [&'static str]>,
-    /// Only shown. Delivery follows `sources`.
+    /// Only shown.
     pub policy: Option<Value>,
     pub kms_key: Option<String>,
+    /// Only shown.
+    pub other_attributes: Tags,
 }
 
 impl Queue {
@@ -304,6 +306,10 @@ pub struct Ending {
 #[derive(Debug, Default)]
 pub struct World {
     pub now: i64,
+    /// Where it is served.
+    pub url: String,
+    /// What the network adds to every call.
+    pub round_trip: std::time::Duration,
     pub random: fastrand::Rng,
     pub groups: Vec<Group>,
     pub instances: BTreeMap<String, Instance>,
@@ -314,8 +320,8 @@ pub struct World {
     pub queues: BTreeMap<String, Queue>,
     /// By name, then by key.
     pub buckets: BTreeMap<String, BTreeMap<String, super::s3::Object>>,
-    /// As the EventBridge API shows them: each with its queue and pattern. Delivery follows `Queue::sources`.
-    pub rules: BTreeMap<String, (String, Value)>,
+    /// They decide what a queue without `sources` gets.
+    pub rules: BTreeMap<String, super::Rule>,
     pub node_groups: Vec<NodeGroup>,
     pub target_groups: Vec<super::TargetGroup>,
     pub roles: BTreeMap<String, Role>,
@@ -350,6 +356,8 @@ pub struct World {
     pub zone_outage: Option<String>,
     /// How long an ended refresh is listed, in place of six weeks.
     pub refresh_history: Option<i64>,
+    /// From `pending` to `running`, where a test needs longer than an instant.
+    pub boot_time: Option<i64>,
     /// From `shutting-down` to `terminated`, where a test needs longer than an instant.
     pub shutdown_time: Option<i64>,
     /// Refreshes replace nothing, as when new instances never turn healthy.

@@ -45,7 +45,7 @@ impl Lab {
         self.accounts.clone()
     }
 
-    pub(super) async fn point_agent_at(&self, port: u16) {
+    pub async fn point_agent_at(&self, port: u16) {
         let token = self.token("poolwarden", None).await;
         self.folder.write(
             "kubeconfig",

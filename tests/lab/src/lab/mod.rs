@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use self::nodes::follow_instances;
-use crate::aws::{Place, Simulator};
-use crate::kube::{ControlPlane, Kube, documents, managers};
+use crate::aws::{Place, Rule, Simulator};
+use crate::kube::{ControlPlane, Kube, Options, documents, managers};
 use crate::process::{Process, Scratch};
 use crate::until;
 
@@ -37,6 +37,11 @@ impl Lab {
         Self::on(ControlPlane::shared()).await
     }
 
+    /// On a control plane of its own, for what concerns a whole cluster.
+    pub async fn alone() -> Self {
+        Self::on(ControlPlane::start(Options::default()).await).await
+    }
+
     pub async fn on(plane: Arc<ControlPlane>) -> Self {
         Self::named(plane, format!("lab-{:08x}", fastrand::u32(..))).await
     }
@@ -53,7 +58,7 @@ impl Lab {
                 .as_object()
                 .into_iter()
                 .flatten()
-                .map(|(suffix, pattern)| (format!("{QUEUE}-{suffix}"), (QUEUE.to_owned(), pattern.clone())))
+                .map(|(suffix, pattern)| (format!("{QUEUE}-{suffix}"), Rule { pattern: pattern.clone(), queue: Some(QUEUE.to_owned()) }))
                 .collect();
             world.catalogue.insert(
                 "DescribeImages",

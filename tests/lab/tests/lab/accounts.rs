@@ -183,9 +183,7 @@ async fn a_tenant_reaches_no_other_account_group_or_instance() {
             .contains("closed does not allow namespace")
     );
     for host in [&hosts[0], &vault] {
-        lab.kube
-            .apply(json!({"kind": "Retirement", "metadata": {"name": host.id}}))
-            .await;
+        lab.order(host).await;
         lab.phase(host, "Rejected").await;
         lab.send(|world| world.hook_fields("own", DRAIN_HOOK, &host.id, TERMINATING));
     }

@@ -137,9 +137,7 @@ async fn a_label_that_cannot_be_taken_off_does_not_keep_the_cordon_on() {
     let lab = Lab::start().await;
     let (_agent, hosts) = lab.serving(1, json!({})).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.kube
-        .apply(json!({"kind": "Retirement", "metadata": {"name": hosts[0].id}}))
-        .await;
+    lab.order(&hosts[0]).await;
     lab.blocked(&hosts[0]).await;
     let _webhook = lab
         .admission(&["nodes"], |request| {

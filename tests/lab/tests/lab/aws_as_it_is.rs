@@ -95,9 +95,7 @@ async fn a_hook_that_fires_late_and_shows_later_is_completed_without_a_resync() 
     let (_agent, hosts) = lab.serving(1, json!({})).await;
     lab.aws
         .change(|world| (world.deregistration_time, world.listing_lag) = (8000, 2000));
-    lab.kube
-        .apply(json!({"kind": "Retirement", "metadata": {"name": hosts[0].id}}))
-        .await;
+    lab.order(&hosts[0]).await;
     lab.completed(&hosts[0]).await;
 }
 

@@ -118,7 +118,7 @@ async fn a_release_also_lets_go_of_a_pool_that_its_machine_pool_has_left() {
 
 #[tokio::test]
 async fn beside_a_capa_without_lifecycle_hooks_ours_goes_straight_onto_the_group() {
-    let lab = Lab::on(ControlPlane::start(Options::default()).await).await;
+    let lab = Lab::alone().await;
     let install = async |fields: &[&str]| {
         let open = json!({"x-kubernetes-preserve-unknown-fields": true});
         let known = Value::from_iter(fields.iter().map(|name| (*name, open.clone())));

@@ -39,7 +39,7 @@ async fn a_spot_warning_drains_at_once_and_starts_the_replacement_early() {
         json!({"spec": {"terminationGracePeriodSeconds": 5}}),
     )
     .await;
-    lab.send(|world| world.spot_warning(&hosts[0].id, 0));
+    lab.warn(&hosts[0]);
 
     assert_eq!(lab.blocked(&hosts[0]).await["cause"], "SpotInterruption");
     lab.in_state("web", "Terminating:Wait", 1).await;
@@ -265,9 +265,7 @@ async fn deleting_either_half_of_a_pair_or_creating_a_retirement_replaces_that_o
     lab.kube
         .delete(&format!("awsmachines/{}", hosts[1].pair))
         .await;
-    lab.kube
-        .apply(json!({"kind": "Retirement", "metadata": {"name": hosts[2].id}}))
-        .await;
+    lab.order(&hosts[2]).await;
 
     for (index, cause) in ["MachineDeleted", "MachineDeleted", "Requested"]
         .into_iter()
@@ -294,9 +292,7 @@ async fn a_retirement_is_no_order_for_a_stranger_or_when_it_is_a_copy_of_ours() 
         &lab.aws
             .change(|world| world.run_instance(Default::default())),
     );
-    lab.kube
-        .apply(json!({"kind": "Retirement", "metadata": {"name": stranger.id}}))
-        .await;
+    lab.order(&stranger).await;
     let then = "2026-01-01T00:00:00Z";
     let causes = [
         "Termination",
@@ -321,9 +317,7 @@ async fn a_retirement_is_no_order_for_a_stranger_or_when_it_is_a_copy_of_ours() 
     );
 
     lab.guarded_pod("db", &hosts[1], json!({})).await;
-    lab.kube
-        .apply(json!({"kind": "Retirement", "metadata": {"name": hosts[1].id}}))
-        .await;
+    lab.order(&hosts[1]).await;
     lab.blocked(&hosts[1]).await;
     lab.kube
         .delete(&format!("retirements/{}", hosts[1].id))

@@ -63,7 +63,7 @@ async fn a_spot_warning_behind_a_flood_and_beside_bad_objects_is_acted_on() {
     for huge in [" ".repeat(1 << 20), "[".repeat(1 << 20)] {
         lab.aws.change(|world| world.send(QUEUE, huge));
     }
-    lab.send(|world| world.spot_warning(&hosts[0].id, 0));
+    lab.warn(&hosts[0]);
     lab.completed(&hosts[0]).await;
     assert!(agent.metric("messages_total", &["unreadable"]).await >= 1002.0);
     let log = agent.process.log();

@@ -24,10 +24,8 @@ async fn a_pause_stops_what_we_choose_but_not_the_drain_of_what_aws_takes() {
         lab.pool_condition("web", "Paused", "Paused").await;
         let writes = lab.kubernetes_writes().len();
 
-        lab.kube
-            .apply(json!({"kind": "Retirement", "metadata": {"name": ordered.id}}))
-            .await;
-        lab.send(|world| world.spot_warning(&interrupted.id, 0));
+        lab.order(ordered).await;
+        lab.warn(interrupted);
         lab.aws
             .change(|world| world.set_lifecycle(&taken.id, "Terminating"));
         assert!(lab.completed(taken).await.at >= lab.happened("exited", &taken.id).await.at);
@@ -250,7 +248,7 @@ async fn an_autoscalers_terminate_with_decrement_is_drained_and_not_replaced() {
         )
         .await;
     lab.pod("app", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.removed(&hosts[0]).await;
     assert!(lab.moment("exited", "app").is_some() && lab.aws_calls(TERMINATE).is_empty());
     assert_eq!(

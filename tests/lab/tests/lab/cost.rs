@@ -1,15 +1,13 @@
 //! What other people's instances, missing CRDs and large messages cost.
 
 use lab::aws::Place;
-use lab::kube::{ControlPlane, Options};
 use lab::{Lab, QUEUE, until};
 use serde_json::json;
 
 #[tokio::test]
 async fn other_teams_launches_and_warnings_cost_a_handful_of_reads() {
     // Its own cluster, because each Node that joins is looked for.
-    let plane = ControlPlane::start(Options::default()).await;
-    let lab = Lab::on(plane).await.as_nth().await;
+    let lab = Lab::alone().await.as_nth().await;
     let hosts = lab.tagged_group(1).await;
     let agent = lab.nth(&[("CHECK_TAG_BEFORE_DRAINING", "false")]).await;
     lab.let_nodes_join(false);
@@ -37,8 +35,7 @@ async fn other_teams_launches_and_warnings_cost_a_handful_of_reads() {
 
 #[tokio::test]
 async fn a_crd_that_goes_is_waited_for_quietly_and_one_that_comes_is_noticed() {
-    let plane = ControlPlane::start(Options::default()).await;
-    let lab = Lab::on(plane).await;
+    let lab = Lab::alone().await;
     let path = "customresourcedefinitions/machinedrainrules.cluster.x-k8s.io";
     let crd = lab.kube.get(path).await;
     let (agent, hosts) = lab.serving(1, json!({})).await;

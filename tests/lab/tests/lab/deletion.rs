@@ -53,9 +53,7 @@ async fn every_way_of_opting_out_leaves_instances_nodes_and_pods_as_they_are() {
             .await;
         let (mut agent, hosts) = lab.serving(2, json!({})).await;
         lab.guarded_pod("db", &hosts[0], json!({})).await;
-        lab.kube
-            .apply(json!({"kind": "Retirement", "metadata": {"name": hosts[0].id}}))
-            .await;
+        lab.order(&hosts[0]).await;
         lab.blocked(&hosts[0]).await;
 
         match way {
@@ -96,7 +94,7 @@ async fn a_policy_that_is_deleted_mid_drain_sees_the_drain_through() {
     let lab = Lab::start().await;
     let (_agent, hosts) = lab.serving(2, json!({})).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
 
     lab.kube.delete("poolpolicies/default").await;

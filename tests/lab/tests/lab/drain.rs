@@ -402,7 +402,7 @@ async fn over_the_limit_drains_wait_with_heartbeats_and_a_spot_warning_skips_the
         lab.happened("cordoned", &second.node).await.version
             < lab.happened("terminating", "free").await.version
     );
-    lab.send(|world| world.spot_warning(&spot[0].id, 0));
+    lab.warn(&spot[0]);
     lab.completed(&spot[0]).await;
     until("the waiting one gets a heartbeat", async || {
         lab.aws_calls("RecordLifecycleActionHeartbeat")

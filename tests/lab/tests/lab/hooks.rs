@@ -214,7 +214,7 @@ async fn a_managed_pool_gets_pairs_and_drains_and_ekss_hooks_are_left_alone() {
     lab.settled(&hosts).await;
     lab.pod("app", &hosts[0], json!({})).await;
 
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     let ending = lab.completed(&hosts[0]).await;
     assert!(ending.hook == DRAIN_HOOK && ending.at >= lab.happened("exited", "app").await.at);
     lab.resyncs(3).await;
@@ -331,7 +331,7 @@ async fn a_hook_is_not_deleted_while_an_action_waits_on_it() {
     let _agent = lab.agent_with(&["--resync-period=1s"]).await;
     lab.settled(&hosts).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
 
     declare(&lab, Value::Null).await;

@@ -10,7 +10,7 @@ async fn every_form_of_a_hook_message_acts_alike() {
     let (agent, hosts) = lab.serving(4, json!({})).await;
     lab.aws.change(|world| world.lose_events = 1.0);
     for (form, host) in hosts.iter().enumerate() {
-        lab.aws.change(|world| world.scale_in(&[&host.id]));
+        lab.scale_in(host);
         lab.send(|world| {
             let (place, fields) = (
                 Place::default(),
@@ -187,7 +187,7 @@ async fn a_spot_warning_is_acted_on_from_cached_identity_while_aws_throttles() {
             world.send(QUEUE, event);
         }
     });
-    lab.send(|world| world.spot_warning(&hosts[0].id, 0));
+    lab.warn(&hosts[0]);
 
     lab.happened("exited", "app").await;
     lab.queue_empties().await;

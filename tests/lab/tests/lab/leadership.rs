@@ -28,7 +28,7 @@ async fn mid_drain(lab: &Lab) -> (Release, Agent, Agent, Host) {
         .ready()
         .await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
     assert!(leads(&leader).await && !leads(&standby).await);
     assert!(

@@ -74,7 +74,7 @@ async fn a_selected_worker_machine_gets_our_drain_and_its_notices_delete_it() {
     lab.kube.delete("machines/deleted").await;
     // The notices wait for no place, and would take the only one first.
     lab.blocked(&workers[0]).await;
-    lab.send(|world| world.spot_warning(&workers[1].id, 0));
+    lab.warn(&workers[1]);
     lab.send(|world| world.scheduled_change(&[&workers[2].id, &unselected.id], 1800, "upcoming"));
     for host in &workers {
         lab.blocked(host).await;
@@ -112,11 +112,9 @@ async fn a_control_plane_machine_is_never_touched_and_a_worker_loses_our_hooks_w
     })
     .await;
 
-    lab.send(|world| world.spot_warning(&control_plane.id, 0));
+    lab.warn(&control_plane);
     lab.queue_empties().await;
-    lab.kube
-        .apply(json!({"kind": "Retirement", "metadata": {"name": control_plane.id}}))
-        .await;
+    lab.order(&control_plane).await;
     lab.phase(&control_plane, "Rejected").await;
     assert!(
         !lab.kubernetes_writes()

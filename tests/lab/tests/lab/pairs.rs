@@ -236,7 +236,7 @@ async fn the_resync_repairs_everything_when_every_message_is_lost() {
     lab.settled(&[hosts.clone(), others].concat()).await;
     lab.pod("app", &hosts[0], json!({})).await;
 
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
     lab.removed(&hosts[0]).await;
     lab.aws
@@ -319,7 +319,7 @@ async fn the_oldest_policy_wins_and_an_unselected_pool_is_never_touched() {
             == "OlderPolicyWins"
     })
     .await;
-    lab.aws.change(|world| world.scale_in(&[&batch[0].id]));
+    lab.scale_in(&batch[0]);
     until("the instance is gone", async || {
         lab.aws
             .read(|world| world.instance(&batch[0].id).group.is_none())

@@ -1,7 +1,6 @@
 //! The strategy Retire, in one pool.
 
 use lab::aws::{Hook, TERMINATING};
-use lab::kube::{ControlPlane, Options};
 use lab::process::Signal;
 use lab::{BAD_IMAGE, Host, Lab, merged, until};
 use serde_json::{Value, json};
@@ -33,6 +32,9 @@ async fn twelve_nodes_roll_zone_by_zone_and_each_pod_moves_once_within_its_budge
     lab.deployment("shop", 24, 100).await;
     lab.budget("shop", 22).await;
     let (fewest, evictions) = (lab.watch_availability("shop").await, lab.watch_evictions());
+    // The next does not wait for a shutdown.
+    lab.aws
+        .change(|world| world.shutdown_time = Some(3_600_000));
     lab.set_image("web", "ami-2").await;
     let mut follower = lab.spawn(lab.command(&["rollout", "status", "web", "--wait"]));
     for count in 1..=12 {
@@ -40,6 +42,11 @@ async fn twelve_nodes_roll_zone_by_zone_and_each_pod_moves_once_within_its_budge
             lab.terminated().len() >= count
         })
         .await;
+    }
+    for host in &hosts {
+        lab.completed(host).await;
+        lab.aws
+            .change(|world| world.set_power(&host.id, "terminated"));
     }
     assert!(follower.exit().await.success());
     let progress = follower.process.log();
@@ -225,8 +232,7 @@ async fn outside_its_window_a_rollout_only_taints_and_release_takes_that_off() {
 #[tokio::test]
 async fn a_standalone_agent_rolls_a_group_to_its_launch_template() {
     // Its own cluster, because `release` waits for every marked Node.
-    let plane = ControlPlane::start(Options::default()).await;
-    let lab = Lab::on(plane).await.as_nth().await;
+    let lab = Lab::alone().await.as_nth().await;
     lab.allow(&["shared"]);
     let version = |action: &str, data: Value| {
         let params = json!({"LaunchTemplateName": "web", "LaunchTemplateData": merged(json!({"ImageId": "ami-1", "UserData": "b25l"}), data)});

@@ -41,7 +41,7 @@ async fn a_scale_in_drains_completes_and_removes() {
     })
     .await;
 
-    lab.aws.change(|world| world.scale_in(&[&leaving.id]));
+    lab.scale_in(leaving);
     let ending = lab.completed(leaving).await;
     lab.removed(leaving).await;
 
@@ -313,7 +313,7 @@ async fn a_drain_goes_on_while_the_management_cluster_is_away() {
     })
     .await;
 
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     assert!(lab.completed(&hosts[0]).await.at >= lab.happened("exited", "app").await.at);
 
     proxy.set(Link::Up);
@@ -339,7 +339,7 @@ async fn a_drain_resumes_after_a_kill_whatever_else_arrives_about_the_instance()
         (world.repeat_events, world.delay_events) = (1.0, 0.5);
         world.scale_in(&[&host.id]);
     });
-    lab.send(|world| world.spot_warning(&host.id, 0));
+    lab.warn(host);
     let started = lab.blocked(host).await["drainStartedAt"].take();
     agent.stop(Signal::KILL).await;
 

@@ -53,7 +53,7 @@ async fn n1_a_hook_drains_with_the_usual_marks_in_a_cluster_without_cluster_api(
     )
     .await;
 
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
     let taint = taints(&lab, &hosts[0]).await.remove(0);
     assert_eq!(
@@ -164,7 +164,7 @@ async fn n2_n12_every_kind_of_event_drains_and_a_node_whose_cause_has_gone_is_un
         "arn:aws:ec2:us-east-1:111111111111:instance/{}",
         hosts[3].id
     );
-    lab.send(|world| world.spot_warning(&hosts[0].id, 0));
+    lab.warn(&hosts[0]);
     lab.send(|world| world.rebalance_advice(&hosts[1].id));
     lab.send(|world| world.scheduled_change(&[&hosts[2].id, &arn], 600, "upcoming"));
     for (host, key) in hosts.iter().zip([
@@ -218,8 +218,8 @@ async fn n3_n4_n5_n6_every_hook_is_completed_through_junk_failures_a_restart_and
     });
     let mut agent = lab.nth(&[]).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.send(|world| world.spot_warning(&hosts[0].id, 0));
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.warn(&hosts[0]);
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
     lab.queue_empties().await;
     lab.aws.change(|world| {
@@ -276,11 +276,11 @@ async fn n8_n9_heartbeats_go_on_while_drains_wait_and_a_spot_warning_goes_first(
     lab.guarded_pod("db", &hosts[0], json!({})).await;
     lab.pod("waits", &hosts[1], json!({})).await;
     lab.pod("urgent", &hosts[2], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[1].id]));
+    lab.scale_in(&hosts[1]);
     lab.phase(&hosts[1], "Queued").await;
-    lab.send(|world| world.spot_warning(&hosts[2].id, 0));
+    lab.warn(&hosts[2]);
     lab.happened("exited", "urgent").await;
     for host in &hosts[..2] {
         until("it gets a heartbeat", async || {
@@ -324,7 +324,7 @@ async fn n10_n11_no_node_is_released_only_in_our_own_group_and_never_during_an_o
 
     lab.pod("app", &hosts[0], json!({})).await;
     link.set(Link::Down);
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     until("the outage is noticed", async || {
         agent
             .process
@@ -388,7 +388,7 @@ async fn untagged_instances_are_left_alone_and_nodes_are_also_found_by_name_or_o
     lab.register_node(&untagged.id).await;
     let mut agent = lab.nth(&[("MANAGED_ASG_TAG", "ours")]).await;
     for host in [&tagged, &untagged] {
-        lab.send(|world| world.spot_warning(&host.id, 0));
+        lab.warn(host);
     }
     assert_eq!(lab.phase(&tagged, "Drained").await["node"], "custom-name");
     lab.queue_empties().await;
@@ -396,7 +396,7 @@ async fn untagged_instances_are_left_alone_and_nodes_are_also_found_by_name_or_o
 
     agent.stop(Signal::TERM).await;
     let _agent = lab.nth(&[("CHECK_TAG_BEFORE_DRAINING", "false")]).await;
-    lab.send(|world| world.spot_warning(&untagged.id, 0));
+    lab.warn(&untagged);
     lab.phase(&untagged, "Drained").await;
 }
 
@@ -417,7 +417,7 @@ async fn the_switches_that_change_a_drain_are_honoured() {
         .spawn(lab.nth_command(&flags, &[("CORDON_ONLY", "false"), ("DRY_RUN", "true")]))
         .ready()
         .await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     let completed = lab.completed(&hosts[0]).await.at;
     assert!(
         completed >= lab.happened("cordoned", &hosts[0].node).await.at + 1500
@@ -441,7 +441,7 @@ async fn the_switches_that_change_a_drain_are_honoured() {
         json!({"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]}}),
     )
     .await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[1].id]));
+    lab.scale_in(&hosts[1]);
     until("the attempt fails", async || {
         lab.node_events(&hosts[1])
             .await
@@ -544,7 +544,7 @@ async fn n7_the_charts_two_replicas_drain_and_notify_once_and_a_dry_run_on_a_sec
         .ready()
         .await;
     lab.pod("app", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     until("the dry run is through", async || {
         shadow
             .process

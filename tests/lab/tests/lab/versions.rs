@@ -1,17 +1,12 @@
 //! An agent beside the CRDs and objects of another version: a rollback, and an upgrade that forgot the CRDs.
 
-use lab::kube::{ControlPlane, Options, documents};
+use lab::kube::documents;
 use lab::process::Signal;
 use lab::{Lab, agent, until};
 use serde_json::{Value, json};
 
 const POLICIES: usize = 0;
 const RETIREMENTS: usize = 1;
-
-/// CRDs belong to the whole cluster, so these tests share none.
-async fn own_lab() -> Lab {
-    Lab::on(ControlPlane::start(Options::default()).await).await
-}
 
 /// Installs one of our CRDs with a change to its top-level properties, and waits until that is published.
 async fn install(lab: &Lab, which: usize, change: impl FnOnce(&mut Value)) {
@@ -37,7 +32,7 @@ fn values(field: &mut Value) -> &mut Vec<Value> {
 
 #[tokio::test]
 async fn under_older_crds_the_agent_stops_with_the_command_that_updates_them() {
-    let lab = own_lab().await;
+    let lab = Lab::alone().await;
     type Change = fn(&mut Value);
     let older: [(usize, Change, &str); 3] = [
         (
@@ -89,7 +84,7 @@ async fn under_older_crds_the_agent_stops_with_the_command_that_updates_them() {
 #[tokio::test]
 async fn a_later_versions_retirement_is_left_alone_and_its_instance_is_still_drained_when_aws_takes_it()
  {
-    let lab = own_lab().await;
+    let lab = Lab::alone().await;
     install(&lab, RETIREMENTS, |root| {
         values(&mut root["status"]["properties"]["phase"]).push("Later".into())
     })
@@ -132,7 +127,7 @@ async fn a_later_versions_retirement_is_left_alone_and_its_instance_is_still_dra
         "{error}"
     );
 
-    lab.aws.change(|world| world.scale_in(&[&host.id]));
+    lab.scale_in(host);
     lab.completed(host).await;
     assert!(!lab.is_untouched("db").await);
     lab.unpaired(host).await;
@@ -141,7 +136,7 @@ async fn a_later_versions_retirement_is_left_alone_and_its_instance_is_still_dra
 
 #[tokio::test]
 async fn a_later_versions_policy_keeps_its_pool_protected() {
-    let lab = own_lab().await;
+    let lab = Lab::alone().await;
     install(&lab, POLICIES, |root| {
         values(&mut root["spec"]["properties"]["pairs"]).push("Later".into())
     })
@@ -154,7 +149,7 @@ async fn a_later_versions_policy_keeps_its_pool_protected() {
     let _agent = lab.agent_with(&["--resync-period=1s"]).await;
     lab.pool_condition("web", "Paused", "Paused").await;
     lab.pod("app", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.completed(&hosts[0]).await;
     assert!(!lab.is_untouched("app").await);
     assert_eq!(lab.machine(&hosts[1]).await["metadata"]["uid"], machine);

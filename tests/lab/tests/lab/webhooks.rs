@@ -33,7 +33,7 @@ async fn a_failing_receiver_delays_no_drain_and_gets_its_message_later_through_t
     lab.pod("app", &hosts[0], json!({})).await;
 
     *proxy.status.lock() = 503;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.removed(&hosts[0]).await;
     *proxy.status.lock() = 200;
     let delivery = proxy.received(1).await.remove(0);

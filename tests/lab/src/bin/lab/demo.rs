@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use lab::aws::wall_clock;
-use lab::kube::{ControlPlane, Options, name_of};
+use lab::kube::name_of;
 use lab::{BAD_IMAGE, Host, Lab, until};
 use serde_json::json;
 
@@ -110,7 +110,7 @@ pub async fn run() {
     let act = Act::begin(
         "Starting a real Kubernetes control plane, a simulated AWS and poolwarden, all on loopback",
     );
-    let lab = Lab::on(ControlPlane::start(Options::default()).await).await;
+    let lab = Lab::alone().await;
     let (_agent, _) = lab
         .owned_pool(2, json!({"awsLaunchTemplate": {"spotMarketOptions": {}}}))
         .await;
@@ -158,7 +158,7 @@ pub async fn run() {
 
     let act = Act::begin("AWS reclaims a Spot instance in two minutes");
     let (host, pods, sent) = (&hosts[1], pods_on(&lab, &hosts[1]).await, wall_clock());
-    lab.send(|world| world.spot_warning(&host.id, 0));
+    lab.warn(host);
     act.tell(format!(
         "its Node is cordoned, {} ms after the message was sent",
         lab.happened("cordoned", &host.node).await.at - sent

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use lab::aws::{Hook, TERMINATING};
-use lab::kube::{ControlPlane, Options};
 use lab::process::Signal;
 use lab::released::Snapshot;
 use lab::released::names::{self, Names};
@@ -27,25 +26,21 @@ pub async fn run(folder: &Path) {
     write(
         "metrics.txt",
         lines(names::metrics(
-            &new_lab().await.scrape_every_metric().await.0,
+            &Lab::alone().await.scrape_every_metric().await.0,
         )),
     );
 
-    let lab = new_lab().await;
+    let lab = Lab::alone().await;
     reach_every_open_phase(&lab).await;
     write("status.txt", lines(lab.status_fields().await));
     write("cluster-api.json", json(Snapshot::take(&lab).await));
 
-    let lab = new_lab().await.as_nth().await;
+    let lab = Lab::alone().await.as_nth().await;
     write(
         "nth-metrics.txt",
         lines(hold_a_standalone_drain(&lab).await),
     );
     write("standalone.json", json(Snapshot::take(&lab).await));
-}
-
-async fn new_lab() -> Lab {
-    Lab::on(ControlPlane::start(Options::default()).await).await
 }
 
 /// The `Full` pool `web` in mid-rollout, and the `Shared` pool `workers` with a Retirement in each open phase.
@@ -81,9 +76,7 @@ async fn reach_every_open_phase(lab: &Lab) {
     lab.rollout("Rolling").await;
 
     let order = async |host: &Host, phase: &str| {
-        lab.kube
-            .apply(json!({"kind": "Retirement", "metadata": {"name": host.id}}))
-            .await;
+        lab.order(host).await;
         lab.phase(host, phase).await;
     };
     let machine = |host: &Host| format!("machines/{}", host.pair);
@@ -119,16 +112,16 @@ async fn reach_every_open_phase(lab: &Lab) {
 
     lab.aws
         .change(|world| world.shutdown_time = Some(3_600_000));
-    lab.aws.change(|world| world.scale_in(&[&hosts[6].id]));
+    lab.scale_in(&hosts[6]);
     lab.phase(&hosts[6], "Terminating").await;
     lab.guarded_pod("db", &hosts[7], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[7].id]));
+    lab.scale_in(&hosts[7]);
     lab.blocked(&hosts[7]).await;
     let backup = "pre-drain.delete.hook.machine.cluster.x-k8s.io/backup";
     lab.kube
         .annotate(&machine(&hosts[8]), backup, Some("backup"))
         .await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[8].id]));
+    lab.scale_in(&hosts[8]);
     lab.phase(&hosts[8], "WaitingForHooks").await;
     order(&hosts[9], "Queued").await;
     lab.resyncs(3).await;
@@ -147,7 +140,7 @@ async fn hold_a_standalone_drain(lab: &Lab) -> Names {
     });
     let mut agent = lab.nth(&[("TAINT_NODE", "true")]).await;
     lab.guarded_pod("db", &hosts[0], json!({})).await;
-    lab.aws.change(|world| world.scale_in(&[&hosts[0].id]));
+    lab.scale_in(&hosts[0]);
     lab.blocked(&hosts[0]).await;
     lab.queue_empties().await;
     let mut metrics = names::metrics(&agent.get("/metrics").await.1);

@@ -1,12 +1,15 @@
 //! A lab to play in.
 
-use lab::kube::{ControlPlane, Options};
 use lab::{Lab, QUEUE, agent};
 use serde_json::json;
 
 pub async fn run() {
-    let lab = Lab::on(ControlPlane::start(Options::default()).await).await;
-    let (agent, _) = lab.serving(3, json!({})).await;
+    let lab = Lab::alone().await;
+    let hosts = lab.spot_pool("web", 3).await;
+    lab.policy(json!({})).await;
+    // With a Lease, so that `status` and `doctor` can tell that it is alive.
+    let agent = lab.agent_with(&["--leader-elect"]).await;
+    lab.settled(&hosts).await;
     lab.deployment("shop", 6, 1000).await;
     let mut config = lab.plane.admin_kubeconfig();
     config["contexts"][0]["context"]["namespace"] = lab.namespace().into();
@@ -32,6 +35,7 @@ pub async fn run() {
         "\naws autoscaling set-desired-capacity --auto-scaling-group-name web --desired-capacity 2"
     );
     println!("kubectl get retirements --watch");
+    println!("poolwarden setup --dry-run");
     println!(
         "\nMetrics are at http://{}/metrics, and logs in {}. Ctrl-C ends it all.",
         agent.address,

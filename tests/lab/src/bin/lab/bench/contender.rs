@@ -8,6 +8,8 @@ use lab::kube::Kube;
 use lab::{DRAIN_HOOK, Host, Lab, QUEUE, until};
 use serde_json::json;
 
+use super::fleet::Fleet;
+
 pub const PODS_PER_NODE: usize = 10;
 /// As many as the agent uses.
 const CONNECTIONS: usize = 24;
@@ -20,18 +22,49 @@ const NTH_EVENTS: [&str; 5] = [
     "AWS Health Event",
 ];
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Contender {
     Floor,
-    Poolwarden,
-    NthTuned,
-    NthDefaults,
+    ClusterApi,
+    Standalone,
+    Nth,
 }
 
-pub fn nth_binary() -> String {
-    lab::variable("LAB_NTH").expect(
-        "set LAB_NTH to an aws-node-termination-handler binary, or leave it out with --only floor,poolwarden,scale",
-    )
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    ClusterApi,
+    Standalone,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClusterApi => "Cluster API mode",
+            Self::Standalone => "Standalone mode",
+        }
+    }
+}
+
+/// A contender that has started.
+pub enum Handler {
+    Bare(Kube),
+    Process(Agent),
+}
+
+impl Handler {
+    pub fn process(&self) -> Option<&Agent> {
+        match self {
+            Self::Bare(_) => None,
+            Self::Process(agent) => Some(agent),
+        }
+    }
+
+    /// The others hear of it from the queue.
+    pub async fn drain_if_bare(&self, lab: &Lab, hosts: &[Host]) {
+        if let Self::Bare(client) = self {
+            bare_drain(lab, client, hosts).await;
+        }
+    }
 }
 
 pub fn pod_name(host: &Host, index: usize) -> String {
@@ -42,28 +75,39 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Floor => "Floor",
-            Self::Poolwarden => "poolwarden",
-            Self::NthTuned => "NTH tuned",
-            Self::NthDefaults => "NTH defaults",
+            Self::ClusterApi => Mode::ClusterApi.name(),
+            Self::Standalone => Mode::Standalone.name(),
+            Self::Nth => "NTH tuned",
         }
     }
 
-    pub async fn start(self, lab: &Lab, hosts: &[Host]) -> Option<Agent> {
-        lab.aws.change(|world| world.queue(QUEUE).visible.clear());
+    pub fn mode(self) -> Option<Mode> {
         match self {
-            Self::Floor => None,
-            Self::Poolwarden => {
-                lab.policy(json!({})).await;
-                let agent = lab.spawn(lab.command(&["run"])).ready().await;
-                lab.settled(hosts).await;
-                Some(agent)
-            }
-            Self::NthTuned | Self::NthDefaults => Some(self.start_nth(lab).await),
+            Self::ClusterApi => Some(Mode::ClusterApi),
+            Self::Standalone => Some(Mode::Standalone),
+            Self::Floor | Self::Nth => None,
         }
+    }
+
+    pub async fn start(self, fleet: &Fleet, hosts: &[Host]) -> Handler {
+        let lab = &fleet.lab;
+        lab.aws.change(|world| world.queue(QUEUE).visible.clear());
+        Handler::Process(match self {
+            Self::Floor => return Handler::Bare(bare_client(fleet).await),
+            Self::ClusterApi => {
+                lab.policy(json!({})).await;
+                let agent = fleet.spawn_agent(&[]).ready().await;
+                lab.settled(hosts).await;
+                agent
+            }
+            Self::Standalone => lab.nth(&[]).await,
+            Self::Nth => Self::start_nth(fleet).await,
+        })
     }
 
     /// It reads its credentials only where a pod has them, so it gets a mount namespace of its own.
-    async fn start_nth(self, lab: &Lab) -> Agent {
+    async fn start_nth(fleet: &Fleet) -> Agent {
+        let lab = &fleet.lab;
         lab.aws
             .change(|world| world.queue(QUEUE).only = Some(&NTH_EVENTS));
         lab.folder
@@ -78,7 +122,7 @@ impl Contender {
                 "sh",
                 "-c",
                 script,
-                &nth_binary(),
+                &lab::variable("LAB_NTH").expect("LAB_NTH"),
             ])
             .current_dir(&lab.folder.path)
             .env_clear();
@@ -92,15 +136,11 @@ impl Contender {
                 ("AWS_ENDPOINT", lab.aws.url()),
                 ("INSTANCE_METADATA_URL", lab.aws.url()),
                 ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
-                ("KUBERNETES_SERVICE_PORT", &lab.plane.port.to_string()),
-            ]);
-        if self == Self::NthTuned {
-            command.envs([
+                ("KUBERNETES_SERVICE_PORT", &fleet.port().to_string()),
                 ("WORKERS", "100"),
                 ("KUBE_API_QPS", "1000"),
                 ("KUBE_API_BURST", "2000"),
             ]);
-        }
         let mut nth = lab.spawn(command);
         until("it has started", async || {
             nth.process.assert_running();
@@ -112,16 +152,22 @@ impl Contender {
 }
 
 /// A service account, as the handlers have: an administrator's calls skip authorisation and flow control.
-pub async fn bare_client(lab: &Lab) -> Kube {
+async fn bare_client(fleet: &Fleet) -> Kube {
+    let lab = &fleet.lab;
     let user = json!({"token": lab.token("floor", Some("cluster-admin")).await});
-    let kubeconfig = lab.plane.kubeconfig(lab.plane.port, user, "default");
+    let kubeconfig = lab.plane.kubeconfig(fleet.port(), user, "default");
     Kube::new(&kubeconfig, lab.kube.capi_version)
         .await
         .within(&lab.kube.namespace)
 }
 
 /// The cordons and evictions alone, from a client that already knows every name.
-pub async fn bare_drain(lab: &Lab, client: &Kube, hosts: &[Host]) {
+async fn bare_drain(lab: &Lab, client: &Kube, hosts: &[Host]) {
+    // The message's way here, and the completion's way back.
+    let round_trip = lab.aws.read(|world| world.round_trip);
+    if !round_trip.is_zero() {
+        tokio::time::sleep(round_trip).await;
+    }
     let cordon = async |host: &Host| {
         drop(
             client

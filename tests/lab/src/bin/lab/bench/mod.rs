@@ -2,26 +2,43 @@
 
 mod contender;
 mod drains;
+mod fleet;
 mod plan;
 mod profile;
 mod report;
+mod rollout;
 mod scale;
 
 use std::path::PathBuf;
 
 use contender::Contender;
+use fleet::Link;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only these; by default all, which needs LAB_NTH
-    #[arg(long, value_delimiter = ',')]
+    /// Run only these parts
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "burst,slow-burst,long-burst,rollout,scale,plan"
+    )]
     only: Vec<Part>,
-    /// How often each contender takes its turn; NTH's defaults take ten minutes, and so only one
+    /// Only these contenders; NTH runs only with LAB_NTH
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "floor,cluster-api,standalone,nth"
+    )]
+    with: Vec<Contender>,
+    /// How often each contender takes its turn at a burst
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// How many lone events to time in a round
-    #[arg(long, default_value_t = 20)]
+    #[arg(long, default_value_t = 10)]
     samples: usize,
+    /// Over how many seconds the long burst's nodes finish
+    #[arg(long, default_value_t = 60)]
+    long_burst: u64,
     /// Sizes of the settled fleets, in pools of 100
     #[arg(long, value_delimiter = ',', default_value = "1000,10000")]
     fleets: Vec<usize>,
@@ -32,53 +49,60 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    Floor,
-    Poolwarden,
-    NthTuned,
-    NthDefaults,
+    Burst,
+    SlowBurst,
+    LongBurst,
+    Rollout,
     Scale,
     Plan,
 }
 
-pub async fn run(options: Options) {
-    let wanted = |part| options.only.is_empty() || options.only.contains(&part);
-    let parts = [
-        (Part::Floor, Contender::Floor),
-        (Part::Poolwarden, Contender::Poolwarden),
-        (Part::NthTuned, Contender::NthTuned),
-        (Part::NthDefaults, Contender::NthDefaults),
-    ];
-    if wanted(Part::NthTuned) || wanted(Part::NthDefaults) {
-        contender::nth_binary();
+pub async fn run(mut options: Options) {
+    if options.with.contains(&Contender::Nth) && lab::variable("LAB_NTH").is_none() {
+        println!(
+            "NTH is left out, because LAB_NTH names no aws-node-termination-handler binary.\n"
+        );
+        options
+            .with
+            .retain(|contender| *contender != Contender::Nth);
     }
-    let chosen = parts.into_iter().filter(|(part, _)| wanted(*part));
-    let mut results: Vec<_> = chosen
-        .map(|(_, contender)| (contender, drains::Figures::default()))
-        .collect();
-    for round in 1..=options.rounds {
-        let is_due =
-            |contender: &Contender| round == options.rounds || *contender != Contender::NthDefaults;
-        for (contender, figures) in results
-            .iter_mut()
-            .filter(|(contender, _)| is_due(contender))
-        {
-            eprintln!("Round {round}: {}", contender.name());
-            drains::measure(*contender, options.samples, figures).await;
+    let wanted = |part| options.only.contains(&part);
+    let modes = Vec::from_iter(options.with.iter().filter_map(|contender| contender.mode()));
+
+    let mut results = Vec::from_iter(options.with.iter().map(|one| (*one, Default::default())));
+    for (part, link) in [(Part::Burst, Link::Direct), (Part::SlowBurst, Link::Slow)] {
+        for round in (1..=options.rounds).filter(|_| wanted(part)) {
+            for (contender, figures) in &mut results {
+                eprintln!("Round {round}, {link:?} link: {}", contender.name());
+                drains::measure(*contender, link, options.samples, figures).await;
+            }
         }
     }
-    if !results.is_empty() {
-        println!("{}", report::table(&results));
+    for (contender, figures) in &mut results {
+        if wanted(Part::LongBurst) && contender.mode().is_some() {
+            eprintln!("A long burst: {}", contender.name());
+            drains::measure_long(*contender, options.long_burst, figures).await;
+        }
     }
+    print!("{}", report::table(&results));
     if let Some(path) = &options.plot {
         std::fs::write(path, report::plot(&results)).expect("a writable plot file");
     }
+    if wanted(Part::Rollout) {
+        println!("\n{}", rollout::HEAD);
+        for mode in &modes {
+            println!("{}", rollout::measure(*mode).await);
+        }
+    }
     if wanted(Part::Scale) {
-        println!("{}", scale::HEAD);
-        for size in options.fleets {
-            println!("{}", scale::measure(size).await);
+        println!("\n{}", scale::HEAD);
+        for mode in &modes {
+            for size in &options.fleets {
+                println!("{}", scale::measure(*mode, *size).await);
+            }
         }
     }
     if wanted(Part::Plan) {
-        println!("{}", plan::measure().await);
+        println!("\n{}", plan::measure().await);
     }
 }

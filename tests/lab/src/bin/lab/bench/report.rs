@@ -1,52 +1,80 @@
 //! The figures as a Markdown table and as a plot.
 
 use super::contender::Contender;
-use super::drains::Figures;
+use super::drains::{Burst, Figures};
 
-type Row = (&'static str, &'static str, fn(&Figures) -> Option<f64>);
+/// A name, a unit, and a contender's figure. Ratios are to the floor's figures, which come second.
+type Row = (
+    &'static str,
+    &'static str,
+    fn(&Figures, &Figures) -> Option<f64>,
+);
 
-const ROWS: [Row; 9] = [
-    ("Message to cordon, median", " s", |figures| {
-        median(&figures.cordon)
+const ROWS: [Row; 16] = [
+    ("Message to cordon, median", " s", |own, _| {
+        median(&own.cordon)
     }),
-    ("Message to cordon, p99", " s", |figures| {
-        quantile(&figures.cordon, 0.99)
+    ("Message to completed hook, median", " s", |own, _| {
+        median(&own.completed)
     }),
-    ("Message to completed hook, median", " s", |figures| {
-        median(&figures.completed)
+    ("Burst: all cordoned", " s", |own, _| {
+        of(&own.bursts, |burst| Some(burst.cordoned))
     }),
-    ("Burst: all cordoned", " s", |figures| {
-        median(&figures.burst_cordoned)
+    ("Burst: all hooks completed", " s", |own, _| {
+        completed(&own.bursts)
     }),
-    ("Burst: all hooks completed", " s", |figures| {
-        median(&figures.burst_completed)
+    ("Slow links: all hooks completed", " s", |own, _| {
+        completed(&own.slow_bursts)
     }),
-    ("Burst: AWS calls per node", "", |figures| {
-        median(&figures.aws_calls)
+    ("Message to cordon, slowest", " s", |own, _| {
+        own.cordon.iter().copied().reduce(f64::max)
     }),
-    ("Burst: peak memory", " MB", |figures| {
-        median(&figures.megabytes)
+    ("Burst: ratio to the floor", "", |own, floor| {
+        Some(completed(&own.bursts)? / completed(&floor.bursts)?)
     }),
-    ("Launch event to Machine, median", " s", |figures| {
-        median(&figures.launch_to_machine)
+    ("Slow links: ratio to the floor", "", |own, floor| {
+        Some(completed(&own.slow_bursts)? / completed(&floor.slow_bursts)?)
+    }),
+    ("Burst: AWS calls per node", "", |own, _| {
+        of(&own.bursts, |burst| burst.aws_calls)
+    }),
+    ("Slow links: AWS calls per node", "", |own, _| {
+        of(&own.slow_bursts, |burst| burst.aws_calls)
+    }),
+    ("Long burst: all hooks completed", " s", |own, _| {
+        completed(&own.long_bursts)
+    }),
+    ("Long burst: AWS calls per node", "", |own, _| {
+        of(&own.long_bursts, |burst| burst.aws_calls)
+    }),
+    ("Burst: peak memory", " MB", |own, _| {
+        of(&own.bursts, |burst| burst.megabytes)
+    }),
+    ("Slow links: peak memory", " MB", |own, _| {
+        of(&own.slow_bursts, |burst| burst.megabytes)
     }),
     (
-        "Spot warning behind 10,000 messages, to cordon",
+        "Slow links: Spot warning behind 10,000 messages, to cordon",
         " s",
-        |figures| median(&figures.behind_flood),
+        |own, _| median(&own.behind_flood),
     ),
+    ("Launch event to Machine, median", " s", |own, _| {
+        median(&own.launch_to_machine)
+    }),
 ];
 
-fn quantile(samples: &[f64], share: f64) -> Option<f64> {
+fn median(samples: &[f64]) -> Option<f64> {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted
-        .get(((sorted.len() as f64 * share).ceil() as usize).checked_sub(1)?)
-        .copied()
+    sorted.get(sorted.len() / 2).copied()
 }
 
-fn median(samples: &[f64]) -> Option<f64> {
-    quantile(samples, 0.5)
+fn of(bursts: &[Burst], figure: fn(&Burst) -> Option<f64>) -> Option<f64> {
+    median(&Vec::from_iter(bursts.iter().filter_map(figure)))
+}
+
+fn completed(bursts: &[Burst]) -> Option<f64> {
+    of(bursts, |burst| Some(burst.completed))
 }
 
 fn rounded(value: f64) -> String {
@@ -57,38 +85,46 @@ fn rounded(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// Leaves out the rows that nobody has a figure for.
 pub fn table(results: &[(Contender, Figures)]) -> String {
-    let line = |first: &str, cell: &dyn Fn(&(Contender, Figures)) -> String| {
-        format!(
-            "| {first} |{}\n",
-            results
-                .iter()
-                .map(|result| format!(" {} |", cell(result)))
-                .collect::<String>()
-        )
-    };
-    let rows = ROWS.map(|(name, unit, figure)| {
-        line(name, &|(_, figures)| {
-            figure(figures)
-                .map(|value| rounded(value) + unit)
-                .unwrap_or_default()
-        })
-    });
-    line("", &|(contender, _)| contender.name().to_owned())
-        + &line("---", &|_| "--:".into())
-        + &rows.concat()
+    let unmeasured = Figures::default();
+    let floor = results.iter().find(|(one, _)| *one == Contender::Floor);
+    let floor = floor.map_or(&unmeasured, |(_, figures)| figures);
+    let mut rows = String::new();
+    for (name, unit, figure) in ROWS {
+        let cell = |own| figure(own, floor).map_or(String::new(), |value| rounded(value) + unit);
+        let cells = Vec::from_iter(results.iter().map(|(_, own)| cell(own)));
+        if cells.iter().any(|cell| !cell.is_empty()) {
+            rows += &format!(
+                "| {name} | {} |
+",
+                cells.join(" | ")
+            );
+        }
+    }
+    if rows.is_empty() {
+        return rows;
+    }
+    let names = Vec::from_iter(results.iter().map(|(contender, _)| contender.name()));
+    let rule = "--:|".repeat(names.len());
+    format!(
+        "| | {} |
+|---|{rule}
+{rows}",
+        names.join(" | ")
+    )
 }
 
-/// The times, as dots on a logarithmic axis from 1 ms to 1000 s.
+/// The times, as dots on a logarithmic axis from 1 ms to 100 s.
 pub fn plot(results: &[(Contender, Figures)]) -> String {
-    let x = |seconds: f64| 250.0 + (seconds.max(0.001).log10() + 3.0) * 80.0;
+    let x = |seconds: f64| 250.0 + (seconds.max(0.001).log10() + 3.0) * 96.0;
     let colour =
-        |contender: &Contender| ["#999999", "#0072b2", "#e69f00", "#d55e00"][*contender as usize];
+        |contender: &Contender| ["#999999", "#0072b2", "#009e73", "#e69f00"][*contender as usize];
     let text = |x: f64, y: f64, anchor: &str, text: &str| {
         format!("<text x='{x:.0}' y='{y:.0}' text-anchor='{anchor}'>{text}</text>\n")
     };
     let mut svg = "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 770 270' font-family='sans-serif' font-size='13'>\n<rect width='770' height='270' fill='white'/>\n".to_owned();
-    for (power, label) in (-3..).zip(["1 ms", "10 ms", "0.1 s", "1 s", "10 s", "100 s", "1000 s"]) {
+    for (power, label) in (-3..).zip(["1 ms", "10 ms", "0.1 s", "1 s", "10 s", "100 s"]) {
         let at = x(10f64.powi(power));
         svg += &(format!("<path d='M{at:.0} 40V240' stroke='#dddddd'/>\n")
             + &text(at, 258.0, "middle", label));
@@ -100,17 +136,15 @@ pub fn plot(results: &[(Contender, Figures)]) -> String {
         )
     };
     for (index, (contender, _)) in results.iter().enumerate() {
-        let at = 260.0 + 120.0 * index as f64;
+        let at = 190.0 + 145.0 * index as f64;
         svg += &(dot(at, 18.0, contender) + &text(at + 12.0, 23.0, "start", contender.name()));
     }
     for (index, (name, _, figure)) in ROWS[..5].iter().enumerate() {
         let y = 60.0 + 40.0 * index as f64;
         svg += &text(235.0, y + 4.0, "end", name);
-        svg.extend(
-            results
-                .iter()
-                .filter_map(|(contender, figures)| Some(dot(x(figure(figures)?), y, contender))),
-        );
+        svg.extend(results.iter().filter_map(|(contender, figures)| {
+            Some(dot(x(figure(figures, figures)?), y, contender))
+        }));
     }
     svg + "</svg>\n"
 }
