@@ -100,7 +100,8 @@ impl Contender {
                 lab.settled(hosts).await;
                 agent
             }
-            Self::Standalone => lab.nth(&[]).await,
+            // It takes its limit of drains from the same variable as NTH.
+            Self::Standalone => lab.nth(&[("WORKERS", "100")]).await,
             Self::Nth => Self::start_nth(fleet).await,
         })
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::contender::{Contender, Handler, Mode, PODS_PER_NODE, pod_name};
 use super::fleet::{Fleet, Link, PATIENCE};
-use super::profile::Profile;
+use super::profile::{Profile, stages};
 
 const BURST: usize = 100;
 const LAUNCHES: usize = 10;
@@ -103,7 +103,11 @@ async fn burst(lab: &Lab, handler: &Handler, hosts: &[Host]) -> Burst {
             *calls.entry(call.action.clone()).or_default() += 1;
         }
     });
-    eprintln!("  The burst took {completed} s\n  CPU seconds: {cpu}");
+    eprintln!(
+        "  The burst took {completed} s: {}",
+        stages(lab, hosts, began)
+    );
+    eprintln!("  CPU seconds: {cpu}");
     eprintln!("  API server calls: {api_calls}\n  AWS calls: {calls:?}");
     calls.remove("RecordLifecycleActionHeartbeat");
     if let Some(agent) = agent {
@@ -168,6 +172,7 @@ async fn behind_flood(lab: &Lab, host: &Host) -> f64 {
 
 /// One round. Lone events are timed on the direct link, and the flood on the slow one.
 pub async fn measure(contender: Contender, link: Link, samples: usize, figures: &mut Figures) {
+    let samples = if link == Link::Direct { samples } else { 0 };
     let (mut fleet, mut hosts) = fleet(contender, BURST + samples + 1, |_| 1000).await;
     if link == Link::Slow {
         fleet.slow_down().await;

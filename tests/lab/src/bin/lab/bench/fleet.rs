@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::contender::Mode;
 
-pub const PATIENCE: Duration = Duration::from_secs(1800);
+pub const PATIENCE: Duration = Duration::from_secs(900);
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 /// An instance takes about this long to shut down.
 const SHUTDOWN_MILLIS: i64 = 30_000;

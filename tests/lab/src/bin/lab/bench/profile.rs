@@ -1,9 +1,31 @@
-//! Where a burst's time goes: processor time by process, and calls by kind.
+//! Where a burst's time goes: its stages, processor time by process, and calls by kind.
 
 use std::collections::BTreeMap;
 
-use lab::Lab;
 use lab::agent::Agent;
+use lab::{Host, Lab};
+
+use super::contender::{PODS_PER_NODE, pod_name};
+
+/// The milliseconds from `began` at which the first, the middle and the last node or pod reached each stage.
+pub fn stages(lab: &Lab, hosts: &[Host], began: i64) -> String {
+    let nodes = Vec::from_iter(hosts.iter().map(|host| host.node.clone()));
+    let of_host = |host| (0..PODS_PER_NODE).map(move |index| pod_name(host, index));
+    let pods = Vec::from_iter(hosts.iter().flat_map(of_host));
+    let mut parts = Vec::new();
+    for (stage, names) in [
+        ("cordoned", &nodes),
+        ("terminating", &pods),
+        ("gone", &pods),
+    ] {
+        let moments = names.iter().filter_map(|name| lab.moment(stage, name));
+        let mut times = Vec::from_iter(moments.map(|moment| moment.at - began));
+        times.sort_unstable();
+        let [first, middle, last] = [0, times.len() / 2, times.len() - 1].map(|index| times[index]);
+        parts.push(format!("{stage} {first}/{middle}/{last}"));
+    }
+    parts.join(", ")
+}
 
 /// Running totals, by name.
 pub struct Profile(BTreeMap<String, f64>);
