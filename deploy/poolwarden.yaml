@@ -1717,7 +1717,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A broken agent must not hold up the drain of its own node.
@@ -1736,7 +1736,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1745,7 +1745,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [namespaces]
@@ -1811,7 +1811,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1829,7 +1829,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -1843,7 +1843,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -1861,7 +1861,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   # A leader that cannot read its queue is unready, and that is when its metrics matter most.
@@ -1883,7 +1883,7 @@ metadata:
   labels:
     app.kubernetes.io/name: poolwarden
     app.kubernetes.io/instance: "poolwarden"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -1943,7 +1943,7 @@ spec:
             - --log-format=text
             - --leader-elect
             - --lease-name=poolwarden
-          image: "poolwarden:0.1.0"
+          image: "poolwarden:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

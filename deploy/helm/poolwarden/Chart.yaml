@@ -2,8 +2,8 @@ apiVersion: v2
 name: poolwarden
 description: Drains, pairs and rolls the EC2 instances of Cluster API machine pools on AWS
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # "-0" admits versions with a suffix, such as EKS's v1.27.16-eks-a737599.
 kubeVersion: ">=1.27.0-0"
 keywords: [cluster-api, aws, drain, autoscaling, spot, node-termination]
