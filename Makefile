@@ -5,6 +5,13 @@ export POOLWARDEN_CACHE CARGO_TARGET_DIR
 # Lab tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 
+NATIVE := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+ARCHES ?= $(NATIVE)
+CROSS := $(filter-out $(NATIVE),$(sort $(ARCHES)))
+TARGET_amd64 := x86_64-unknown-linux-gnu
+TARGET_arm64 := aarch64-unknown-linux-gnu
+binary = $(CARGO_TARGET_DIR)/$(if $(filter $1,$(CROSS)),$(TARGET_$1)/)release/poolwarden
+
 .PHONY: bench beside build chaos demo dist fuzz lab lint publish release seeds soak test version
 
 # With the tests' cargo features, so that every debug target shares one build of the AWS SDK.
@@ -14,13 +21,18 @@ build:
 release:
 	cargo build --locked --release
 
+# Such as cross-arm64.
+cross-%:
+	deploy/release/cross $*
+
 # Before the long build, so that a wrong TAG fails at once.
 version:
 	@deploy/release/version "$$TAG"
 
-dist: version release
+# Cross builds come first, so that a missing tool fails at once too.
+dist: version $(CROSS:%=cross-%) $(if $(filter $(NATIVE),$(ARCHES)),release)
 	rm -rf dist
-	deploy/release/dist $(CARGO_TARGET_DIR)/release/poolwarden dist
+	deploy/release/dist $(foreach arch,$(sort $(ARCHES)),$(call binary,$(arch))) dist
 
 # Takes REGISTRY and SIGNING_KEY. It builds nothing, so it pushes exactly what is in dist.
 publish:

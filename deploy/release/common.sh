@@ -16,6 +16,18 @@ PATH=$tools:$PATH
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# shellcheck disable=SC2034 # For the scripts that source this.
+declare -A cpus=([amd64]=x86_64 [arm64]=aarch64) loaders=([amd64]=/lib64/ld-linux-x86-64.so.2 [arm64]=/lib/ld-linux-aarch64.so.1)
+
+# Prints the architecture of a program or a library.
+architecture() {
+  case $(readelf --file-header "$1" | grep Machine:) in
+    *X86-64) echo amd64 ;;
+    *AArch64) echo arm64 ;;
+    *) fail "$1 is for neither amd64 nor arm64" ;;
+  esac
+}
+
 # Archives a folder to standard output. The same files and $epoch give the same bytes.
 archive() {
   find "$1" -mindepth 1 -printf '%P\0' | sort -z |
