@@ -103,6 +103,7 @@ impl Agent {
         run(state, &wakes.read_status, read::statuses::pass);
         run(state, &wakes.read_targets, read::targets::pass);
         run(state, &wakes.retire, act::retire::pass);
+        run(state, &wakes.pace_pods, act::retire::pods_pass);
         run(state, &wakes.record, act::record::pass);
         run(state, &wakes.archive, act::archive::pass);
         wakes.on(Change::Leading);

@@ -20,7 +20,7 @@ use crate::plan::retire::causes::forced::NOTICE;
 /// Half of a third of the shortest timeout that AWS allows a hook.
 const HOOK_CHECK: Duration = Duration::from_secs(5);
 const WATCH_CHECK: Duration = Duration::from_secs(5);
-const UNHURRIED_READS: Duration = Duration::from_secs(10);
+const UNHURRIED_READS: Duration = Duration::from_secs(15);
 const WAKES_AT_ONCE: usize = 50;
 const WAKE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -61,7 +61,7 @@ pub async fn look_for_waiting_hooks(state: Arc<State>) {
     }
 }
 
-/// In a burst, the reads that only tidy up wait for this, and so share their calls.
+/// In a burst, the reads that are in no hurry wait for this, and so share their calls.
 pub async fn make_unhurried_reads(state: Arc<State>) {
     loop {
         tokio::time::sleep(UNHURRIED_READS).await;

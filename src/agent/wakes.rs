@@ -13,8 +13,10 @@ use crate::runtime::WorkQueue;
 pub enum Change<'a> {
     /// An instance's place in its group, its state, its pair or its Node.
     Instance(&'a InstanceKey),
-    /// Only what its drain waits for: its pods, or its turn.
+    /// Only what its drain waits for, such as its turn.
     Drain(&'a InstanceKey),
+    /// One of its pods, or the answer to a call. Those come in bunches, which need one pass.
+    Pod(&'a InstanceKey),
     /// Its retirement as it should be stored.
     Draft(&'a InstanceKey),
     /// Its retirement has entered another phase.
@@ -102,6 +104,7 @@ pub struct Wakes {
     pub policy: Arc<WorkQueue<String>>,
     pub pool: Arc<WorkQueue<Key>>,
     pub pair: Arc<WorkQueue<InstanceKey>>,
+    pub pace_pods: Arc<WorkQueue<InstanceKey>>,
     pub retire: Arc<WorkQueue<InstanceKey>>,
     pub record: Arc<WorkQueue<InstanceKey>>,
     pub lifecycle: Arc<WorkQueue<InstanceKey>>,
@@ -119,6 +122,7 @@ impl Wakes {
                 self.pair.wake(key);
             }
             Change::Drain(key) => self.retire.wake(key),
+            Change::Pod(key) => self.pace_pods.wake(key),
             Change::Draft(key) => self.record.wake(key),
             Change::Phase(key) => {
                 self.pair.wake(key);
@@ -176,6 +180,7 @@ impl Wakes {
             policy: WorkQueue::new("policy", spaced(250), retry(10)),
             pool: WorkQueue::new("pool", spaced(50), retry(10)),
             pair: WorkQueue::new("pair", None, retry(30)),
+            pace_pods: WorkQueue::new("retire", spaced(30), retry(5)),
             retire: WorkQueue::new("retire", None, retry(5)),
             record: WorkQueue::new("record", spaced(200), retry(5)),
             lifecycle: WorkQueue::new("lifecycle", None, retry(2)),
@@ -204,6 +209,7 @@ impl Wakes {
             policy,
             pool,
             pair,
+            pace_pods,
             retire,
             record,
             lifecycle,
@@ -236,7 +242,7 @@ impl Wakes {
         ] {
             problems.extend(queue.wedged());
         }
-        for queue in [pair, retire, record, lifecycle] {
+        for queue in [pair, pace_pods, retire, record, lifecycle] {
             problems.extend(queue.wedged());
         }
         problems

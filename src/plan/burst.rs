@@ -40,7 +40,7 @@ pub fn is_burst<'a>(drafts: impl Iterator<Item = &'a Record>, size: usize) -> bo
 }
 
 /// In a burst. Once an instance is drained and its group is ending it, news of it only serves to tidy up.
-pub fn haste(view: &InstanceView) -> Haste {
+pub fn haste_of_news(view: &InstanceView) -> Haste {
     let is_drained = view.record.as_ref().is_some_and(|record| {
         record.status.drained_at.is_some() && is_unchosen_termination(record)
     });
@@ -49,6 +49,18 @@ pub fn haste(view: &InstanceView) -> Haste {
     } else {
         Haste::Now
     }
+}
+
+/// The same for a read from EC2. While all is well with a drain, that only guards against a lost message.
+pub fn haste_of_read(view: &InstanceView) -> Haste {
+    let is_plain = view
+        .open_record()
+        .is_some_and(|record| record.spec.causes.len() == 1 && is_unchosen_termination(record));
+    let is_well = view.instance_state() == Some(InstanceState::Running) && view.is_node_ready();
+    if is_plain && is_well && view.is_terminating() {
+        return Haste::Unhurried;
+    }
+    haste_of_news(view)
 }
 
 /// The instance whose end the event reports.

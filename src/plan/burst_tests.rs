@@ -3,8 +3,10 @@ use serde_json::json;
 use super::burst::{self, BURST, Haste, LONG_WAIT, Messages, SHORT_WAIT};
 use super::fixture::run::check;
 use super::fixture::world::Fixture;
-use super::message::pace::{self, Arrival, Pace};
+use super::message::pace::{Arrival, Pace, Pacer};
 use crate::model::api::retirement::{CauseKind, MovedWorkload, Phase, Record};
+use crate::model::facts::instance::InstanceState;
+use crate::model::facts::workload::Readiness;
 use crate::model::time::{Span, millis, secs};
 
 fn blocked() -> Fixture {
@@ -30,7 +32,7 @@ fn only_news_of_a_drained_instance_that_its_group_is_ending_can_wait() {
         .policy(json!({"causes": {"rebalance": "Drain"}}))
         .cause(CauseKind::Rebalance);
     check(
-        |world| format!("{:?}", burst::haste(&world.instance_view())),
+        |world| format!("{:?}", burst::haste_of_news(&world.instance_view())),
         [
             ("drained and ending", drained(), "Unhurried"),
             ("gone", drained().terminated().retire().world, "Unhurried"),
@@ -38,6 +40,33 @@ fn only_news_of_a_drained_instance_that_its_group_is_ending_can_wait() {
             ("with pods left", blocked(), "Now"),
             ("drained and left running", advised.retire().world, "Now"),
             ("a chosen departure", chosen(), "Now"),
+        ],
+    );
+}
+
+#[test]
+fn a_read_that_only_guards_against_a_lost_message_can_wait_too() {
+    check(
+        |world| format!("{:?}", burst::haste_of_read(&world.instance_view())),
+        [
+            ("drained and ending", drained(), "Unhurried"),
+            ("with pods left", blocked(), "Unhurried"),
+            (
+                "a warning to confirm",
+                blocked().cause(CauseKind::SpotInterruption),
+                "Now",
+            ),
+            (
+                "it has stopped",
+                blocked().state(InstanceState::Stopped),
+                "Now",
+            ),
+            (
+                "its Node is silent",
+                blocked().with_node(|node| node.readiness = Readiness::Unreachable),
+                "Now",
+            ),
+            ("in service", Fixture::serving(), "Now"),
         ],
     );
 }
@@ -109,7 +138,11 @@ fn a_queue_is_left_to_fill_only_once_it_has_been_read_to_its_end_and_had_nothing
             some(2, calm, secs(6).0),
             Pace::Behind,
         ),
-        ("a trickle of shutdowns", some(3, calm, 200), Pace::Gather),
+        (
+            "a trickle of shutdowns",
+            some(3, calm, 200),
+            Pace::Pause(millis(500)),
+        ),
         ("what a pause has gathered", some(10, calm, 200), Pace::Even),
         ("its older part alone", some(3, calm, 1500), Pace::Even),
         (
@@ -118,6 +151,14 @@ fn a_queue_is_left_to_fill_only_once_it_has_been_read_to_its_end_and_had_nothing
             Pace::Even,
         ),
     ] {
-        assert_eq!(pace::after(&batch), expected, "{name}");
+        assert_eq!(Pacer::default().after(&batch), expected, "{name}");
     }
+
+    let (mut pacer, trickle) = (Pacer::default(), some(3, calm, 200));
+    let pauses = [(); 7].map(|()| pacer.after(&trickle));
+    assert_eq!(pauses[1], Pace::Pause(secs(1)));
+    assert_eq!(pauses[5..], [Pace::Pause(secs(3)); 2]);
+    let backlog = [(); 3].map(|()| pacer.after(&some(10, urgent, 5)));
+    assert_eq!(backlog, [Pace::Behind, Pace::Behind, Pace::FarBehind]);
+    assert_eq!(pacer.after(&trickle), pauses[0]);
 }

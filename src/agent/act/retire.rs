@@ -103,6 +103,12 @@ pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     conclude(&state, &plan, [])
 }
 
+/// Its queue lets the first change through at once, and merges those that follow.
+pub async fn pods_pass(state: Arc<State>, key: InstanceKey) -> PassResult {
+    state.wakes.on(Change::Drain(&key));
+    Ok(None)
+}
+
 async fn send(state: Arc<State>, view: Arc<InstanceView>, steps: Vec<Step>) -> Fallible {
     let deadline = view
         .record
@@ -227,7 +233,7 @@ fn watch_pods(state: &State, view: &InstanceView, node: String) -> Option<Arc<No
     let (damper, wakes, key) = (state.damper.clone(), state.wakes.clone(), view.key.clone());
     let pods = state.clusters.connect(&view.scope)?.pods_on(node, move || {
         damper.add();
-        wakes.on(Change::Drain(&key));
+        wakes.on(Change::Pod(&key));
     });
     Some(pods)
 }

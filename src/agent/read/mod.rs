@@ -16,7 +16,7 @@ pub mod track;
 
 use crate::agent::state::State;
 use crate::agent::state::inventory::Trigger;
-use crate::agent::views::burst::haste_of_instance;
+use crate::agent::views::burst::haste_of_read;
 use crate::agent::wakes::{Change, GroupOfPool};
 use crate::model::facts::scope::Scope;
 use crate::model::ids::{InstanceKey, Key};
@@ -53,7 +53,7 @@ pub fn request(state: &State, reads: Reads, scope: &Scope, asker: Option<&Instan
         }
     }
     if instance && let Some(key) = asker {
-        let haste = haste_of_instance(state, key);
+        let haste = haste_of_read(state, key);
         state.inventory.want_instance(scope, key, haste);
     }
     if nodes && let Some(workload) = state.clusters.get(&scope.cluster_key) {

@@ -8,7 +8,6 @@ use crate::agent::state::State;
 use crate::agent::state::cordons::Expectation;
 use crate::agent::state::retirements::{OpenRetirement, Revision};
 use crate::agent::wakes::{Audience, Change};
-use crate::k8s::store::Health;
 use crate::model::api::retirement::Status;
 use crate::model::api::selector::Labels;
 use crate::model::facts::drain_rule::DrainRule;
@@ -147,8 +146,7 @@ fn pods_of(state: &State, open: &OpenRetirement, view: &InstanceView) -> Option<
             orphans.insert(pod.meta.uid.clone());
         }
     }
-    let awaits_daemon_sets =
-        listing == Health::default() && list.iter().any(|pod| pod.daemon_set.is_some());
+    let awaits_daemon_sets = !listing.is_tried() && list.iter().any(|pod| pod.daemon_set.is_some());
 
     let rules = pods::rules_for(
         view,

@@ -45,6 +45,10 @@ pub struct Health {
 }
 
 impl Health {
+    pub fn is_tried(&self) -> bool {
+        self.listed_at.is_some() || self.failure.is_some()
+    }
+
     pub fn is_current(&self) -> bool {
         self.listed_at.is_some() && self.failure.is_none()
     }

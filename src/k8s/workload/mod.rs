@@ -116,7 +116,7 @@ impl Workload {
         let mut retries = WatchRetries::new();
         loop {
             let health = secret_health
-                .wait_for(|health| *health != Default::default())
+                .wait_for(|health| health.is_tried())
                 .await
                 .map(|health| health.clone())
                 .unwrap_or_default();

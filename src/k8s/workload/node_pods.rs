@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Workload;
 use crate::k8s::api::Filter;
@@ -16,7 +17,9 @@ use crate::k8s::shared_watches::Followed;
 use crate::k8s::store::{Health, Store, node_term};
 use crate::model::facts::workload::Pod;
 
-/// How long the next nodes wait for a list that is under way.
+/// No further node is expected after this long without one.
+const QUIET: Duration = Duration::from_millis(5);
+/// How long nodes wait for more to come, and for a list that is under way.
 const LONGEST_GATHERING: Duration = Duration::from_millis(250);
 
 /// One node's pods, kept current for as long as this exists.
@@ -39,12 +42,26 @@ fn is_one_list_cheaper(asking: usize, nodes: usize) -> bool {
     asking > 1 && asking * 10 >= nodes
 }
 
+impl Gathering {
+    /// Once no more are coming: the drains of a burst are woken together, and ask one after another.
+    async fn take(&self) -> Vec<Weak<NodePods>> {
+        let (began, mut count) = (Instant::now(), 0);
+        while count != self.waiting.lock().len() && began.elapsed() < LONGEST_GATHERING {
+            count = self.waiting.lock().len();
+            tokio::time::sleep(QUIET).await;
+        }
+        std::mem::take(&mut *self.waiting.lock())
+    }
+}
+
 impl NodePods {
     /// `None` until their list has been tried.
     pub fn seen(&self) -> Option<(Health, Vec<Arc<Pod>>)> {
         let store = &self.watch.get()?.store;
         let health = store.health.borrow().clone();
-        (health != Health::default()).then(|| (health, store.find(&node_term(&self.node))))
+        health
+            .is_tried()
+            .then(|| (health, store.find(&node_term(&self.node))))
     }
 }
 
@@ -65,10 +82,10 @@ impl Workload {
         pods
     }
 
-    /// A lone node's list begins at once. Those that ask meanwhile gather for the next.
+    /// Nodes that ask while a list is under way gather for the next.
     async fn list_for_waiting(self: Arc<Self>) {
         let _turn = self.gathering.listing.lock().await;
-        let waiting = std::mem::take(&mut *self.gathering.waiting.lock());
+        let waiting = self.gathering.take().await;
         let waiting = Vec::from_iter(waiting.iter().filter_map(Weak::upgrade));
         let mut healths = Vec::new();
         if is_one_list_cheaper(waiting.len(), self.nodes.count()) {
@@ -119,7 +136,9 @@ impl Workload {
         for pods in nodes {
             let _ = pods.watch.set(watch.clone());
             // The list may have come already.
-            (pods.wake)();
+            if watch.store.health.borrow().is_tried() {
+                (pods.wake)();
+            }
         }
         health
     }

@@ -26,7 +26,7 @@ use crate::model::text::brief;
 use crate::plan::burst::Haste;
 use crate::plan::message::disposal;
 use crate::plan::message::disposal::{Disposal, Routing, Verdict};
-use crate::plan::message::pace::{self, Arrival, Pace};
+use crate::plan::message::pace::{Arrival, Pace, Pacer};
 use crate::runtime::{Task, backoff};
 use crate::telemetry::health::Readiness;
 use crate::telemetry::metrics;
@@ -52,7 +52,8 @@ pub struct Intake {
     last_poll: Mutex<Instant>,
     /// When the receive began whose result the status shows.
     reported_poll: Mutex<Instant>,
-    gathering: tokio::sync::Mutex<()>,
+    pacer: Mutex<Pacer>,
+    pausing: tokio::sync::Mutex<()>,
     pollers: Pollers,
 }
 
@@ -74,7 +75,8 @@ impl Intake {
             last_warning: Mutex::default(),
             last_poll: Mutex::new(Instant::now()),
             reported_poll: Mutex::new(Instant::now()),
-            gathering: Default::default(),
+            pacer: Mutex::default(),
+            pausing: Default::default(),
             pollers: Pollers::default(),
         });
         intake.stamp();
@@ -149,16 +151,17 @@ impl Intake {
             };
             (delays, last_read) = (None, Instant::now());
             self.stamp();
-            let pace = pace::after(&self.take_in(messages).await);
-            if self.pollers.note(pace) {
-                self.add_poller(Shift::WhileBehind);
-            }
-            if shift == Shift::WhileBehind && pace != Pace::Behind {
-                return;
-            }
-            if pace == Pace::Gather {
-                let _one_at_a_time = self.gathering.lock().await;
-                tokio::time::sleep(pace::GATHER.to_std()).await;
+            let batch = self.take_in(messages).await;
+            let pace = self.pacer.lock().after(&batch);
+            match pace {
+                Pace::FarBehind => self.add_poller(Shift::WhileBehind),
+                Pace::Behind => {}
+                _ if shift == Shift::WhileBehind => return,
+                Pace::Even => {}
+                Pace::Pause(pause) => {
+                    let _one_at_a_time = self.pausing.lock().await;
+                    tokio::time::sleep(pause.to_std()).await;
+                }
             }
         }
     }

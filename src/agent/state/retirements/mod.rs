@@ -205,7 +205,7 @@ impl Retirements {
     pub fn learn(&self, key: &InstanceKey, lesson: Lesson, now: Time) {
         let change = match lesson {
             Lesson::HookCompleted(_) | Lesson::TerminationRequested => Change::Instance(key),
-            _ => Change::Drain(key),
+            _ => Change::Pod(key),
         };
         if let Some(open) = self.open.lock().get_mut(key) {
             let before = open.departure();

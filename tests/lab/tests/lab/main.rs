@@ -21,6 +21,7 @@ mod freezes;
 mod full_pools;
 mod full_rollouts;
 mod guarded_refreshes;
+mod helm;
 mod history;
 mod hooks;
 mod ignition;
