@@ -35,7 +35,8 @@ pub async fn measure(mode: Mode) -> String {
     let lab = &fleet.lab;
     fleet.add_pool("web", NODES).await;
     let hosts = lab.joined("web", NODES).await;
-    lab.deployment("shop", NODES * PODS_PER_NODE, EXIT_MILLIS as u64)
+    let anywhere = json!({"spec": {"nodeSelector": null}});
+    lab.deployment_with("shop", NODES * PODS_PER_NODE, EXIT_MILLIS as u64, anywhere)
         .await;
     let soak = format!("{}s", SOAK_MILLIS / 1000);
     lab.policy(json!({"rollout": {"strategy": "Retire", "soak": soak, "settle": "0s"}}))
