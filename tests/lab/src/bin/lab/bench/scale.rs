@@ -13,7 +13,8 @@ use super::contender::Mode;
 use super::fleet::{Fleet, PATIENCE};
 
 const POOL: usize = 100;
-const RESYNC: &str = "--resync-period=15s";
+/// The rate lets a standalone agent read 10,000 instances that often.
+const FLAGS: [&str; 2] = ["--resync-period=15s", "--aws-rate=200"];
 const RESYNCS: usize = 2;
 
 pub const HEAD: &str = "| Mode | Instances | First settling | Start to ready | CPU per resync | AWS reads per resync | Orders | Time to queue them | CPU per resync with them | Peak memory | Writes at rest |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|";
@@ -127,7 +128,7 @@ pub async fn measure(mode: Mode, size: usize) -> String {
     lab.policy(policy).await;
 
     let began = Instant::now();
-    let mut first = fleet.spawn_agent(&[RESYNC]);
+    let mut first = fleet.spawn_agent(&FLAGS);
     settle(&fleet, size).await;
     let settling = began.elapsed().as_secs_f64();
     resyncs(lab, 1).await;
@@ -135,7 +136,7 @@ pub async fn measure(mode: Mode, size: usize) -> String {
     first.stop(Signal::TERM).await;
 
     let (began, aws_writes) = (Instant::now(), lab.aws_writes().len());
-    let agent = fleet.spawn_agent(&[RESYNC]).ready().await;
+    let agent = fleet.spawn_agent(&FLAGS).ready().await;
     let start = began.elapsed().as_secs_f64();
     resyncs(lab, 1).await;
     let idle = rest(lab, &agent).await;
