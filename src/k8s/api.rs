@@ -32,8 +32,9 @@ pub async fn in_time<T>(limit: Duration, call: impl Future<Output = T>) -> Falli
     let answer = tokio::time::timeout(limit, call).await;
     answer.map_err(|_| Failure::new(Class::Unavailable, format!("no answer in {limit:?}")))
 }
-/// Calls in flight to one cluster. More only queue in the API server.
-const WIDTH: usize = 24;
+
+/// Calls in flight to one cluster. With fewer, a burst's evictions fall behind the kubelets' calls. More only queue in the API server.
+const WIDTH: usize = 64;
 
 /// What a request does. `Merge` is a JSON merge patch, and `Apply` a server-side apply.
 #[derive(Clone, Copy, Debug, PartialEq)]

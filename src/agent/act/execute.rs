@@ -49,10 +49,9 @@ pub fn dispatch<K, F>(
 {
     let mut by_lane: BTreeMap<Lane, Vec<Step>> = BTreeMap::new();
     for step in plan.steps.drain(..) {
-        by_lane
-            .entry(Lane::of(&step.action))
-            .or_default()
-            .push(step);
+        // Most lanes have one step, and a burst has thousands of lanes.
+        let steps = by_lane.entry(Lane::of(&step.action));
+        steps.or_insert_with(|| Vec::with_capacity(1)).push(step);
     }
     for (lane, steps) in by_lane {
         if let Some(retry_at) = lanes.start(key, lane, seen, Box::pin(send(steps))) {

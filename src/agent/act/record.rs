@@ -30,6 +30,11 @@ use crate::runtime::{PassResult, Priority};
 pub async fn pass(state: Arc<State>, key: InstanceKey) -> PassResult {
     let longest = || state.retirements.wait_to_store(&key);
     state.damper.lull(longest).await;
+    // Boxed, so that a burst's passes wait in little memory.
+    Box::pin(keep(state, key)).await
+}
+
+async fn keep(state: Arc<State>, key: InstanceKey) -> PassResult {
     save(&state, &key, SaveClock::InSteps).await?;
     let Some(stored) = state.retirements.stored(&key) else {
         return Ok(None);

@@ -12,6 +12,7 @@ use crate::agent::state::tagged::{Extent, Find};
 use crate::agent::wakes::Change;
 use crate::aws::Account;
 use crate::model::facts::aws_identity::AwsIdentity;
+use crate::model::facts::instance::Instance;
 use crate::model::facts::mode::{Mode, Standalone};
 use crate::model::failure::Failure;
 use crate::model::ids::InstanceId;
@@ -41,7 +42,7 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
         .set_failure(answer.as_ref().err().map(Failure::to_string));
     state.wakes.on(Change::PoolFacts(&standalone.pool()));
     state.tagged.offer(Find {
-        instances: BTreeMap::from_iter(answer?),
+        instances: shared(answer?),
         read_at,
         extent: Extent::Complete,
     });
@@ -49,6 +50,13 @@ pub async fn pass(state: Arc<State>, identity: AwsIdentity) -> PassResult {
         .inventory
         .want_groups(&standalone.pool(), trigger, None);
     Ok(None)
+}
+
+fn shared(found: Vec<(InstanceId, Instance)>) -> BTreeMap<InstanceId, Arc<Instance>> {
+    let found = found.into_iter();
+    found
+        .map(|(id, instance)| (id, Arc::new(instance)))
+        .collect()
 }
 
 /// While a zone is out, EC2 answers only calls that name instances of other zones. The Nodes give their names.
@@ -69,7 +77,7 @@ async fn find_by_zone(state: &State, standalone: &Standalone, account: &dyn Acco
     }
     let read_at = state.clock.now();
     join_all(zones.values().map(|ids| async move {
-        let mut instances = BTreeMap::from_iter(account.instances(ids).await.unwrap_or_default());
+        let mut instances = shared(account.instances(ids).await.unwrap_or_default());
         instances.retain(|_, instance| {
             standalone
                 .tag

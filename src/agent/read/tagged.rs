@@ -224,7 +224,7 @@ impl Reader<'_> {
 
     fn groups<'a>(
         &self,
-        instances: impl Iterator<Item = (&'a InstanceId, &'a Instance)>,
+        instances: impl Iterator<Item = (&'a InstanceId, &'a Arc<Instance>)>,
         memberships: &'a Memberships,
     ) -> GroupListing {
         let mut candidates = Vec::new();

@@ -26,7 +26,7 @@ struct Contents {
 /// The tagged instances, once Auto Scaling has been asked where they are.
 #[derive(Default)]
 pub struct TagListing {
-    pub instances: BTreeMap<InstanceId, Instance>,
+    pub instances: BTreeMap<InstanceId, Arc<Instance>>,
     /// The group of each that is in one.
     pub groups: BTreeMap<InstanceId, String>,
 }
@@ -34,7 +34,7 @@ pub struct TagListing {
 /// Tagged instances as EC2 has just described them.
 #[derive(Clone)]
 pub struct Find {
-    pub instances: BTreeMap<InstanceId, Instance>,
+    pub instances: BTreeMap<InstanceId, Arc<Instance>>,
     pub read_at: Time,
     pub extent: Extent,
 }

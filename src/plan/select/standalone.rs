@@ -1,6 +1,7 @@
 //! Standalone mode: which tagged instances are this cluster's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::model::api::names;
 use crate::model::api::names::capa;
@@ -103,8 +104,8 @@ fn is_ungrouped_member(candidate: &Candidate, previous: Option<&GroupSnapshot>) 
 /// Adds the instances that a listing lacks and that are still to be asked about: those that are leaving, and those that may be too new for it.
 /// Gives the others that it lacks. They have lost their tag, which is no detachment.
 pub fn keep_known(
-    found: &mut BTreeMap<InstanceId, Instance>,
-    earlier: &BTreeMap<InstanceId, Instance>,
+    found: &mut BTreeMap<InstanceId, Arc<Instance>>,
+    earlier: &BTreeMap<InstanceId, Arc<Instance>>,
     previous: Option<&GroupSnapshot>,
     listed_at: Time,
 ) -> BTreeSet<InstanceId> {

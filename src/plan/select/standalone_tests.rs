@@ -62,7 +62,7 @@ fn a_tagged_instance_is_ours_by_its_node_its_clusters_tag_or_its_group() {
 
 #[test]
 fn a_listing_drops_a_member_only_if_it_is_neither_leaving_nor_new() {
-    let earlier = BTreeMap::from([(id(), Instance::default())]);
+    let earlier = BTreeMap::from([(id(), Instance::default().into())]);
     for (world, kept) in [
         (Fixture::untouched(), 0),
         (Fixture::untouched().terminating(), 1),

@@ -12,7 +12,7 @@ use super::fleet::Fleet;
 
 pub const PODS_PER_NODE: usize = 10;
 /// As many as the agent uses.
-const CONNECTIONS: usize = 24;
+const CONNECTIONS: usize = 64;
 /// Those of its five documented rules.
 const NTH_EVENTS: [&str; 5] = [
     "EC2 Instance-terminate Lifecycle Action",

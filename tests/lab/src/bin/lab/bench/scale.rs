@@ -14,7 +14,7 @@ use super::fleet::{Fleet, PATIENCE};
 
 const POOL: usize = 100;
 /// The rate lets a standalone agent read 10,000 instances that often.
-const FLAGS: [&str; 2] = ["--resync-period=15s", "--aws-rate=200"];
+const FLAGS: [&str; 2] = ["--resync-period=10s", "--aws-rate=200"];
 const RESYNCS: usize = 2;
 
 pub const HEAD: &str = "| Mode | Instances | First settling | Start to ready | CPU per resync | AWS reads per resync | Orders | Time to queue them | CPU per resync with them | Peak memory | Writes at rest |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|";
