@@ -28,7 +28,7 @@ pub struct Cli {
     pub kubectl: KubectlFlags,
 }
 
-// As in kubectl, they may stand before or after the command.
+/// The flags that kubectl has too. They may stand before or after the command.
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct KubectlFlags {

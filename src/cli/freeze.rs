@@ -34,9 +34,10 @@ pub async fn freeze(cluster: &Choice, args: FreezeArgs) -> anyhow::Result<()> {
         reason: args.reason.unwrap_or_default(),
     };
     annotate(&api, &policies, Some(&frozen.text()), &frozen.to_string()).await?;
-    output::say(
-        "Spot warnings, terminations that AWS has begun, EKS updates and a standalone agent's refreshes go on. See: poolwarden status",
-    )?;
+    output::say(format!(
+        "Spot warnings, terminations that AWS has begun, EKS updates and a standalone agent's refreshes go on. See: poolwarden status{}",
+        cluster.as_flags()
+    ))?;
     Ok(())
 }
 

@@ -15,6 +15,7 @@ impl Display for Unread {
 
 impl std::error::Error for Unread {}
 
+/// Whether anybody still reads standard output.
 #[derive(PartialEq)]
 pub enum Reader {
     Present,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::core::ApiResource;
 use kube::runtime::watcher;
 use kube::{Client, Config, Resource};
@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::api::{CALL_TIMEOUT, Filter, Request, Transport, Verb, in_time};
 use super::connections::Connections;
 use super::kinds::Kind;
-use super::kubeconfig::{Choice, inline_only, proxy_of};
+use super::kubeconfig::{Choice, inline_only, malformed, proxy_of};
 use super::raw::Raw;
 use super::refusals::{failure, refusal};
 use crate::model::api::names;
@@ -33,6 +33,9 @@ impl Http {
             return Self::new(choice.load().await?);
         }
         let mut config = Config::infer().await.map_err(|error| {
+            if matches!(Kubeconfig::read(), Err(KubeconfigError::Parse(_))) {
+                return malformed();
+            }
             Failure::new(
                 Class::Invalid,
                 format!("no Kubernetes configuration ({})", root_cause(&error)),

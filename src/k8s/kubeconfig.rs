@@ -15,6 +15,12 @@ pub struct Choice {
     pub context: Option<String>,
 }
 
+/// The parser's own message quotes the input, which is secret.
+pub fn malformed() -> Failure {
+    Failure::new(Class::Invalid, "the kubeconfig is malformed")
+        .with_fix("kubectl config view says where")
+}
+
 impl Choice {
     /// A choice that cannot be had is an error. Falling back would act on another cluster.
     pub async fn load(&self) -> Fallible<Config> {
@@ -28,10 +34,7 @@ impl Choice {
                 "cannot read the kubeconfig {}: {cause}",
                 file.display()
             )),
-            // The parser's own message quotes the input, which is secret.
-            KubeconfigError::Parse(_) => {
-                invalid("the kubeconfig is not valid YAML of that kind".into())
-            }
+            KubeconfigError::Parse(_) => malformed(),
             other => invalid(format!("the kubeconfig is unusable: {other}")),
         })?;
         let names = Vec::from_iter(kubeconfig.contexts.iter().map(|named| named.name.as_str()));

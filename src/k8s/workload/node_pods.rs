@@ -36,10 +36,10 @@ pub(super) struct Gathering {
     listing: tokio::sync::Mutex<()>,
 }
 
-/// An old etcd makes each node's list read every pod, and a new one does not. One list of all pods is
-/// never much dearer than the drains it serves, as long as they are a tenth of the cluster.
+/// An old etcd makes each node's list read every pod, and a new one does not. A list of all pods delays
+/// the first eviction by the pods of the nodes that stay, so those have to be few, and few for each that asks.
 fn is_one_list_cheaper(asking: usize, nodes: usize) -> bool {
-    asking > 1 && asking * 10 >= nodes
+    asking > 1 && nodes.saturating_sub(asking) <= (asking * 9).min(250)
 }
 
 impl Gathering {
@@ -154,6 +154,25 @@ impl Audience {
             if let Some(pods) = pods.upgrade() {
                 (pods.wake)();
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_large_part_of_a_cluster_shares_a_list() {
+        for (asking, nodes) in [(2, 20), (30, 280), (900, 1000)] {
+            assert!(
+                super::is_one_list_cheaper(asking, nodes),
+                "{asking} of {nodes}"
+            );
+        }
+        for (asking, nodes) in [(1, 1), (2, 21), (100, 1000)] {
+            assert!(
+                !super::is_one_list_cheaper(asking, nodes),
+                "{asking} of {nodes}"
+            );
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct RolloutFacts {
     pub departures: BTreeMap<InstanceId, Record>,
     /// When one of a rollout's retirements last gave its place back.
     pub last_vacated: Time,
+    /// When the last of them ended. A group may launch its replacement only then.
+    pub last_finished: Time,
     /// Members whose own pause keeps them from leaving.
     pub paused: BTreeSet<InstanceId>,
     pub blocked: Option<Arc<BlockedNodes>>,
@@ -37,8 +39,9 @@ impl RolloutFacts {
         let status = &record.status;
         let vacated_at = status.vacated_at.or(status.finished_at);
         self.last_vacated = self.last_vacated.max(vacated_at.unwrap_or_default());
-        if status.finished_at.is_none() {
-            self.departures.insert(id.clone(), record.clone());
+        match status.finished_at {
+            Some(end) => self.last_finished = self.last_finished.max(end),
+            None => drop(self.departures.insert(id.clone(), record.clone())),
         }
     }
 }

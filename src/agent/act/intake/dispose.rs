@@ -12,7 +12,8 @@ use crate::plan::message::pace::BATCH;
 use crate::runtime::backoff;
 use crate::telemetry::metrics;
 
-const CALLS_AT_ONCE: usize = 8;
+/// With fewer, a backlog's messages would come back before they are deleted.
+const CALLS_AT_ONCE: usize = super::pollers::MOST;
 
 /// How long a batch of deletes waits to fill up.
 pub const LINGER: Duration = Duration::from_millis(500);

@@ -6,7 +6,7 @@ use crate::runtime::Task;
 
 /// One reads on while the other's call hangs.
 pub const AT_REST: usize = 2;
-const MOST: usize = 48;
+pub const MOST: usize = 48;
 
 /// How long a poller lives.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,6 +15,7 @@ pub enum Shift {
     WhileBehind,
 }
 
+/// The running pollers. Once stopped, it takes no more.
 #[derive(Default)]
 pub struct Pollers(Mutex<Crew>);
 

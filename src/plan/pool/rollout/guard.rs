@@ -123,7 +123,7 @@ fn is_replacing(roster: &Roster, attempt: &Attempt, refresh: Option<&Refresh>, n
     }
     !attempt.has_passed()
         || !roster.departures.is_empty()
-        || now - roster.facts.last_vacated < roster.scope.settings.hooks.rollout_timeout() * 2
+        || now - roster.facts.last_finished < roster.scope.settings.hooks.rollout_timeout() * 2
 }
 
 /// AWS's words, if the group is short because its launches fail.

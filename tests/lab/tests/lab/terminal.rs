@@ -118,6 +118,9 @@ async fn it_is_a_kubectl_plugin_and_takes_kubectls_flags_before_or_after_the_com
         assert!(!text.contains("s3cret"), "{text}");
     }
 
+    let (code, text) = kubectl(&["thaw"], &[("KUBECONFIG", junk)]).await;
+    assert!(code == Some(1) && !text.contains("s3cret"), "{text}");
+
     let (code, text) = kubectl(
         &["retire", &hosts[0].node, "--context=lab", "-n", ours],
         &other,

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use futures::StreamExt;
+use futures::future::join_all;
 use lab::agent::{self, Agent};
 use lab::kube::Kube;
 use lab::{DRAIN_HOOK, Host, Lab, QUEUE, until};
@@ -157,9 +158,10 @@ async fn bare_client(fleet: &Fleet) -> Kube {
     let lab = &fleet.lab;
     let user = json!({"token": lab.token("floor", Some("cluster-admin")).await});
     let kubeconfig = lab.plane.kubeconfig(fleet.port(), user, "default");
-    Kube::new(&kubeconfig, lab.kube.capi_version)
-        .await
-        .within(&lab.kube.namespace)
+    let client = Kube::new(&kubeconfig, lab.kube.capi_version).await;
+    // Its connections are open beforehand, as a handler's are.
+    join_all((0..CONNECTIONS).map(|_| client.text("/version"))).await;
+    client.within(&lab.kube.namespace)
 }
 
 /// The cordons and evictions alone, from a client that already knows every name.

@@ -1,6 +1,7 @@
 //! Lone terminations, and bursts of them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -24,6 +25,8 @@ pub struct Figures {
     pub bursts: Vec<Burst>,
     pub slow_bursts: Vec<Burst>,
     pub long_bursts: Vec<Burst>,
+    /// For each node, until all of the long burst is cleared up.
+    pub aws_calls_to_the_end: Vec<f64>,
     pub launch_to_machine: Vec<f64>,
     pub behind_flood: Vec<f64>,
 }
@@ -31,7 +34,8 @@ pub struct Figures {
 pub struct Burst {
     pub cordoned: f64,
     pub completed: f64,
-    /// For each node, heartbeats aside.
+    pub began: i64,
+    /// For each node until the last completion, heartbeats aside.
     pub aws_calls: Option<f64>,
     pub megabytes: Option<f64>,
 }
@@ -87,6 +91,17 @@ async fn terminate(lab: &Lab, handler: &Handler, hosts: &[Host]) -> (f64, f64) {
     (seconds(cordoned), seconds(completed))
 }
 
+fn aws_calls(lab: &Lab, during: RangeInclusive<i64>) -> BTreeMap<String, usize> {
+    let mut calls = BTreeMap::new();
+    lab.aws.read(|world| {
+        for call in world.calls.iter().filter(|call| during.contains(&call.at)) {
+            *calls.entry(call.action.clone()).or_default() += 1;
+        }
+    });
+    calls.remove("RecordLifecycleActionHeartbeat");
+    calls
+}
+
 async fn burst(lab: &Lab, handler: &Handler, hosts: &[Host]) -> Burst {
     // It starts from rest.
     tokio::time::sleep(Duration::from_secs(5)).await;
@@ -96,25 +111,19 @@ async fn burst(lab: &Lab, handler: &Handler, hosts: &[Host]) -> Burst {
     let (cordoned, completed) = terminate(lab, handler, hosts).await;
     let cpu = Profile::of_processes(lab, agent).since(&cpu_before, 0.05);
     let api_calls = Profile::of_api_calls(lab).await.since(&calls_before, 5.0);
-    let during = began..=began + (completed * 1000.0) as i64 + 1;
-    let mut calls = BTreeMap::<String, usize>::new();
-    lab.aws.read(|world| {
-        for call in world.calls.iter().filter(|call| during.contains(&call.at)) {
-            *calls.entry(call.action.clone()).or_default() += 1;
-        }
-    });
+    let calls = aws_calls(lab, began..=began + (completed * 1000.0) as i64 + 1);
     eprintln!(
         "  The burst took {completed} s: {}",
         stages(lab, hosts, began)
     );
     eprintln!("  CPU seconds: {cpu}");
     eprintln!("  API server calls: {api_calls}\n  AWS calls: {calls:?}");
-    calls.remove("RecordLifecycleActionHeartbeat");
     if let Some(agent) = agent {
         let [code, data] = ["RssFile", "RssAnon"].map(|field| agent.process.status_field(field));
         eprintln!("  Memory after it: {code} kB of code and {data} kB of data");
     }
     Burst {
+        began,
         cordoned,
         completed,
         aws_calls: agent.map(|_| calls.values().sum::<usize>() as f64 / hosts.len() as f64),
@@ -210,7 +219,17 @@ pub async fn measure_long(contender: Contender, length: u64, figures: &mut Figur
     let exit_millis = |number| (number as u64 + 1) * length * 1000 / BURST as u64;
     let (fleet, hosts) = fleet(contender, BURST, exit_millis).await;
     let handler = contender.start(&fleet, &hosts).await;
+    let lab = &fleet.lab;
+    let burst = burst(lab, &handler, &hosts).await;
+    until_within(PATIENCE, "the Nodes are gone", async || {
+        lab.kube.list("nodes").await.is_empty()
+    })
+    .await;
+    lab.queue_empties().await;
+    let calls = aws_calls(lab, burst.began..=wall_clock());
+    eprintln!("  AWS calls until the Nodes were gone: {calls:?}");
     figures
-        .long_bursts
-        .push(burst(&fleet.lab, &handler, &hosts).await);
+        .aws_calls_to_the_end
+        .push(calls.values().sum::<usize>() as f64 / BURST as f64);
+    figures.long_bursts.push(burst);
 }

@@ -10,7 +10,7 @@ type Row = (
     fn(&Figures, &Figures) -> Option<f64>,
 );
 
-const ROWS: [Row; 16] = [
+const ROWS: [Row; 17] = [
     ("Message to cordon, median", " s", |own, _| {
         median(&own.cordon)
     }),
@@ -47,6 +47,11 @@ const ROWS: [Row; 16] = [
     ("Long burst: AWS calls per node", "", |own, _| {
         of(&own.long_bursts, |burst| burst.aws_calls)
     }),
+    (
+        "Long burst: the same until its Nodes are gone",
+        "",
+        |own, _| median(&own.aws_calls_to_the_end),
+    ),
     ("Burst: peak memory", " MB", |own, _| {
         of(&own.bursts, |burst| burst.megabytes)
     }),
