@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::faults::Link;
 use crate::fleet::Fleet;
 use crate::rudeness::Action;
-use crate::scenario::Sim;
+use crate::scenario::{STEP, Sim};
 
 const LAUNCH_PATIENCE: i64 = 180_000;
 /// A lagging read can show the desired capacity of this long ago.
@@ -28,6 +28,8 @@ pub struct Replacements {
     /// By group: when its desired capacity fell at no instance's cost, until the agent has read that.
     /// Seen in one read with a later termination, it looks like that termination's decrement.
     unread_falls: BTreeMap<String, i64>,
+    /// By group: when it last had more members than it wants, as while protection holds a scale-in up. The next to leave is not replaced.
+    oversized_at: BTreeMap<String, i64>,
     /// The agent may not have learned what a refresh or a launch was doing.
     pub was_blind: bool,
     /// The new Nodes that have ended a wait.
@@ -64,7 +66,14 @@ impl Sim {
         self.replacements.was_blind |= self.rude.breaks(&reads);
         for group in self.fleet.groups() {
             let desired = self.aws.group(group).desired;
+            if self.active(group).len() > desired {
+                self.replacements
+                    .oversized_at
+                    .insert(group.to_string(), now);
+            }
+            let oversized_at = self.replacements.oversized_at.get(*group).copied();
             let was_resized = now - self.note_capacity(group) < STALEST_READ
+                || oversized_at.is_some_and(|at| now - at <= STEP)
                 || self.replacements.unread_falls.contains_key(*group);
             let mut terminating = self.aws.members(group, "Terminating");
             terminating.extend(self.aws.members(group, "Terminating:Wait"));
