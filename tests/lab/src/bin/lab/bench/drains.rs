@@ -131,6 +131,17 @@ async fn burst(lab: &Lab, handler: &Handler, hosts: &[Host]) -> Burst {
     }
 }
 
+/// Waits until poolwarden has cleared up after the others.
+async fn nodes_left(lab: &Lab, count: usize) {
+    until_within(
+        PATIENCE,
+        "the Nodes of ended instances are gone",
+        async || lab.kube.list("nodes").await.len() == count,
+    )
+    .await;
+    lab.queue_empties().await;
+}
+
 fn end(lab: &Lab, hosts: &[Host]) {
     lab.aws.change(|world| {
         for host in hosts {
@@ -165,11 +176,7 @@ async fn launches(lab: &Lab) -> Vec<f64> {
 }
 
 async fn behind_flood(lab: &Lab, host: &Host) -> f64 {
-    until_within(PATIENCE, "the burst is cleared up", async || {
-        lab.kube.list("nodes").await.len() == 1
-    })
-    .await;
-    lab.queue_empties().await;
+    nodes_left(lab, 1).await;
     let sent = lab.aws.change(|world| {
         lab::flood(world, 10_000);
         let warning = world.spot_warning(&host.id, 0);
@@ -207,6 +214,9 @@ pub async fn measure(contender: Contender, link: Link, samples: usize, figures: 
         figures.completed.push(completed);
     }
     end(lab, lone);
+    if contender.mode().is_some() {
+        nodes_left(lab, BURST + 1).await;
+    }
     figures.bursts.push(burst(lab, &handler, together).await);
     if contender == Contender::ClusterApi {
         end(lab, together);
@@ -221,11 +231,7 @@ pub async fn measure_long(contender: Contender, length: u64, figures: &mut Figur
     let handler = contender.start(&fleet, &hosts).await;
     let lab = &fleet.lab;
     let burst = burst(lab, &handler, &hosts).await;
-    until_within(PATIENCE, "the Nodes are gone", async || {
-        lab.kube.list("nodes").await.is_empty()
-    })
-    .await;
-    lab.queue_empties().await;
+    nodes_left(lab, 0).await;
     let calls = aws_calls(lab, burst.began..=wall_clock());
     eprintln!("  AWS calls until the Nodes were gone: {calls:?}");
     figures
