@@ -128,7 +128,7 @@ pub fn plot(results: &[(Contender, Figures)]) -> String {
     let text = |x: f64, y: f64, anchor: &str, text: &str| {
         format!("<text x='{x:.0}' y='{y:.0}' text-anchor='{anchor}'>{text}</text>\n")
     };
-    let mut svg = "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 770 270' font-family='sans-serif' font-size='13'>\n<rect width='770' height='270' fill='white'/>\n".to_owned();
+    let mut svg = "<svg xmlns='http://www.w3.org/2000/svg' viewBox='-20 0 790 270' font-family='sans-serif' font-size='13'>\n<rect x='-20' width='790' height='270' fill='white'/>\n".to_owned();
     for (power, label) in (-3..).zip(["1 ms", "10 ms", "0.1 s", "1 s", "10 s", "100 s"]) {
         let at = x(10f64.powi(power));
         svg += &(format!("<path d='M{at:.0} 40V240' stroke='#dddddd'/>\n")
